@@ -1,0 +1,1 @@
+"""Verdicts, maps, outlier metrics and evaluations."""

@@ -1,0 +1,19 @@
+"""Evaluations as one HTML file that needs nothing from outside."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gaussviz.analysis import tables
+from gaussviz.analysis.paper import claims
+
+
+def html_report(evaluations: tables.Evaluations) -> str:
+    environment = Environment(
+        loader=PackageLoader("gaussviz.analysis", "."), autoescape=True, undefined=StrictUndefined
+    )
+    return environment.get_template("report.html.jinja").render(
+        evaluations=evaluations,
+        claims=list(claims(evaluations)),
+        tables=tables.all_tables(evaluations),
+        sweep_curves=tables.sweep_curves,
+        certified_curves=tables.certified_curves,
+    )

@@ -1,0 +1,40 @@
+"""Numbers in words a person can picture. A certified figure is always rounded down."""
+
+import math
+from decimal import ROUND_FLOOR, Context, Decimal
+
+
+def floored(value: float, digits: int = 3) -> str:
+    """`value` cut, never rounded up, to `digits` significant digits."""
+    return f"{Context(digits, ROUND_FLOOR).create_decimal(Decimal(repr(value))).normalize():f}"
+
+
+def confidence_text(log_confidence: float) -> str:
+    """Three decimals, or a power of ten for a confidence too small for those or even for a float."""
+    if log_confidence >= math.log(0.0005):
+        return f"{math.exp(log_confidence):.3f}"
+    return f"{Context(2).exp(Decimal(log_confidence)):.1e}" if log_confidence > -2e6 else "0"
+
+
+def picture_radius(radius: float, pixels: int) -> str:
+    """What an L2 change of this size looks like on an image of so many values."""
+    if radius >= 1:
+        flips = math.floor(radius**2)
+        few = f"{flips} pixel{'s' if flips > 1 else ''} turned from black to white"
+    else:
+        few = f"one pixel changed by {floored(255 * radius, 2)} of its 255 grey levels"
+    return f"{few}, or every pixel changed by {floored(255 * radius / math.sqrt(pixels), 2)} grey levels"
+
+
+def interval(count: int, total: int) -> tuple[float, float]:
+    """The 95% Wilson interval of a share."""
+    from scipy.stats import binomtest  # slow to import
+
+    return tuple(binomtest(count, total).proportion_ci(method="wilson"))
+
+
+def share(count: int, total: int) -> str:
+    """Such as "23.1% (231; 20.6–25.8)": the share, the count and the 95% interval."""
+    low, high = interval(count, total)
+    decimals = 2 if total > 1000 else 1
+    return f"{count / total:.{decimals}%} ({count:,}; {100 * low:.1f}–{100 * high:.1f})"

@@ -1,0 +1,1 @@
+"""The stepping loop, its objectives, the worst case, and the bridge to advertorch."""

@@ -1,0 +1,54 @@
+"""The one loop behind FGSM, PGD, the worst case and adversarial training."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaussviz.attacks.geometry import Ball
+from gaussviz.models.classifier import Classifier
+
+Objective = Callable[[Tensor], Tensor]  # features (N, d) → what the attack wants higher, (N,)
+
+
+class Iterate(NamedTuple):
+    images: Tensor  # (N, C, H, W)
+    features: Tensor  # (N, d)
+    value: Tensor  # (N,), of the objective
+
+
+def gradient_at(model: Classifier, images: Tensor, objective: Objective) -> tuple[Iterate, Tensor]:
+    """The objective and its gradient with respect to the images only: nothing lands on the model."""
+    with torch.inference_mode(False), torch.enable_grad():
+        probe = images.detach().clone().requires_grad_()
+        features = model.embed(probe)
+        value = objective(features)
+        (gradient,) = torch.autograd.grad(value.sum(), probe)
+    return Iterate(images, features.detach(), value.detach()), gradient
+
+
+def step_within(ball: Ball, eps: float | Tensor, originals: Tensor, images: Tensor) -> Tensor:
+    """`images` pulled back inside both the budget and [0, 1]."""
+    return (originals + ball.project(images - originals, eps)).clamp_(0, 1)
+
+
+def climb(
+    model: Classifier,
+    originals: Tensor,
+    objective: Objective,
+    ball: Ball,
+    eps: float | Tensor,
+    step_sizes: Iterable[float | Tensor],
+    start: Tensor | None = None,
+) -> Iterator[Iterate]:
+    """Projected gradient ascent. Yields the start, then the iterate after each step."""
+    images = originals if start is None else step_within(ball, eps, originals, start)
+    for step_size in step_sizes:
+        iterate, gradient = gradient_at(model, images, objective)
+        yield iterate
+        images = step_within(ball, eps, originals, images + step_size * ball.steepest(gradient))
+    with torch.no_grad():
+        features = model.embed(images)
+        last = Iterate(images, features, objective(features))
+    yield last

@@ -1,0 +1,73 @@
+"""What an attack climbs. All work on scores in log space, so the gradient is alive however far out a point is."""
+
+import math
+
+from torch import Tensor
+
+from gaussviz.attacks.climb import Objective
+from gaussviz.models.heads import Head
+from gaussviz.models.losses import head_loss, own_class, pick
+
+
+def best_other(scores: Tensor, labels: Tensor) -> Tensor:
+    """(N,): the highest score of any class but the label."""
+    return scores.masked_fill(own_class(scores, labels), -math.inf).amax(dim=1)
+
+
+def rivals(scores: Tensor, labels: Tensor, count: int) -> Tensor:
+    """(N, at most `count`): the wrong classes, the nearest first."""
+    count = min(count, scores.shape[1] - bool((labels >= 0).any()))
+    return scores.masked_fill(own_class(scores, labels), -math.inf).topk(count, dim=1).indices
+
+
+def _or_sea(head: Head, scores: Tensor) -> Tensor:
+    """The sea competes like a class whose score is always log τ."""
+    return scores.clamp(min=head.log_tau) if head.has_sea else scores
+
+
+def push(head: Head, labels: Tensor) -> Objective:
+    """Off the island: the model's own training loss, as in the paper."""
+    return lambda features: head_loss(head, features, labels)
+
+
+def pull(head: Head, targets: Tensor) -> Objective:
+    """Onto the target's island. Positive exactly when the target accepts the image."""
+
+    def lead(features: Tensor) -> Tensor:
+        scores = head.scores(features)
+        return pick(scores, targets) - _or_sea(head, best_other(scores, targets))
+
+    return lead
+
+
+def margin(head: Head, labels: Tensor) -> Objective:
+    """Onto whichever wrong island is nearest. Positive exactly when the model is fooled."""
+
+    def lead(features: Tensor) -> Tensor:
+        scores = head.scores(features)
+        own = scores.masked_fill(~own_class(scores, labels), -math.inf).amax(dim=1)
+        return best_other(scores, labels) - _or_sea(head, own)
+
+    return lead
+
+
+def confidence(head: Head, classes: Tensor, sign: float = 1) -> Objective:
+    """Toward each class's centroid, or with a `sign` of −1 away from it."""
+    if head.has_sea:
+        return lambda features: sign * pick(head.scores(features), classes)
+
+    def log_odds(features: Tensor) -> Tensor:
+        scores = head.scores(features)
+        return sign * (pick(scores, classes) - scores.masked_fill(own_class(scores, classes), -math.inf).logsumexp(1))
+
+    return log_odds
+
+
+def overtake(head: Head, labels: Tensor, targets: Tensor) -> Objective:
+    """Across the border from the label to the target, at sea or not."""
+
+    def gap(features: Tensor) -> Tensor:
+        scores = head.scores(features)
+        return pick(scores, targets) - pick(scores, labels)
+
+    return gap

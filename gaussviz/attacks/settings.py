@@ -1,0 +1,70 @@
+"""The attacks by name, and checks that turn a mistaken setting into one sentence."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaussviz.attacks.geometry import L2, LINF, Ball
+from gaussviz.attacks.outcomes import STRANGER
+from gaussviz.errors import InputError
+from gaussviz.models.classifier import Classifier
+
+
+class AttackMethod(NamedTuple):
+    title: str
+    ball: Ball
+    steps: int  # by default
+
+
+METHODS = {
+    "fgsm": AttackMethod("FGSM", LINF, 1),
+    "pgd-linf": AttackMethod("PGD L∞", LINF, 40),
+    "pgd-l2": AttackMethod("PGD L2", L2, 40),
+    "cw": AttackMethod("C&W", L2, 100),
+}
+OBJECTIVES = {"push": "Push off the island", "pull": "Pull onto another"}
+
+
+def check_choice(what: str, name: str, choices: Sequence[str]) -> str:
+    if name not in choices:
+        raise InputError(f"There is no {what} '{name}'; choose from {', '.join(choices)}.")
+    return name
+
+
+def parse_eps(text: str) -> float:
+    """A number, or a fraction such as 8/255."""
+    top, slash, bottom = text.partition("/")
+    try:
+        return float(top) / (float(bottom) if slash else 1)
+    except (ValueError, ZeroDivisionError) as error:
+        raise InputError(f"ε must be a number such as 0.1 or 8/255, not '{text}'.") from error
+
+
+def check_eps(eps: float, ball: Ball, shape: Sequence[int]) -> float:
+    if not math.isfinite(eps) or eps < 0:
+        raise InputError(f"ε must be a finite number of 0 or more, not {eps:g}.")
+    largest = float(ball.size(torch.ones(1, *shape)))
+    if eps > largest:
+        hint = f"; for {eps:g} grey levels write {eps:g}/255" if eps <= 255 else ""
+        raise InputError(f"Pixels run from 0 to 1, so an {ball.symbol} ε can be {largest:g} at most{hint}.")
+    return eps
+
+
+def check_steps(steps: int) -> int:
+    if not isinstance(steps, Integral) or steps < 1:
+        raise InputError(f"The number of steps must be a whole number of 1 or more, not {steps}.")
+    return steps
+
+
+def check_classes(model: Classifier, classes: Tensor | int, count: int, what: str, lowest: int = STRANGER) -> Tensor:
+    """One class index for each of `count` images, on the model's device."""
+    indices, highest = torch.as_tensor(classes, device=model.device), len(model.classes) - 1
+    if indices.is_floating_point() or indices.shape not in ((), (count,)):
+        raise InputError(f"The {what} must be whole numbers, one for each of the {count} images.")
+    if ((indices < lowest) | (indices > highest)).any():
+        raise InputError(f"The {what} must be class indices from 0 to {highest}.")
+    return indices.long().expand(count).clone()

@@ -1,0 +1,1 @@
+"""Proven Lipschitz bounds, and the radii that follow from them."""

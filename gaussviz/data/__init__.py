@@ -1,0 +1,1 @@
+"""Named data sets, and an upload becoming a tensor."""

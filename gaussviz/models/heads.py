@@ -1,0 +1,196 @@
+"""Heads turn features φ (N, d) into log-confidences (N, c)."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+
+class Head(nn.Module, ABC):
+    has_sea: bool  # whether every confidence can fall below τ at once
+    score_name: str  # what `reading` measures
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.log_tau = -math.log(classes)
+
+    @abstractmethod
+    def scores(self, features: Tensor) -> Tensor:
+        """(N, c): the log-confidences up to a shift for each image. Their gaps never saturate."""
+
+    @abstractmethod
+    def centres(self) -> Tensor | None:
+        """(c, d): each class's centroid in feature space, or None if the head has no such points."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scores(features)
+
+    def outlier_score(self, features: Tensor) -> Tensor:
+        """(N,), higher is stranger."""
+        return -self.scores(features).amax(dim=1)
+
+    def reading(self, outlier_score: Tensor) -> Tensor:
+        """The outlier score as the method's own paper plots it."""
+        return (-outlier_score).exp()
+
+    def distances(self, features: Tensor) -> Tensor | None:
+        """(N, c): how far each point is from each centroid."""
+        centres = self.centres()
+        return None if centres is None else (features[:, None] - centres).norm(dim=2)
+
+    def shore_radii(self) -> Tensor | None:
+        """(c,): the value of `distances` at which confidence falls to τ, or None if it never does."""
+        return None
+
+
+class SoftmaxHead(Head):
+    """A linear layer and softmax. Its outlier score is the entropy."""
+
+    has_sea = False
+    score_name = "entropy (nats)"
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__(classes)
+        self.linear = nn.Linear(dim, classes)
+
+    def scores(self, features: Tensor) -> Tensor:
+        return self.linear(features)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scores(features).log_softmax(dim=1)
+
+    def centres(self) -> Tensor | None:
+        return voronoi_centroids(self.linear.weight, self.linear.bias)
+
+    def outlier_score(self, features: Tensor) -> Tensor:
+        log_confidences = self(features)
+        return -(log_confidences.exp() * log_confidences).sum(dim=1)
+
+    def reading(self, outlier_score: Tensor) -> Tensor:
+        return outlier_score
+
+
+def voronoi_centroids(weight: Tensor, bias: Tensor) -> Tensor | None:
+    """Theorem 1: centroids (c, d) whose nearest-centroid rule decides exactly as the linear layer does.
+
+    Z_k = W_k + v, where W v + t 1 = −b − ½‖W_k‖² for some scalar t (the paper has +b, a slip).
+    None where [W 1] has rank below c, as it does for d = 2 and more than three classes.
+    """
+    rows, offsets = weight.detach().cpu().double(), bias.detach().cpu().double()
+    system = torch.cat([rows, torch.ones_like(offsets)[:, None]], dim=1)
+    if torch.linalg.matrix_rank(system, rtol=1e-6) < len(rows):
+        return None
+    solution = torch.linalg.pinv(system) @ (-offsets - rows.square().sum(dim=1) / 2)
+    return (rows + solution[:-1]).to(weight)
+
+
+class GaussHead(Head):
+    """log-confidence_k = −γ_k ‖φ − Z_k‖². δ shapes the paper's loss and plays no part in a prediction."""
+
+    has_sea = True
+    score_name = "top confidence"
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__(classes)
+        self.centroids = nn.Parameter(torch.randn(classes, dim))
+        self.gamma = nn.Parameter(torch.ones(classes))
+        self.delta = nn.Parameter(torch.full((classes,), 0.9))
+
+    def scores(self, features: Tensor) -> Tensor:
+        return -self.gamma * (features[:, None] - self.centroids).square().sum(dim=2)
+
+    def centres(self) -> Tensor:
+        return self.centroids
+
+    def shore_radii(self) -> Tensor:
+        return (-self.log_tau / self.gamma).sqrt()
+
+
+class DuqHead(Head):
+    """log-confidence_k = −‖W_k φ − e_k‖² / (2σ²d): a projection and a centroid for each class.
+
+    The centroids e_k are moving averages, `sums / counts`. Distances are measured after the projection.
+    """
+
+    has_sea = True
+    score_name = "top confidence"
+    sums: Tensor
+    counts: Tensor
+    length_scale: Tensor
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__(classes)
+        self.projections = nn.Parameter(torch.randn(classes, dim, dim) / dim)
+        self.register_buffer("sums", torch.zeros(classes, dim))
+        self.register_buffer("counts", torch.ones(classes))
+        self.register_buffer("length_scale", torch.tensor(1.0))
+
+    @property
+    def centroids(self) -> Tensor:
+        return self.sums / self.counts[:, None]
+
+    @property
+    def gamma(self) -> Tensor:
+        return 1 / (2 * self.length_scale**2 * self.sums.shape[1]).expand(len(self.sums))
+
+    def project(self, features: Tensor) -> Tensor:
+        """(N, c, d): the features as each class sees them."""
+        return torch.einsum("nd,ced->nce", features, self.projections)
+
+    def scores(self, features: Tensor) -> Tensor:
+        return -self.gamma * (self.project(features) - self.centroids).square().sum(dim=2)
+
+    def centres(self) -> Tensor:
+        inverses = torch.linalg.pinv(self.projections.detach().cpu().double()).to(self.sums)
+        return torch.einsum("cde,ce->cd", inverses, self.centroids)
+
+    def distances(self, features: Tensor) -> Tensor:
+        return (self.project(features) - self.centroids).norm(dim=2)
+
+    def shore_radii(self) -> Tensor:
+        return (-self.log_tau / self.gamma).sqrt()
+
+
+class DduHead(SoftmaxHead):
+    """Softmax decides the class. One full-covariance Gaussian a class says how familiar the features are."""
+
+    score_name = "log-density"
+    means: Tensor
+    whiteners: Tensor  # (c, d, d), each A with AᵀA = Σ⁻¹
+    log_peaks: Tensor  # (c,), the log-density at each mean
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__(dim, classes)
+        self.register_buffer("means", torch.zeros(classes, dim))
+        self.register_buffer("whiteners", torch.zeros(classes, dim, dim))
+        self.register_buffer("log_peaks", torch.zeros(classes))
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, labels: Tensor) -> None:
+        """Fit the Gaussians. No variance may fall below a millionth of the features', so none is singular."""
+        features, labels = features.cpu().double(), labels.cpu()
+        floor = max(1e-6 * float(features.var(dim=0).mean()), 1e-12)
+        for k in range(len(self.means)):
+            members = features[labels == k]
+            centred = members - members.mean(dim=0)
+            variances, axes = torch.linalg.eigh(centred.T @ centred / max(len(members) - 1, 1))
+            variances = variances.clamp(min=floor)
+            self.means[k].copy_(members.mean(dim=0))
+            self.whiteners[k].copy_((axes / variances.sqrt()).T)
+            self.log_peaks[k].copy_(-(2 * math.pi * variances).log().sum() / 2)
+
+    def outlier_score(self, features: Tensor) -> Tensor:
+        white = torch.einsum("ced,ncd->nce", self.whiteners, features[:, None] - self.means)
+        return -(self.log_peaks - white.square().sum(dim=2) / 2).logsumexp(dim=1)
+
+    def reading(self, outlier_score: Tensor) -> Tensor:
+        return -outlier_score
+
+
+HEADS: dict[str, type[SoftmaxHead | GaussHead | DuqHead]] = {
+    "softmax": SoftmaxHead,
+    "gauss": GaussHead,
+    "duq": DuqHead,
+    "ddu": DduHead,
+}

@@ -1,0 +1,40 @@
+"""Where gaussviz keeps things, and how it writes them."""
+
+import os
+import secrets
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries app/ and checkpoints/ inside the package; a checkout has them beside it.
+ROOT = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent
+SHIPPED = ROOT / "checkpoints"
+
+
+def _folder(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser()
+
+
+def data_folder() -> Path:
+    """Data sets, in torchvision's layout."""
+    return _folder("GAUSSVIZ_DATA", platformdirs.user_cache_path("gaussviz") / "data")
+
+
+def models_folder() -> Path:
+    """The user's own checkpoints, and what is derived from them."""
+    return _folder("GAUSSVIZ_MODELS", platformdirs.user_data_path("gaussviz") / "models")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whatever happens, `path` holds either its old content or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

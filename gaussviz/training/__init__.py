@@ -1,0 +1,1 @@
+"""Recipes as data, each method's loss, and one loop."""

@@ -1,0 +1,118 @@
+"""Weight constraints that hold during training. Afterwards the weights are baked in as plain tensors.
+
+Nothing here is a proof: certificates bound the baked weights afresh.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+
+class _OrthonormalRows(torch.autograd.Function):
+    """Q = C⁻¹W, where CCᵀ = WWᵀ. The closed-form gradient takes half the time of autograd's."""
+
+    @staticmethod
+    def forward(ctx: Any, matrix: Tensor) -> Tensor:
+        gram = matrix @ matrix.mT
+        identity = torch.eye(gram.shape[-1]).to(gram)
+        factor, _ = torch.linalg.cholesky_ex(gram * (1 + 1e-6 * identity))
+        inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
+        rows = inverse @ matrix
+        ctx.save_for_backward(inverse, rows)
+        return rows
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        inverse, rows = ctx.saved_tensors
+        overlap = gradient @ rows.mT
+        return inverse.mT @ (gradient - (overlap.tril() + overlap.tril(-1).mT) @ rows)
+
+
+def orthonormal(matrix: Tensor) -> Tensor:
+    """The matrix with its shorter side made orthonormal through a Cholesky factor."""
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return orthonormal(matrix.mT).mT
+    return _OrthonormalRows.apply(matrix)
+
+
+class OrthogonalDense(nn.Module):
+    def forward(self, weight: Tensor) -> Tensor:
+        return orthonormal(weight)
+
+
+class OrthogonalKernel(nn.Module):
+    """A kernel whose convolution has every singular value equal to 1.
+
+    A stride s is first moved into the channels. Each further tap then comes from a factor P + (I − P)·shift with
+    P a projection, which moves one subspace of the channels by a pixel and so keeps every length.
+    """
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.stride = conv.stride[0]
+        self.inputs, self.outputs = conv.in_channels * self.stride**2, conv.out_channels
+        width, taps = max(self.inputs, self.outputs), conv.kernel_size[0] // self.stride
+        self.subspaces = nn.Parameter(orthonormal(torch.randn(2 * (taps - 1), width // 2, width)))
+
+    def right_inverse(self, _kernel: Tensor) -> Tensor:
+        return nn.init.orthogonal_(self.subspaces.new_empty(self.outputs, self.inputs))
+
+    def forward(self, mixing: Tensor) -> Tensor:
+        widening = self.outputs > self.inputs
+        kernel = orthonormal(mixing if widening else mixing.T)[None, None]  # (taps, taps, wide side, narrow side)
+        for basis in orthonormal(self.subspaces):
+            staying = basis.T @ (basis @ kernel)
+            kernel = F.pad(staying, (0, 0, 0, 0, 0, 1)) + F.pad(kernel - staying, (0, 0, 0, 0, 1, 0))
+            kernel = kernel.transpose(0, 1)
+        return F.pixel_shuffle(kernel.permute(2, 3, 0, 1) if widening else kernel.permute(3, 2, 0, 1), self.stride)
+
+
+class CappedNorm(nn.Module):
+    """Spectral normalisation: shrink a layer whose norm, estimated by power iteration, is above `cap`."""
+
+    probe: Tensor
+
+    def __init__(self, layer: nn.Conv2d | nn.Linear, example: Tensor, cap: float) -> None:
+        super().__init__()
+        self.cap = cap
+        self.geometry = (layer.stride, layer.padding) if isinstance(layer, nn.Conv2d) else None
+        self.register_buffer("probe", torch.randn_like(example))
+
+    def _apply_layer(self, probe: Tensor, weight: Tensor) -> Tensor:
+        return F.conv2d(probe, weight, None, *self.geometry) if self.geometry else F.linear(probe, weight)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        with torch.enable_grad():
+            probe = self.probe.clone().requires_grad_()
+            (pulled_back,) = torch.autograd.grad(self._apply_layer(probe, weight.detach()).norm(), probe)
+        self.probe = pulled_back / pulled_back.norm()
+        return weight / (self._apply_layer(self.probe, weight).norm() / self.cap).clamp(min=1)
+
+
+def make_orthogonal(backbone: nn.Sequential) -> None:
+    for layer in backbone:
+        if isinstance(layer, nn.Conv2d):
+            constraint: nn.Module = OrthogonalKernel(layer).to(layer.weight.device)
+        elif isinstance(layer, nn.Linear):
+            constraint = OrthogonalDense()
+            nn.init.orthogonal_(layer.weight)
+        else:
+            continue
+        parametrize.register_parametrization(layer, "weight", constraint, unsafe=True)
+
+
+def cap_norms(backbone: nn.Sequential, example: Tensor, cap: float) -> None:
+    for layer in backbone:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            parametrize.register_parametrization(layer, "weight", CappedNorm(layer, example, cap))
+        example = layer(example).detach()
+
+
+def bake(backbone: nn.Sequential) -> None:
+    """Replace every constrained weight by its present value."""
+    for layer in backbone:
+        if parametrize.is_parametrized(layer):
+            parametrize.remove_parametrizations(layer, "weight")
