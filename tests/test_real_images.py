@@ -1,0 +1,58 @@
+"""Real files that may not be redistributed. Each test reads the folder that a variable names, or is skipped."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from gaussviz.data.decode import SUFFIXES
+from gaussviz.data.prepare import prepare
+from gaussviz.errors import InputError
+from gaussviz.models.catalogue import load
+
+
+def files(variable, part=""):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    found = sorted(path for path in Path(os.environ[variable], part).rglob("*") if path.suffix.lower() in SUFFIXES)
+    assert found, f"{variable} names a folder without images"
+    return found
+
+
+def verdicts(paths):
+    """By file: the class that accepts it, or None for an outlier."""
+    model, found = load("mnist-gauss", "cpu"), {}
+    for path in paths:
+        log_confidences = model(prepare(path.read_bytes(), model.card.shape, model.card.preparation).image[None])
+        found[path] = None if model.is_outlier(log_confidences) else model.classes[log_confidences.argmax()]
+    return found
+
+
+def misread(paths):
+    missed = {str(path): verdict for path, verdict in verdicts(paths).items() if verdict != path.parent.name}
+    print(f"{len(paths) - len(missed)} of {len(paths)} right and accepted")
+    return missed
+
+
+def test_handwriting_is_read_and_accepted():
+    paths = files("GAUSSVIZ_TEST_HANDWRITING")
+    missed = misread(paths)
+    assert len(missed) <= len(paths) * 4 / 64, missed
+
+
+def test_photos_are_not_accepted_as_digits():
+    paths = files("GAUSSVIZ_TEST_PHOTOS")
+    accepted = {path.name: verdict for path, verdict in verdicts(paths).items() if verdict is not None}
+    print(f"{len(accepted)} of {len(paths)} photos accepted")
+    assert len(accepted) <= len(paths) * 3 / 69, accepted
+
+
+def test_every_form_of_a_file_gives_its_digit():
+    assert not misread(files("GAUSSVIZ_TEST_FORMS", "read"))
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_every_unusable_file_gets_one_sentence():
+    for path in files("GAUSSVIZ_TEST_FORMS", "refuse"):
+        with pytest.raises(InputError, match=r"^[A-Z][^.\n]*\.$"):
+            prepare(path.read_bytes(), (1, 28, 28), "strokes")
