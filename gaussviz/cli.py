@@ -9,10 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 import typer
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn, BarColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from typer import Argument, Option
 
@@ -22,7 +21,7 @@ from gaussviz.analysis.report import html_report
 from gaussviz.analysis.survey import familiar_images
 from gaussviz.analysis.verdicts import Judge
 from gaussviz.analysis.wording import floored
-from gaussviz.attacks.outcomes import STRANGER, Outcome
+from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.settings import METHODS, check_choice, parse_eps
 from gaussviz.data.prepare import prepare, to_png
 from gaussviz.device import choose_device
@@ -172,10 +171,9 @@ def attack(
     judge, card = Judge(network), network.card
     image = prepare(inspection.read_file(file), card.shape, card.preparation, clean=clean).image[None]
     before = judge(image)
-    label = torch.tensor([STRANGER]) if before.outlier else before.proof.label
     aim = None if target is None else card.classes.index(check_choice("class", target, card.classes))
     plan = Plan(method, parse_eps(eps), steps, objective, aim)
-    journey = record(network, image, label, plan, judge.model)
+    journey = record(network, image, before.presumed_labels(), plan, judge.model)
     attacked = journey.first_images[-1:]
     summary: dict[str, Any] = {
         "file": str(file),

@@ -3,12 +3,10 @@
 import math
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from gaussviz.analysis.verdicts import Judge, Verdicts
 from gaussviz.attacks.geometry import L2
-from gaussviz.attacks.outcomes import STRANGER
 from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import DuqHead
@@ -43,9 +41,7 @@ class Bracket:
 def bracket(model: Classifier, judge: Judge, image: Tensor) -> Bracket:
     before = judge(image[None])
     proof, outlier = before.proof, bool(before.outlier)
-    found = smallest_attack(
-        model, image[None], torch.tensor([STRANGER]) if outlier else proof.label, targets=5
-    ).images.cpu()
+    found = smallest_attack(model, image[None], before.presumed_labels(), targets=5).images.cpu()
     after, own = judge(found), int(proof.label)
     succeeded = not after.outlier if outlier else int(after.proof.label) != own
     rival = next(k for k in after.log_confidences[0].topk(2).indices.tolist() if k != own)
@@ -57,7 +53,7 @@ def bracket(model: Classifier, judge: Judge, image: Tensor) -> Bracket:
         between, from_attacked, from_image = (float(length.norm()) for length in lengths)
         terms = TheoremTwo(between, from_attacked, from_image, proof.lipschitz)
     return Bracket(
-        float(proof.outlier_radius if outlier else proof.radius) if proof.proven else None,
+        before.headline_radius(),
         float(L2.size(found.double() - image)) if succeeded else None,
         found[0],
         after,

@@ -29,7 +29,12 @@ class Field:
     lines: list[Line]
 
 
-def frame(places: Tensor, margin: float = 0.08) -> Extent:
+def bulk(places: Tensor) -> Tensor:
+    """Two corners of a box that leaves out only the farthest stragglers."""
+    return places.quantile(places.new_tensor([0.002, 0.998]), dim=0)
+
+
+def frame(places: Tensor, margin: float = 0.05) -> Extent:
     """A box round the places, with a margin."""
     low, high = places.amin(dim=0), places.amax(dim=0)
     room = margin * float((high - low).max().clamp(min=1e-3))

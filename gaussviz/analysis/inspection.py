@@ -39,11 +39,14 @@ def is_image_name(relative: Path) -> bool:
     return relative.suffix.lower() in SUFFIXES and not any(part.startswith(".") for part in relative.parts)
 
 
+def images_under(folder: Path) -> Iterator[Path]:
+    return (file for file in folder.rglob("*") if is_image_name(file.relative_to(folder)) and file.is_file())
+
+
 def expand(paths: Iterable[Path]) -> Iterator[Path]:
     """Each path as it is, but a folder as the images anywhere under it."""
     for path in paths:
-        inside = [file for file in path.rglob("*") if is_image_name(file.relative_to(path)) and not file.is_dir()]
-        yield from sorted(inside) or [path]
+        yield from sorted(images_under(path)) or [path]
 
 
 def inspect(judge: Judge, sources: Iterable[Source], *, clean: bool = True) -> Iterator[Inspected]:

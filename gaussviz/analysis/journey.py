@@ -82,7 +82,7 @@ def record(model: Classifier, images: Tensor, labels: Tensor, plan: Plan, refere
 def proven_limit(proof: Proof, label: int, reach: float) -> str | None:
     """What is proven of one image against every change of L2 size up to `reach`.
 
-    "outlier" (it stays one), "held", "class" (its nearest class stays), "unfooled" (no other class accepts it), or None.
+    "outlier" (it stays one), "held", "class" (the nearest stays), "unfooled" (no other class accepts it), or None.
     """
     if label == STRANGER:
         return "outlier" if reach < proof.outlier_radius[0] else None

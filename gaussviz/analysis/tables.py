@@ -8,6 +8,7 @@ import numpy as np
 from gaussviz.analysis.paper import TABLE_1, TABLE_2, attack_gap
 from gaussviz.analysis.results import Attacked, Evaluation
 from gaussviz.analysis.wording import floored, share
+from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.settings import METHODS
 
@@ -118,8 +119,17 @@ def certificate_table(evaluations: Evaluations) -> Table:
     return Table("Certificates", note, rows)
 
 
+def sweep_table(evaluations: Evaluations, norm: str) -> Table:
+    rows = [
+        {"Model": name} | {f"ε {run.eps:g}": share(run.total(), run.count) for run in evaluation.sweeps[norm]}
+        for name, evaluation in evaluations.items()
+    ]
+    return Table(f"Fooled in the worst case, by {BALLS[norm].symbol} budget", SHARES, rows)
+
+
 def all_tables(evaluations: Evaluations) -> list[Table]:
-    return [table(evaluations) for table in (accuracy_table, attack_table, outlier_table, certificate_table)]
+    main = [table(evaluations) for table in (accuracy_table, attack_table, outlier_table, certificate_table)]
+    return main + [sweep_table(evaluations, norm) for norm in BALLS]
 
 
 def sweep_curves(evaluation: Evaluation, norm: str) -> Iterator[Curve]:

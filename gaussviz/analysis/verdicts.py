@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gaussviz.attacks.outcomes import STRANGER
 from gaussviz.certificates.lipschitz import lipschitz_bound
 from gaussviz.certificates.radii import Proof, radii
 from gaussviz.models.classifier import Classifier
@@ -19,6 +20,15 @@ class Verdicts:
     distances: Tensor | None  # (N, c), to the centroids of a head that has them
     outlier: Tensor  # (N,)
     proof: Proof
+
+    def headline_radius(self, index: int = 0) -> float | None:
+        """How far the class is proven to stay or, for an outlier, how far it is proven to stay one."""
+        radii = self.proof.outlier_radius if self.outlier[index] else self.proof.radius
+        return radii[index].item() if self.proof.proven else None
+
+    def presumed_labels(self) -> Tensor:
+        """(N,): the model's answers, taken as the truth that an attack sets out to break."""
+        return self.proof.label.masked_fill(self.outlier, STRANGER)
 
     def record(self, index: int = 0) -> dict[str, Any]:
         """One image's verdict in plain values. An outlier's label is its nearest class."""

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gaussviz.certificates.lipschitz import matrix_bound
+from gaussviz.errors import InputError
 from gaussviz.models.heads import DuqHead, GaussHead, Head, SoftmaxHead, voronoi_centroids
 
 
@@ -61,11 +62,12 @@ class TwoIslands(ExactView):
         self.classes = [first, second]
         self._gamma = head.gamma[self.classes].cpu() if isinstance(head, GaussHead) else None
         centres = head.centres()
-        if centres is not None:
-            pair = centres[self.classes]
-        else:  # Theorem 1 can be solved for two classes where it cannot for all
+        pair = None if centres is None else centres[self.classes]
+        if pair is None:  # Theorem 1 can be solved for two classes where it cannot for all
             assert isinstance(head, SoftmaxHead)
             pair = voronoi_centroids(head.linear.weight[self.classes], head.linear.bias[self.classes])
+        if pair is None:
+            raise InputError("These two classes have the same weights, so there is no border between them to draw.")
         self._origin, line = pair[0].cpu(), (pair[1] - pair[0]).cpu()
         self._direction = F.normalize(line, dim=0)
         self.centroids = torch.tensor([[0, 0], [line.norm(), 0]], dtype=torch.float64)

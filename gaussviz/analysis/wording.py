@@ -1,12 +1,22 @@
 """Numbers in words a person can picture. A certified figure is always rounded down."""
 
 import math
-from decimal import ROUND_FLOOR, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 
 def floored(value: float, digits: int = 3) -> str:
     """`value` cut, never rounded up, to `digits` significant digits."""
     return f"{Context(digits, ROUND_FLOOR).create_decimal(Decimal(repr(value))).normalize():f}"
+
+
+def ceiled(value: float, digits: int = 3) -> str:
+    """`value` rounded up, for the size of an attack."""
+    return f"{Context(digits, ROUND_CEILING).create_decimal(Decimal(repr(value))).normalize():f}"
+
+
+def linf_levels(radius: float, pixels: int) -> float:
+    """What an L2 radius promises when every pixel may change, in grey levels."""
+    return 255 * radius / math.sqrt(pixels)
 
 
 def confidence_text(log_confidence: float) -> str:
@@ -23,7 +33,7 @@ def picture_radius(radius: float, pixels: int) -> str:
         few = f"{flips} pixel{'s' if flips > 1 else ''} turned from black to white"
     else:
         few = f"one pixel changed by {floored(255 * radius, 2)} of its 255 grey levels"
-    return f"{few}, or every pixel changed by {floored(255 * radius / math.sqrt(pixels), 2)} grey levels"
+    return f"{few}, or every pixel changed by {floored(linf_levels(radius, pixels), 2)} grey levels"
 
 
 def interval(count: int, total: int) -> tuple[float, float]:

@@ -30,7 +30,8 @@ class Proof:
         return math.isfinite(self.lipschitz)
 
     def to(self, device: str | torch.device) -> "Proof":
-        return replace(self, **{name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)})
+        moved: dict[str, Any] = {name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)}
+        return replace(self, **moved)
 
 
 # Each rule gives two (N, c) distances in feature space, exact or understated: to the border between the label and

@@ -14,6 +14,7 @@ class Head(nn.Module, ABC):
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.log_tau = -math.log(classes)
+        self.reading_range: tuple[float, float] | None = (0.0, 1.0)
 
     @abstractmethod
     def scores(self, features: Tensor) -> Tensor:
@@ -53,6 +54,7 @@ class SoftmaxHead(Head):
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
         self.linear = nn.Linear(dim, classes)
+        self.reading_range = (0.0, math.log(classes))
 
     def scores(self, features: Tensor) -> Tensor:
         return self.linear(features)
@@ -162,6 +164,7 @@ class DduHead(SoftmaxHead):
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(dim, classes)
+        self.reading_range = None
         self.register_buffer("means", torch.zeros(classes, dim))
         self.register_buffer("whiteners", torch.zeros(classes, dim, dim))
         self.register_buffer("log_peaks", torch.zeros(classes))

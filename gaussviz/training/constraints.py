@@ -78,7 +78,7 @@ class CappedNorm(nn.Module):
     def __init__(self, layer: nn.Conv2d | nn.Linear, example: Tensor, cap: float) -> None:
         super().__init__()
         self.cap = cap
-        self.geometry = (layer.stride, layer.padding) if isinstance(layer, nn.Conv2d) else None
+        self.geometry: Any = (layer.stride, layer.padding) if isinstance(layer, nn.Conv2d) else None
         self.register_buffer("probe", torch.randn_like(example))
 
     def _apply_layer(self, probe: Tensor, weight: Tensor) -> Tensor:

@@ -1,0 +1,134 @@
+"""The ordinary charts. Plotly reads a little HTML in its labels, so every name is escaped on the way in."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+import streamlit as st
+
+from app import look
+from gaussviz.analysis.histograms import Histogram
+from gaussviz.analysis.strangers import Detection
+from gaussviz.analysis.tables import Curve
+
+FAMILIAR, STRANGE, GUIDE = "#3f90da", "#e76300", "#8497a8"
+_STROKES = {
+    "held": (look.OUTCOME_COLOURS["held"], "solid"),
+    "rejected": (look.OUTCOME_COLOURS["rejected"], "dash"),
+    "fooled": (look.OUTCOME_COLOURS["fooled"], "dot"),
+    "certified": (look.OUTCOME_COLOURS["held"], "solid"),
+    "under attack": (look.OUTCOME_COLOURS["fooled"], "dot"),
+}
+
+
+def _plain(text: str) -> str:
+    return escape(text, quote=False)
+
+
+def _figure(traces: Iterable[Any], x: str, y: str, height: int, title: str = "") -> go.Figure:
+    figure = go.Figure(list(traces))
+    figure.update_layout(
+        height=height,
+        margin={"l": 0, "r": 8, "t": 52 if title else 28, "b": 0},
+        title={"text": _plain(title), "font": {"size": 14}, "y": 1, "yanchor": "top", "pad": {"t": 6}},
+        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        xaxis={"title": {"text": x, "standoff": 6}, "fixedrange": True},
+        yaxis={"title": {"text": y, "standoff": 6}, "fixedrange": True},
+    )
+    return figure
+
+
+def draw(figure: go.Figure, key: str, **more: Any) -> Any:
+    return st.plotly_chart(figure, key=key, config={"displayModeBar": False}, **more)
+
+
+def curves(lines: Iterable[Curve], x: str, y: str, title: str = "") -> go.Figure:
+    traces = (
+        go.Scatter(
+            x=line.x, y=line.y, name=line.name, line={"color": _STROKES[line.name][0], "dash": _STROKES[line.name][1]}
+        )
+        for line in lines
+    )
+    figure = _figure(traces, x, y, 290, title).update_layout(hovermode="x unified")
+    return figure.update_yaxes(range=[-0.02, 1.02], tickformat=".0%", hoverformat=".1%")
+
+
+def layer_shares(bounds: Mapping[str, float]) -> go.Figure:
+    """Bounds multiply, so a layer's share of L is its logarithm."""
+    bar = go.Bar(
+        x=[_plain(name) for name in bounds],
+        y=[math.log10(max(bound, 1e-9)) for bound in bounds.values()],
+        text=[f"×{bound:.3f}" for bound in bounds.values()],
+        textposition="outside",
+        cliponaxis=False,
+        marker_color=FAMILIAR,
+        hoverinfo="x+text",
+    )
+    figure = _figure([bar], "layer", "log₁₀ of its bound", 290)
+    return figure.update_yaxes(range=[min(0, *bar.y) - 0.02, max(0.3, *bar.y) * 1.15])
+
+
+def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, title: str = "") -> go.Figure:
+    bars = (
+        go.Bar(
+            x=counted.middles,
+            y=counts / counts.sum(),
+            customdata=counts,
+            name=_plain(name),
+            marker={"color": colour, "opacity": 0.65, "pattern": {"shape": pattern, "size": 5, "solidity": 0.2}},
+            hovertemplate="%{customdata:,} images near %{x:.3g}<extra></extra>",
+        )
+        for counts, name, colour, pattern in zip(counted.counts, names, (FAMILIAR, STRANGE), ("", "/"), strict=True)
+    )
+    figure = _figure(bars, x, "share of the set", height, title).update_layout(barmode="overlay", bargap=0.04)
+    return figure.update_yaxes(tickformat=".0%")
+
+
+def selectable(figure: go.Figure, threshold: float) -> go.Figure:
+    figure.add_vline(threshold, line={"color": GUIDE, "dash": "dash"}, annotation_text="threshold")
+    return figure.update_layout(dragmode="select", selectdirection="h").update_xaxes(fixedrange=False)
+
+
+def roc(detected: Detection, false_rate: float, true_rate: float) -> go.Figure:
+    stride = len(detected.true_positive_rate) // 1000 + 1
+    x, y = ([*rates[::stride], 1] for rates in (detected.false_positive_rate, detected.true_positive_rate))
+    traces = (
+        go.Scatter(x=[0, 1], y=[0, 1], name="chance", mode="lines", line={"color": GUIDE, "dash": "dot"}),
+        go.Scatter(x=x, y=y, name="ROC", mode="lines", line={"color": FAMILIAR}),
+        go.Scatter(
+            x=[false_rate], y=[true_rate], name="threshold", mode="markers", marker={"color": STRANGE, "size": 11}
+        ),
+    )
+    figure = _figure(traces, "familiar images flagged", "strange images caught", 300)
+    return figure.update_xaxes(tickformat=".0%", range=[-0.03, 1]).update_yaxes(tickformat=".0%", range=[0, 1.04])
+
+
+def class_matrix(
+    values: Sequence[Sequence[float]], classes: Sequence[str], title: str, *, distances: bool
+) -> go.Figure:
+    """Stronger colour is nearer, or more often confused. The diagonal is left blank."""
+    cells = [[None if k == row else value for k, value in enumerate(line)] for row, line in enumerate(values)]
+    heat = go.Heatmap(
+        z=cells,
+        text=[
+            ["" if value is None else f"{value:.1f}" if distances else f"{value}" for value in line] for line in cells
+        ],
+        texttemplate="%{text}",
+        textfont={"color": "#17262f"},
+        colorscale=[[0, "#f2f7fb"], [1, "#5ba3e3"]],
+        reversescale=distances,
+        showscale=False,
+        xgap=2,
+        ygap=2,
+        hoverinfo="skip",
+    )
+    figure = _figure([heat], *(("class", "class") if distances else ("nearest class", "true class")), 440, title)
+    names = {
+        "tickvals": list(range(len(classes))),
+        "ticktext": [_plain(name) for name in classes],
+        "showgrid": False,
+        "zeroline": False,
+    }
+    return figure.update_xaxes(names).update_yaxes(names, autorange="reversed")

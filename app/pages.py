@@ -1,0 +1,27 @@
+"""The pages and their addresses."""
+
+from importlib import import_module
+
+import streamlit as st
+from streamlit.navigation.page import StreamlitPage
+
+_ICONS = {
+    "islands": "map",
+    "inspect": "search",
+    "attack": "swords",
+    "outliers": "bar_chart",
+    "compare": "fact_check",
+}
+
+
+def page(name: str) -> StreamlitPage:
+    def show() -> None:
+        import_module(f"app.views.{name}").show()
+
+    return st.Page(
+        show, title=name.title(), icon=f":material/{_ICONS[name]}:", url_path=name, default=name == "islands"
+    )
+
+
+def all_pages() -> list[StreamlitPage]:
+    return [page(name) for name in _ICONS]

@@ -1,0 +1,43 @@
+"""Putting a map on a page."""
+
+from typing import Any
+
+import streamlit as st
+
+from app import components, look, maps, pages, subject
+from app.maps import Map
+from app.store import Model, is_private
+from gaussviz.analysis.overview import build_layout
+from gaussviz.analysis.verdicts import Verdicts
+
+
+def show_map(key: str, shown: Map, height: str, **overlay: Any) -> None:
+    """A click on any test point offers to inspect or attack it."""
+
+    def opened(event: dict[str, Any]) -> None:
+        subject.choose_sample(shown.model, event["set"], event["index"])
+        st.session_state["going_to"] = event["page"]
+
+    components.island_map(key, shown.payload(**overlay), opened, height)
+    if (page := st.session_state.pop("going_to", None)) in ("inspect", "attack"):
+        st.switch_page(pages.page(page))
+    look.note(shown.explanation())
+
+
+def mark(shown: Map, verdict: Verdicts, label: str, shape: int = 0) -> dict[str, Any]:
+    """A pin for one image, in its class's colour unless it is an outlier."""
+    at = shown.place(verdict.features, verdict.log_confidences)[0].tolist()
+    colour = None if verdict.outlier else look.colour(int(verdict.proof.label))
+    return {"at": at, "label": label, "colour": colour, "shape": shape}
+
+
+def overview_or_offer(model: Model, key: str) -> Map | None:
+    """The overview; or, if its layout has not been computed yet, a button that computes it."""
+    shown = maps.overview_map(model)
+    if shown is None:
+        look.note(f"The overview of {model.name} has not been laid out yet, so this is the two-island view.")
+        if is_private() and st.button("Lay out the overview (about a minute)", key=f"lay_out_{key}"):
+            with st.spinner("Running UMAP", show_time=True):
+                build_layout(model.familiar.features, model.weights_hash)
+            st.rerun()
+    return shown

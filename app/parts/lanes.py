@@ -1,0 +1,76 @@
+"""A recorded attack, packed for the player."""
+
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from app import look
+from app.maps import Map, numbers
+from gaussviz.analysis.field import bulk
+from gaussviz.analysis.journey import Journey, Plan
+from gaussviz.analysis.wording import confidence_text
+from gaussviz.attacks.outcomes import STRANGER, Outcome, tally
+
+LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
+
+
+def _lane(shown: Map, journey: Journey, places: Tensor, **overlay: Any) -> dict[str, Any]:
+    return {
+        "title": shown.model.name,
+        "map": shown.payload(faint=True, **overlay),
+        "places": numbers(places),
+        "outcomes": journey.outcomes.tolist(),
+    }
+
+
+def crowd(shown: Map, journey: Journey) -> dict[str, Any]:
+    places = shown.place(journey.features, journey.log_confidences)
+    lane = _lane(shown, journey, places, focus=bulk(places.flatten(0, 1)).tolist())
+    return lane | {"counts": [tally(frame) for frame in journey.outcomes]}
+
+
+def _change_url(change: Tensor) -> str:
+    """A change (C, H, W) from −1 to 1: orange where pixels get lighter, and blue where they get darker."""
+    values = change.mean(dim=0).clamp(-1, 1).numpy()[..., None]
+    pixels = np.abs(values) * np.where(values > 0, LIGHTER, DARKER)
+    return look.data_url(look.encoded(Image.fromarray(pixels.astype(np.uint8))))
+
+
+def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str, Any]:
+    """`radius` is the image's certified one."""
+    model, images = shown.model, journey.first_images
+    places, scores = shown.place(journey.features, journey.log_confidences), journey.log_confidences[:, 0]
+    changes = images - images[0]
+    magnification = math.floor(1 / float(changes.abs().max()) + 1e-3) if changes.any() else 1
+    stranger = bool(journey.labels[0] == STRANGER)
+    frames = [
+        {
+            "image": look.pixels_url(image),
+            "change": _change_url(change * magnification),
+            "size": f"{plan.ball.symbol} size {size:.3g}",
+            "top": int(row.argmax()),
+            "confidence": confidence_text(float(row.max())),
+            "verdict": "Outlier" if stranger and outcome == Outcome.REJECTED else Outcome(outcome).name.title(),
+        }
+        for image, change, size, row, outcome in zip(
+            images, changes, plan.ball.size(changes), scores, journey.outcomes[:, 0].tolist(), strict=True
+        )
+    ]
+    left = journey.left_island(model.network.head.log_tau) if model.has_sea else None
+    moments = (("■", "leaves its island", left), ("◆", "fooled", journey.fooled()))
+    reach = plan.ball.l2_reach(plan.eps, images[0].numel())
+    discs = shown.disc(places[0, 0], reach, "leash", "as far as this budget can reach")
+    discs += shown.disc(places[0, 0], radius, "certified", "certified")
+    return _lane(shown, journey, places, focus=numbers(places[:, 0]), discs=discs) | {
+        "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
+        "confidences": numbers(scores.exp()),
+        "tau": 1 / len(model.classes) if model.has_sea else None,
+        "frames": frames,
+        "magnification": magnification,
+        "events": [
+            {"glyph": glyph, "label": f"{what}, step {step}", "step": step} for glyph, what, step in moments if step
+        ],
+    }

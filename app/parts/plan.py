@@ -1,0 +1,52 @@
+"""The controls that make an attack's plan."""
+
+import math
+
+import streamlit as st
+
+from app import link
+from app.store import Model
+from gaussviz.analysis.journey import Plan
+from gaussviz.analysis.wording import linf_levels
+from gaussviz.attacks.geometry import L2, LINF, Ball
+from gaussviz.attacks.settings import METHODS, OBJECTIVES, check_eps, parse_eps
+
+MAX_STEPS = 200
+NEAREST = "nearest"
+USUAL_EPS = {LINF: 0.2, L2: 3.0}
+SLIDER = {LINF: (0.5, 0.005), L2: (6.0, 0.05)}  # where it ends, and its step
+_METHOD_HELP = """**FGSM** takes one step along the gradient's sign. **PGD** takes many small ones.
+**L∞** limits the change to each pixel, and **L2** the length of the whole change.
+**C&W** searches for the smallest change, and shows only its result."""
+_OBJECTIVE_HELP = """**Push** climbs the model's own training loss, as the paper does; it mostly ends at sea.
+**Pull** steers for a wrong island, which fools a Gauss network far more often."""
+
+
+def _budget(model: Model, ball: Ball) -> float:
+    """Each norm has a budget of its own, because their sizes mean different things."""
+    name, shape = "eps" if ball is LINF else "eps2", model.network.card.shape
+    eps = link.setting(name, USUAL_EPS[ball], lambda text: check_eps(parse_eps(text), ball, shape))
+    end, step = SLIDER[ball]
+    levels = linf_levels(ball.l2_reach(eps, math.prod(shape)), math.prod(shape))
+    meaning = (
+        f"up to {levels:.3g} grey levels a pixel" if ball is LINF else f"{levels:.3g} grey levels if spread evenly"
+    )
+    st.slider(f"Budget ε: {meaning}", 0.0, max(end, eps), step=step, format="%.3g", **link.bind(name, float(eps)))
+    return eps
+
+
+def controls(model: Model, *, must_pull: bool) -> Plan:
+    """`must_pull` where some image has no island to be pushed off."""
+    titles = {name: method.title for name, method in METHODS.items() if not (must_pull and name == "cw")}
+    left, right = st.columns([1.3, 1])
+    method = link.choice(left.selectbox, "Method", "method", titles, "pgd-linf", help=_METHOD_HELP)
+    stepped = method.startswith("pgd")
+    with right:
+        steps = link.number("Steps", "steps", 40, 1, MAX_STEPS, disabled=not stepped)
+    eps = _budget(model, METHODS[method].ball)
+    offered = {"pull": OBJECTIVES["pull"]} if must_pull or method == "cw" else OBJECTIVES
+    objective = link.choice(st.selectbox, "Objective", "objective", offered, "pull", help=_OBJECTIVE_HELP)
+    targets = {NEAREST: "The nearest wrong one"} | {str(k): name for k, name in enumerate(model.classes)}
+    target = link.choice(st.selectbox, "Target class", "target", targets, disabled=objective == "push")
+    aimed = objective == "pull" and target != NEAREST
+    return Plan(method, eps, steps if stepped else None, objective, int(target) if aimed else None)

@@ -1,0 +1,170 @@
+"""The ways to bring an image: upload it, draw it, or pick a sample."""
+
+import base64
+import random
+from collections.abc import Callable
+from functools import partial
+
+import streamlit as st
+
+from app import components, look, subject, uploads
+from app.store import Model, is_private
+from gaussviz import InputError
+from gaussviz.analysis import inspection
+from gaussviz.analysis.wording import floored
+from gaussviz.data.decode import MAX_PIXELS
+from gaussviz.data.sets import DATA_SETS, evaluation_split
+
+
+def _receive(make: Callable[[], uploads.Batch], keep: bool = True) -> None:
+    """Note what has arrived, for `take_in`. Callbacks run before the page and so cannot draw."""
+    try:
+        st.session_state["arrived"] = make(), keep
+    except InputError as error:
+        st.session_state["arrival_problem"] = str(error)
+
+
+def take_in(model: Model) -> None:
+    """Read what has just arrived and study its first readable image. If there is none, nothing is lost."""
+    if problem := st.session_state.pop("arrival_problem", None):
+        look.notice(problem, "problem")
+    if "arrived" not in st.session_state:
+        return
+    batch, keep = st.session_state["arrived"]
+    rows = batch.rows(model, subject.is_cleaned())
+    del st.session_state["arrived"]
+    readable = [position for position, row in enumerate(rows) if row.image is not None]
+    if readable:
+        subject.choose_own(model, batch, readable[0])
+        if keep:
+            st.session_state["batch"] = batch
+    unread = [row.record for row in rows if row.image is None]
+    for record in unread[:8]:
+        look.notice(f"{record['file']}: {record['error']}", "problem")
+    if len(unread) > 8:
+        look.notice(f"{len(unread) - 8:,} more files could not be read.", "problem")
+
+
+def _uploader(label: str, *, whole_folder: bool) -> None:
+    key = f"upload_{whole_folder}_{st.session_state.get('upload_round', 0)}"
+
+    def received() -> None:
+        if files := st.session_state[key]:
+            st.session_state["upload_round"] = st.session_state.get("upload_round", 0) + 1  # empties the widget
+            _receive(partial(uploads.from_uploads, files, whole_folder=whole_folder))
+
+    st.file_uploader(label, accept_multiple_files="directory" if whole_folder else True, key=key, on_change=received)
+
+
+def upload() -> None:
+    _uploader("One image or many", whole_folder=False)
+    look.note(f"A photo of a digit on paper works. Any common format, up to {MAX_PIXELS // 10**6} megapixels.")
+    with st.expander("A whole folder"):
+        _uploader("Upload a folder", whole_folder=True)
+        if is_private():
+
+            def named() -> None:
+                if text := st.session_state["folder"].strip():
+                    _receive(partial(uploads.from_folder, text))
+
+            st.text_input("Or read one on this computer", key="folder", placeholder="~/scans", on_change=named)
+
+
+def cleaning_switch() -> None:
+    def switched() -> None:
+        st.session_state["clean"] = st.session_state["clean_switch"]
+
+    st.session_state["clean_switch"] = subject.is_cleaned()
+    explanation = "Makes your images look like the model's training images. Switched off, they are only resized."
+    st.toggle("Clean up my images", key="clean_switch", on_change=switched, help=explanation)
+
+
+def draw() -> None:
+    def drawn(png: str) -> None:
+        _receive(lambda: uploads.spooled([("Your drawing", base64.b64decode(png))]), keep=False)
+
+    components.pad(drawn)
+
+
+def _pick_random(model: Model, data: str) -> None:
+    subject.choose_sample(model, data, random.randrange(len(evaluation_split(data).labels)))
+
+
+def random_buttons(model: Model) -> None:
+    stranger = DATA_SETS[model.data].stranger
+    with st.container(horizontal=True, gap="small"):
+        st.button("Random", icon=":material/shuffle:", on_click=_pick_random, args=(model, model.data))
+        st.button(
+            "An outlier",
+            icon=":material/sailing:",
+            help=f"A random image from {DATA_SETS[stranger].title}, which this model never saw.",
+            on_click=_pick_random,
+            args=(model, stranger),
+        )
+
+
+def samples(model: Model) -> None:
+    """The first test image of each class, and a few of no class."""
+    stranger, labels = DATA_SETS[model.data].stranger, evaluation_split(model.data).labels.tolist()
+    offered = [(model.data, labels.index(k)) for k in range(len(model.classes))] + [(stranger, n) for n in range(5)]
+    shown = [subject.sample(*which) for which in offered]
+    tiles = [{"url": look.pixels_url(item.image), "title": f"{item.truth} ({item.name})"} for item in shown]
+    components.tiles(tiles, lambda position: subject.choose_sample(model, *offered[position]))
+    random_buttons(model)
+
+
+def batch_table(model: Model) -> None:
+    batch = uploads.current()
+    if batch is None or len(batch.files) < 2:
+        return
+    rows = batch.rows(model, subject.is_cleaned())
+    key = f"batch_table_{id(batch)}"
+
+    def selected() -> None:
+        for position in st.session_state[key].selection.rows:
+            if rows[position].image is not None:
+                subject.choose_own(model, batch, position)
+
+    words, download = st.columns([4, 1], vertical_alignment="bottom")
+    with words:
+        look.section(f"Your {len(rows):,} files", "Click a heading to sort, or tick a row to inspect that file.")
+    table = inspection.to_csv(row.record for row in rows)
+    download.download_button(
+        "Download CSV",
+        table,
+        "gaussviz.csv",
+        "text/csv",
+        icon=":material/download:",
+        on_click="ignore",
+        width="stretch",
+    )
+    st.dataframe(
+        [_cells(row) for row in rows],
+        key=key,
+        on_select=selected,
+        selection_mode="single-row",
+        hide_index=True,
+        row_height=44,
+        height=min(38 + 44 * len(rows), 310),
+        placeholder="",
+        column_config={
+            "Original": st.column_config.ImageColumn(width=70),
+            "Input": st.column_config.ImageColumn(width=70),
+            "Confidence": st.column_config.ProgressColumn(min_value=0, max_value=1, format="%.3f"),
+            "Certified L2 radius": st.column_config.NumberColumn(format="plain", help="An outlier's: it stays one."),
+        },
+    )
+
+
+def _cells(row: uploads.Row) -> dict[str, object]:
+    record = row.record
+    radius = record.get("outlier_radius" if record.get("outlier") else "radius")
+    return {
+        "Original": row.thumbnails[0],
+        "Input": row.thumbnails[1],
+        "File": record["file"].encode(errors="replace").decode(),
+        "Answer": "outlier" if record.get("outlier") else record.get("label"),
+        "Confidence": record.get("confidence"),
+        "Certified L2 radius": None if radius is None else float(floored(radius)),
+        "Problem": record.get("error"),
+    }

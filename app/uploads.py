@@ -1,0 +1,99 @@
+"""A visitor's own files. They wait on disk rather than in memory, and go when the visit ends."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import streamlit as st
+from cachetools import LRUCache
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+from torch import Tensor
+
+from app import look
+from app.store import Model
+from gaussviz import InputError
+from gaussviz.analysis import inspection
+
+MAX_FILES = 10_000
+
+
+class Row(NamedTuple):
+    record: dict[str, Any]
+    image: Tensor | None  # the network's input
+    thumbnails: tuple[str, str] | tuple[None, None]  # of the original, and of that input
+
+
+@dataclass(eq=False)
+class Batch:
+    files: list[tuple[str, Path]]  # each one's name, and where its bytes are
+    spool: TemporaryDirectory[str] | None = None  # deleted when the batch is
+    _rows: LRUCache[tuple[str, bool], list[Row]] = field(default_factory=lambda: LRUCache(3))
+
+    def rows(self, model: Model, clean: bool) -> list[Row]:
+        """A row for each file, with a progress bar. Interrupted by a click, it goes on where it was."""
+        rows = self._rows.setdefault((model.key, clean), [])
+        sources = [(name, partial(inspection.read_file, path)) for name, path in self.files[len(rows) :]]
+        bar = st.empty()
+        for position, result in enumerate(inspection.inspect(model.judge, sources, clean=clean), len(rows)):
+            rows[position : position + 1] = [_row(result)]  # an interrupted run may still be writing the same row
+            if len(self.files) > 1:
+                bar.progress(len(rows) / len(self.files), f"Reading file {len(rows):,} of {len(self.files):,}")
+        bar.empty()
+        return rows
+
+
+def _row(result: inspection.Inspected) -> Row:
+    if result.prepared is None:
+        return Row(result.record, None, (None, None))
+    small = result.prepared.preview.copy()
+    small.thumbnail((64, 64))
+    image = result.prepared.image
+    return Row(result.record, image, (look.data_url(look.encoded(small, "jpeg"), "jpeg"), look.pixels_url(image)))
+
+
+def current() -> Batch | None:
+    return st.session_state.get("batch")
+
+
+def spooled(contents: Iterable[tuple[str, bytes]]) -> Batch:
+    spool, files = TemporaryDirectory(prefix="gaussviz-"), []
+    for number, (name, content) in enumerate(contents):
+        path = Path(spool.name, str(number))  # never the visitor's own file name
+        path.write_bytes(content)
+        files.append((name, path))
+    return Batch(files, spool)
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_FILES:
+        raise InputError(f"The app takes {MAX_FILES:,} files at a time; `gaussviz inspect` has no such limit.")
+
+
+def from_folder(text: str) -> Batch:
+    """The images under a folder on this computer, read where they lie."""
+    folder = Path(os.path.expanduser(text.strip().strip("\"'")))  # noqa: PTH111 (Path's raises on an unknown ~name)
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises on an overlong name)
+        raise InputError(f"There is no folder called {folder}.")
+    paths = sorted(islice(inspection.images_under(folder), MAX_FILES + 1))
+    _check_count(len(paths))
+    if not paths:
+        raise InputError(f"There are no image files in {folder}.")
+    return Batch([(str(path.relative_to(folder)), path) for path in paths])
+
+
+def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:
+    """Move the files out of Streamlit's memory, where they would otherwise stay for the whole visit."""
+    context: Any = get_script_run_ctx()
+    for file in files:
+        context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)
+    wanted = [file for file in files if not whole_folder or inspection.is_image_name(Path(file.name))]
+    _check_count(len(wanted))
+    if not wanted:
+        raise InputError("There are no image files in that folder.")
+    return spooled((file.name, file.getvalue()) for file in wanted)

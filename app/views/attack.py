@@ -1,0 +1,156 @@
+"""Attack: step an image, or a crowd, across the islands."""
+
+from dataclasses import replace
+
+import streamlit as st
+import torch
+from torch import Tensor
+
+from app import components, link, look, maps, subject
+from app.maps import Map
+from app.parts import lanes, models, plan, sources
+from app.store import Model, cached
+from app.subject import Subject
+from gaussviz.analysis.journey import Journey, Plan, proven_limit, record
+from gaussviz.analysis.survey import familiar_images
+from gaussviz.analysis.verdicts import Verdicts
+from gaussviz.analysis.wording import ceiled
+from gaussviz.attacks.geometry import LINF
+
+MODES = {"one": "One image", "crowd": "Crowd"}
+VIEWS = {"pair": "Two islands", "overview": "Overview"}
+ALONE = "none"
+_LIMITS = {
+    "held": "it stays on its island and keeps its class",
+    "class": "its nearest class cannot change, though it may be pushed out to sea",
+    "unfooled": "no other class can accept it, though it may be pushed out to sea",
+    "outlier": "it stays an outlier",
+}
+
+
+def show() -> None:
+    model = models.page_top(
+        "Attack",
+        "An attack nudges the pixels, step by step, to change the answer. Press Play and watch the point move.",
+        "mnist-gauss-2d",
+    )
+    panel, picture = st.columns([1, 4.2], gap="medium")
+    notices, stage = picture.container(gap="xsmall"), picture.container()
+    with panel:
+        mode = link.choice(link.segments, "Attack", "mode", MODES, label_visibility="collapsed", width="stretch")
+        crowded, controls = mode == "crowd", st.container()
+        racers = [model, *_rival(model)]
+        overview = not all(racer.flat for racer in racers) and _wants_overview(crowded)
+        if not crowded:
+            sources.random_buttons(model)
+        size, step_size, seed = _expert(crowded)
+    with notices:
+        chosen = subject.current(model)
+    verdicts = [] if crowded else [racer.judge(chosen.image[None]) for racer in racers]
+    with controls:
+        planned = plan.controls(model, must_pull=any(verdict.outlier for verdict in verdicts))
+    planned = replace(planned, step_size=step_size and step_size * planned.eps, seed=seed)
+
+    if crowded:
+        runs = [_crowd(racer, planned, size, overview, model) for racer in racers]
+        packed = [lanes.crowd(*run) for run in runs]
+    else:
+        with notices:
+            for racer, verdict in zip(racers, verdicts, strict=True):
+                _forewarn(racer, chosen, verdict, planned)
+        runs = [
+            _single(racer, chosen, verdict, planned, overview) for racer, verdict in zip(racers, verdicts, strict=True)
+        ]
+        packed = [
+            lanes.single(*run, planned, verdict.headline_radius() or 0)
+            for run, verdict in zip(runs, verdicts, strict=True)
+        ]
+    identity = repr(
+        ([racer.key for racer in racers], chosen.key, planned, crowded, size, [lane["map"]["still"] for lane in packed])
+    )
+    with stage:
+        components.player({"id": identity, "lanes": packed, "colours": look.OUTCOME_COLOURS})
+        look.note(f"{runs[0][0].explanation()} {_footnote(crowded, chosen, model, planned)}")
+
+
+def _rival(model: Model) -> list[Model]:
+    offered = models.relatives(model)
+    options = {ALONE: "Race another model…"} | {name: f"Race {name}" for name in offered}
+    name = link.choice(st.selectbox, "Race against", "rival", options, label_visibility="collapsed")
+    return [] if name == ALONE else models.open_all([offered[name]])
+
+
+def _wants_overview(crowded: bool) -> bool:
+    name, usual = ("crowd_view", "overview") if crowded else ("trail_view", "pair")
+    return link.choice(link.segments, "View", name, VIEWS, usual, label_visibility="collapsed") == "overview"
+
+
+def _expert(crowded: bool) -> tuple[int, float | None, int | None]:
+    """The crowd's size, the step as a share of ε, and the seed of a random start."""
+    with st.popover("Expert", icon=":material/tune:"):
+        size = link.number("Images in a crowd", "crowd", 300, 10, 1000, step=50, disabled=not crowded)
+        stride = link.number(
+            "Step size, in % of ε", "stride", 0, 0, 100, help="0 stands for 2.5 ε divided by the steps."
+        )
+        seed = link.number("Seed of a random start", "seed", 0, 0, 10**6, help="0 starts from the image itself.")
+    return size, stride / 100 or None, seed or None
+
+
+@cached(24, "Attacking")
+def _journey(model: Model, key: str, _images: Tensor, _labels: Tensor, planned: Plan) -> Journey:
+    return record(model.network, _images, _labels, planned, model.judge.model if len(_images) == 1 else None)
+
+
+def _single(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, overview: bool) -> tuple[Map, Journey]:
+    journey = _journey(model, chosen.key, chosen.image[None], verdict.presumed_labels(), planned)
+    return _overview(model, overview) or maps.exact_map(model, journey.pair()), journey
+
+
+def _overview(model: Model, wanted: bool) -> Map | None:
+    return maps.overview_map(model) if wanted and not model.flat else None
+
+
+def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model) -> tuple[Map, Journey]:
+    """The first test images; for the two-island view, the first of the two classes that the `leader` confuses most."""
+    first, second = leader.familiar.most_confused()
+    pair = (first, second) if planned.target in (None, first, second) else (first, planned.target)
+    test = familiar_images(model.network)
+    wanted = torch.ones_like(test.labels, dtype=torch.bool) if planned.target is None else test.labels != planned.target
+    if not (overview or leader.flat):
+        wanted &= torch.isin(test.labels, torch.tensor(pair))
+    index = wanted.nonzero()[:size, 0]
+    journey = _journey(model, repr(index.tolist()), *test.take(index), planned)
+    return _overview(model, overview) or maps.exact_map(model, pair), journey
+
+
+def _forewarn(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan) -> None:
+    """Whatever is known before the first step."""
+    label, pixels = int(verdict.presumed_labels()), chosen.image.numel()
+    reach = planned.ball.l2_reach(planned.eps, pixels)
+    if label == planned.target:
+        look.notice(
+            f"{model.name} reads this image as {model.classes[label]} already, so the attack only strengthens that."
+        )
+    if not verdict.outlier and chosen.truth not in (None, model.classes[label]):
+        look.notice(
+            f"{model.name} is wrong from the start: this is a {chosen.truth}. The attack sets out from its answer."
+        )
+    if limit := proven_limit(verdict.proof, label, reach):
+        size = f"an L2 change of at most {ceiled(reach)}" if planned.ball is LINF else f"L2 {reach:g}"
+        look.notice(f"This budget is provably too small for {model.name}: within {size}, {_LIMITS[limit]}.", "proof")
+    elif 0 < planned.eps < 1 / 255:
+        look.notice("This budget is less than one grey level, so an 8-bit image cannot change at all.")
+
+
+def _footnote(crowded: bool, chosen: Subject, model: Model, planned: Plan) -> str:
+    if crowded:
+        return (
+            "Held is accepted by its own class, rejected is out at sea, and fooled is accepted by a wrong class. "
+            "These counts are this one attack's; the Compare page has the worst case."
+        )
+    reach, lipschitz = planned.ball.l2_reach(planned.eps, chosen.image.numel()), model.judge.lipschitz
+    return (
+        f"The image is {chosen.name}, and each step is judged as an 8-bit file. In the change, orange is lighter "
+        f"and blue darker. The budget allows an L2 change of {ceiled(reach)}, which this network can stretch "
+        f"{lipschitz:,.4g} times at most: that is the dashed leash, where it fits on the map. The arrow keys step too."
+    )

@@ -1,0 +1,190 @@
+"""Compare: the paper's tables and figures, measured again, beside the worst case."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from app import charts, link, look
+from app.parts import models
+from app.store import Model, is_private
+from gaussviz.analysis import paper, results, tables
+from gaussviz.analysis.evaluation import EPS, GALLERY_CONFIDENCE, evaluate
+from gaussviz.analysis.report import html_report
+from gaussviz.analysis.results import Evaluation
+from gaussviz.analysis.tables import Evaluations
+from gaussviz.attacks.geometry import BALLS
+
+
+def show() -> None:
+    model = models.page_top(
+        "Compare",
+        "The paper's claims, measured again on these models and then put under a stronger attack.",
+        "mnist-gauss",
+    )
+    part = link.choice(
+        link.segments, "Show", "part", {name: title for name, (title, _) in PARTS.items()}, label_visibility="collapsed"
+    )
+    entries = {name: entry for name, entry in models.listed().items() if name != model.name}
+    usual = list(models.relatives(model, flat=model.flat))
+    others = usual if part == "claims" else link.several("Beside it", "against", list(entries), usual)
+    evaluations = {}
+    for shown in [model, *models.open_all([entries[name] for name in others])]:
+        if evaluation := shown.evaluation() or _offer_evaluation(shown):
+            evaluations[shown.name] = evaluation
+    if evaluations:
+        PARTS[part][1](evaluations)
+        report = partial(html_report, evaluations)
+        st.download_button(
+            "Download the report",
+            report,
+            "gaussviz-report.html",
+            "text/html",
+            icon=":material/download:",
+            on_click="ignore",
+        )
+
+
+def _offer_evaluation(model: Model) -> Evaluation | None:
+    look.notice(
+        f"{model.name} has not been evaluated yet."
+        + " Its host can do that with `gaussviz evaluate`." * (not is_private())
+    )
+    if is_private() and st.button("Evaluate it (a few minutes)", key=f"evaluate_{hash(model.name)}", type="primary"):
+        bar = st.progress(0.0)
+
+        def report(stage: str, done: float) -> None:
+            bar.progress(done, f"{stage}. Stay on this page until it ends.")
+
+        results.store(evaluate(model.network, report))
+        st.rerun()
+    return None
+
+
+def _claims(_: Evaluations) -> None:
+    stored = {name: results.stored(entry.weights_hash) for name, entry in models.listed().items()}
+    tested = list(paper.claims({name: evaluation for name, evaluation in stored.items() if evaluation}))
+    look.section(
+        "Which of the paper's claims hold here?",
+        "Tested on the shipped MNIST and Fashion-MNIST LeNets, one training run each. Gauss figures come first. "
+        "“Unclear” means that the 95% intervals overlap.",
+    )
+    badge = partial(look.html, '<span class="gv-badge gv-{}">{}</span>')
+    look.table(
+        [
+            {
+                "The paper says": look.html("<b>{}</b>", claim),
+                "Here": badge(status.lower(), status),
+                "Evidence": evidence,
+            }
+            for claim, status, evidence in tested
+        ]
+    )
+
+
+def _table(table: tables.Table) -> None:
+    def cell(text: str) -> str:
+        figure, _, rest = text.partition("% (")
+        return look.html("{}% <small>({}</small>", figure, rest) if rest else text
+
+    look.section(table.title, table.note)
+    look.table([{heading: cell(text) for heading, text in row.items()} for row in table.rows])
+
+
+def _accuracy(evaluations: Evaluations) -> None:
+    _table(tables.accuracy_table(evaluations))
+    _table(tables.outlier_table(evaluations))
+
+
+def _attacks(evaluations: Evaluations) -> None:
+    _table(tables.attack_table(evaluations))
+
+
+def _grid(evaluations: Evaluations) -> Iterator[tuple[DeltaGenerator, str, str, Evaluation]]:
+    """A column, a key, and the model's name and evaluation, three to a row."""
+    for position, (name, evaluation) in enumerate(evaluations.items()):
+        if position % 3 == 0:
+            columns = st.columns(3, gap="medium")
+        yield columns[position % 3], f"chart_{position}", name, evaluation
+
+
+def _budgets(evaluations: Evaluations) -> None:
+    look.section(
+        "Held, rejected and fooled as the budget grows (after the paper's Figure 6)",
+        "The worst case found on the attacked test images. The few that were wrong from the start make up the rest.",
+    )
+    norm = link.choice(
+        link.segments, "Norm", "norm", {name: ball.symbol for name, ball in BALLS.items()}, label_visibility="collapsed"
+    )
+    for column, key, name, evaluation in _grid(evaluations):
+        with column:
+            curves = tables.sweep_curves(evaluation, norm)
+            charts.draw(charts.curves(curves, f"budget ε ({BALLS[norm].symbol})", "share of images", name), key)
+    _table(tables.sweep_table(evaluations, norm))
+
+
+def _galleries(evaluations: Evaluations) -> None:
+    look.section(
+        "Confident mistakes (after the paper's Figures 4 and 5)",
+        f"The first test images that fool each model with confidence {GALLERY_CONFIDENCE} or more, within L∞ {EPS}.",
+    )
+    for name, evaluation in evaluations.items():
+        look.show("<b>{}</b>", name)
+        if not evaluation.gallery:
+            look.note("None was found.")
+            continue
+        chip = [look.chip(k, text) for k, text in enumerate(evaluation.classes)]
+        look.gallery(
+            look.figure(
+                f"data:image/png;base64,{example.png}",
+                look.html("{} → {}<br>{:.2f}", chip[example.label], chip[example.predicted], example.confidence),
+                92,
+            )
+            for example in evaluation.gallery
+        )
+
+
+def _centroids(evaluations: Evaluations) -> None:
+    look.section("Are near centroids confused more?", "If they are, the strong cells match from left to right.")
+    for position, (name, evaluation) in enumerate(evaluations.items()):
+        clean, (left, right) = evaluation.clean, st.columns(2, gap="medium")
+        with left:
+            if clean.centroid_distances:
+                figure = charts.class_matrix(
+                    clean.centroid_distances, evaluation.classes, f"{name}: distance between centroids", distances=True
+                )
+                charts.draw(figure, f"apart_{position}")
+            else:
+                look.notice(
+                    f"{name} has no centroids: Theorem 1 has no solution for this many classes in so few dimensions."
+                )
+        with right:
+            charts.draw(
+                charts.class_matrix(
+                    clean.confusions, evaluation.classes, f"{name}: test images confused", distances=False
+                ),
+                f"mixed_{position}",
+            )
+
+
+def _certificates(evaluations: Evaluations) -> None:
+    _table(tables.certificate_table(evaluations))
+    look.section(
+        "Accuracy against radius",
+        "On the attacked test images. The true robust accuracy lies between the proof and the attack.",
+    )
+    for column, key, name, evaluation in _grid(evaluations):
+        with column:
+            charts.draw(charts.curves(tables.certified_curves(evaluation), "L2 radius", "accuracy", name), key)
+
+
+PARTS = {
+    "claims": ("Claims", _claims),
+    "accuracy": ("Accuracy and outliers", _accuracy),
+    "attacks": ("Attacks", _attacks),
+    "budgets": ("Budgets", _budgets),
+    "gallery": ("Confident mistakes", _galleries),
+    "centroids": ("Centroids", _centroids),
+    "certificates": ("Certificates", _certificates),
+}

@@ -1,0 +1,162 @@
+"""Inspect: what a model makes of one image, and what can be proven about that."""
+
+from typing import Any
+
+import streamlit as st
+import torch
+from torch import Tensor
+
+from app import charts, link, look, maps, pages, subject
+from app.parts import atlas, models, sources, verdict
+from app.store import Model, cached
+from app.subject import Subject
+from gaussviz.analysis.bracket import Bracket, TheoremTwo, bracket
+from gaussviz.analysis.tables import certified_curves
+from gaussviz.analysis.verdicts import Verdicts
+from gaussviz.analysis.wording import ceiled
+from gaussviz.certificates.lipschitz import layer_bounds
+
+
+def show() -> None:
+    model = models.page_top(
+        "Inspect an image",
+        "What the model answers, how sure it is, and how far that answer is proven to hold.",
+        "mnist-certified",
+    )
+    bringing, answering = st.columns([1, 2.5], gap="medium")
+    with answering:
+        sources.take_in(model)
+        chosen = subject.current(model)
+        judged = model.judge(chosen.image[None])
+        verdict.card(model, chosen, judged)
+        verdict.peers(_peers(model), chosen)
+        bracket_slot = st.container()
+    with bringing:
+        _bring(model, chosen, judged)
+    sources.batch_table(model)
+    found = _bracket(model, chosen.key, chosen.image)
+    with bracket_slot:
+        verdict.bracket_bar(found)
+    picture, numbers = st.columns([1.7, 1], gap="medium")
+    with picture:
+        _map(model, judged, found)
+    with numbers:
+        look.section("Every class")
+        verdict.class_table(judged)
+        _nearest(model, judged)
+    _certificate(model, chosen, judged)
+
+
+@cached(64)
+def _bracket(model: Model, key: str, _image: Tensor) -> Bracket:
+    return bracket(model.network, model.judge, _image)
+
+
+def _peers(model: Model) -> list[Model]:
+    """The paper's network and softmax on the same data, with the same kind of map where there is a choice."""
+    entries = [*models.relatives(model, flat=model.flat).values(), *models.relatives(model).values()]
+    methods = [method for method in ("gauss", "softmax", "certified") if method != model.network.card.method]
+    firsts = [next((entry for entry in entries if entry.card.method == method), None) for method in methods]
+    return models.open_all([entry for entry in firsts if entry][:2])
+
+
+def _bring(model: Model, chosen: Subject, judged: Verdicts) -> None:
+    uploading, drawing, sampling = st.tabs(["Upload", "Draw", "Samples"])
+    with uploading:
+        sources.upload()
+    with drawing:
+        sources.draw()
+    with sampling:
+        sources.samples(model)
+    sources.cleaning_switch()
+    if st.button(
+        "Attack it toward an island" if judged.outlier else "Attack this image",
+        icon=":material/swords:",
+        type="primary",
+    ):
+        link.remember("model", model.name)
+        link.forget("mode")
+        st.switch_page(pages.page("attack"))
+
+
+def _map(model: Model, judged: Verdicts, found: Bracket) -> None:
+    look.section("On the map", "No change within the certified radius can move the point out of the green disc.")
+    shown = maps.exact_map(model, found.pair)
+    marks = [atlas.mark(shown, judged, "this image")]
+    if found.broken:
+        marks.append(atlas.mark(shown, found.after, "smallest attack", shape=3))
+    discs = shown.disc(torch.tensor(marks[0]["at"]), found.proven or 0, "certified", "certified")
+    slot = st.container()
+    terms = found.theorem_two if shown.centroid(found.pair[0]) else None
+    segments = []
+    if terms and link.toggle(
+        "Show Theorem 2's terms", "terms", help="The paper's Figure 2b, for this image and its smallest attack."
+    ):
+        segments = _segments(shown, found, terms, marks)
+        look.note(_theorem_two(terms, found))
+    with slot:
+        atlas.show_map(
+            "map",
+            shown,
+            "470px",
+            marks=marks,
+            discs=discs,
+            segments=segments,
+            focus=[mark["at"] for mark in marks],
+            faint=True,
+        )
+
+
+def _segments(shown: maps.Map, found: Bracket, terms: TheoremTwo, marks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    home, away = (shown.centroid(k) for k in found.pair)
+    lines = (
+        (home, away, "a", terms.between),
+        (marks[1]["at"], away, "b", terms.from_attacked),
+        (marks[0]["at"], home, "c", terms.from_image),
+    )
+    return [{"from": start, "to": end, "label": f"{name} = {length:.2f}"} for start, end, name, length in lines]
+
+
+def _theorem_two(terms: TheoremTwo, found: Bracket) -> str:
+    says = (
+        f"Theorem 2 bounds an attack by (a − b − c) / L = ({terms.between:.2f} − {terms.from_attacked:.2f} − "
+        f"{terms.from_image:.2f}) / {terms.lipschitz:,.3f} = {terms.bound:.2g}, "
+        f"and this one has size {ceiled(found.broken or 0)}."
+    )
+    empty = " A bound below zero says nothing." * (terms.bound < 0)
+    return f"{says}{empty} As b depends on the attack, the certified radius uses the distance to the border instead."
+
+
+def _nearest(model: Model, judged: Verdicts) -> None:
+    look.section("Nearest test images", "With their labels and their distances in feature space.")
+    figures = []
+    for distance, index in zip(*model.familiar.nearest(judged.features[0], 6), strict=True):
+        near, label = subject.sample(model.data, int(index)), int(model.familiar.labels[index])
+        caption = look.html("{}<br>{:.2f}", look.chip(label, model.classes[label]), float(distance))
+        figures.append(look.figure(look.pixels_url(near.image), caption, 62))
+    look.gallery(figures)
+
+
+def _certificate(model: Model, chosen: Subject, judged: Verdicts) -> None:
+    if not judged.proof.proven:
+        return
+    details = st.expander("The certificate in detail", key="details", on_change="rerun")
+    if not details.open:
+        return
+    promises, layers, curve = details.columns(3, gap="medium")
+    with promises:
+        look.section("What is proven", "Each radius is a distance in feature space, divided by L.")
+        verdict.radii_table(model, judged, chosen.image.numel())
+    with layers:
+        look.section(
+            f"L = {judged.proof.lipschitz:,.3f}",
+            "The most that the network can stretch a change: the product of its layers' bounds.",
+        )
+        bounds = {name: bound for name, bound in layer_bounds(model.network).items() if bound != 1}
+        charts.draw(charts.layer_shares(bounds), "layers")
+    with curve:
+        look.section("Over many images", "The true robust accuracy lies between the two curves.")
+        if evaluation := model.evaluation():
+            charts.draw(charts.curves(certified_curves(evaluation), "L2 radius", "accuracy"), "curve")
+        else:
+            look.note("Evaluate this model on the Compare page to see its curves.")

@@ -1,0 +1,114 @@
+"""Islands: the map of a model's feature space, alone or beside others."""
+
+import streamlit as st
+
+from app import link, look, maps, subject
+from app.maps import Map
+from app.parts import atlas, models
+from app.store import Model
+from gaussviz.data.sets import DATA_SETS
+
+VIEWS = {"overview": "Overview", "pair": "Two islands"}
+ABREAST = 3
+
+
+def show() -> None:
+    model = models.page_top(
+        "Islands of confidence",
+        "Each dot is an image, where the network puts it. A Gauss network is sure only near a centroid; the rest is "
+        "a sea of “I don't know”.",
+        "mnist-gauss-2d",
+    )
+    picture, panel = st.columns([3.4, 1])
+    with panel:
+        strangers = link.toggle("Overlay outliers", "strangers", help="Images of something else. They belong at sea.")
+        abreast = link.toggle("Side by side", "abreast", help="Other methods on the same data: the paper's Figure 1.")
+        pair = None if model.flat else _chosen_pair(model)
+        companions = _companions(model) if abreast else []
+    if companions:
+        with picture:
+            _side_by_side([model, *companions], pair, strangers)
+        return
+    with picture:
+        shown, chosen = _map(model, pair, "map"), subject.current(model)
+        marks = [atlas.mark(shown, model.judge(chosen.image[None]), "chosen image")]
+        height = "max(400px, 100vh - 205px)"
+        atlas.show_map("map", shown, height, strangers=strangers, marks=marks, focus=[marks[0]["at"]])
+    with panel:
+        look.section(models.title(model))
+        _figures(model)
+        look.show(
+            '<div class="gv-row gv-hint">{}<p class="gv-note">{}</p></div>',
+            look.figure(look.pixels_url(chosen.image), "chosen image", 84),
+            "Hover over a dot to see its image. Click it to inspect or attack it. Drag to pan.",
+        )
+        _theorem_one(model)
+
+
+def _chosen_pair(model: Model) -> tuple[int, int] | None:
+    """The two classes to show, or None for the overview."""
+    if link.choice(link.segments, "View", "view", VIEWS, label_visibility="collapsed") == "overview":
+        return None
+    names, usual = {str(k): name for k, name in enumerate(model.classes)}, model.familiar.most_confused()
+    left, right = st.columns(2)
+    first = link.choice(left.selectbox, "Class", "first", names, str(usual[0]))
+    del names[first]
+    other = next(str(k) for k in usual[::-1] if str(k) != first)
+    second = link.choice(right.selectbox, "Against", "second", names, other)
+    return int(first), int(second)
+
+
+def _map(model: Model, pair: tuple[int, int] | None, key: str) -> Map:
+    overview = atlas.overview_or_offer(model, key) if pair is None and not model.flat else None
+    return overview or maps.exact_map(model, pair or model.familiar.most_confused())
+
+
+def _companions(model: Model) -> list[Model]:
+    offered = models.relatives(model, flat=model.flat)
+    if not offered:
+        look.notice("No other model has the same data and the same kind of map.")
+        return []
+    return models.open_all(
+        [offered[name] for name in link.several("Beside it", "beside", list(offered), list(offered)[:ABREAST])]
+    )
+
+
+def _side_by_side(shown: list[Model], pair: tuple[int, int] | None, strangers: bool) -> None:
+    across = 2 if len(shown) == 4 else min(len(shown), ABREAST)
+    for first in range(0, len(shown), across):
+        for position, (column, model) in enumerate(zip(st.columns(across), shown[first:], strict=False), first):
+            with column:
+                look.section(models.title(model), model.name)
+                atlas.show_map(
+                    f"map_{position}",
+                    _map(model, pair, f"map_{position}"),
+                    f"{1000 // across - 40}px",
+                    strangers=strangers,
+                )
+                _figures(model)
+
+
+def _figures(model: Model) -> None:
+    familiar, strange = model.familiar, maps.overlaid(model)
+    correct = (familiar.predicted == familiar.labels).double().mean()
+    look.stats(
+        {
+            f"Accuracy on {len(familiar.labels):,} test images": f"{correct:.2%}",
+            "Test images rejected": f"{familiar.outlier.double().mean():.1%}",
+            f"{DATA_SETS[DATA_SETS[model.data].stranger].title} rejected, of {len(strange.labels):,}": (
+                f"{strange.outlier.double().mean():.1%}"
+            ),
+        }
+    )
+
+
+def _theorem_one(model: Model) -> None:
+    if model.has_sea:
+        return
+    if model.agreement is None:
+        look.notice("Theorem 1 has no solution for this many classes in so few dimensions, so no centroids are drawn.")
+    else:
+        look.notice(
+            f"Theorem 1: softmax picks the nearest of some centroids, however far away. The two rules agree on "
+            f"{model.agreement:,} of {len(model.familiar.labels):,} test images. The exact views draw their cells."
+        )
