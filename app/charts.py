@@ -13,7 +13,7 @@ from gaussviz.analysis.histograms import Histogram
 from gaussviz.analysis.strangers import Detection
 from gaussviz.analysis.tables import Curve
 
-FAMILIAR, STRANGE, GUIDE = "#3f90da", "#e76300", "#8497a8"
+FAMILIAR, STRANGE, GUIDE = "#1b97ac", "#e76300", "#8497a8"
 _STROKES = {
     "held": (look.OUTCOME_COLOURS["held"], "solid"),
     "rejected": (look.OUTCOME_COLOURS["rejected"], "dash"),
@@ -34,8 +34,8 @@ def _figure(traces: Iterable[Any], x: str, y: str, height: int, title: str = "")
         margin={"l": 0, "r": 8, "t": 52 if title else 28, "b": 0},
         title={"text": _plain(title), "font": {"size": 14}, "y": 1, "yanchor": "top", "pad": {"t": 6}},
         legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        xaxis={"title": {"text": x, "standoff": 6}, "fixedrange": True},
-        yaxis={"title": {"text": y, "standoff": 6}, "fixedrange": True},
+        xaxis={"title": {"text": x, "standoff": 12}, "fixedrange": True},
+        yaxis={"title": {"text": y, "standoff": 12}, "fixedrange": True},
     )
     return figure
 
@@ -77,7 +77,11 @@ def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, t
             y=counts / counts.sum(),
             customdata=counts,
             name=_plain(name),
-            marker={"color": colour, "opacity": 0.65, "pattern": {"shape": pattern, "size": 5, "solidity": 0.2}},
+            marker={
+                "color": colour,
+                "opacity": 0.65,
+                "pattern": {"shape": pattern, "size": 5, "solidity": 0.15, "fillmode": "overlay"},
+            },
             hovertemplate="%{customdata:,} images near %{x:.3g}<extra></extra>",
         )
         for counts, name, colour, pattern in zip(counted.counts, names, (FAMILIAR, STRANGE), ("", "/"), strict=True)

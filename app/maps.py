@@ -18,6 +18,7 @@ from gaussviz.analysis.overview import RING, Overview
 from gaussviz.analysis.strangers import strange_images
 from gaussviz.analysis.survey import Survey, survey
 from gaussviz.analysis.views import ExactView, exact_view
+from gaussviz.analysis.wording import ceiled, floored
 from gaussviz.data.sets import DATA_SETS, evaluation_split
 
 OVERLAID = 1500  # strange images on the map
@@ -54,8 +55,9 @@ class Map:
         """The disc that no change of this L2 size can take the point out of; none on the overview, or without L."""
         if isinstance(self.view, Overview) or math.isinf(self.model.judge.lipschitz):
             return []
+        size = floored(pixels) if kind == "certified" else ceiled(pixels)
         radius = pixels * self.model.judge.lipschitz * self.view.stretch
-        return [{"at": place.tolist(), "radius": radius, "kind": kind, "label": label}]
+        return [{"at": place.tolist(), "radius": radius, "kind": kind, "label": f"{label} L2 {size}"}]
 
     def centroid(self, index: int) -> list[float] | None:
         if isinstance(self.view, Overview) or self.view.centroids is None:

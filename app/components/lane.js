@@ -60,7 +60,7 @@ class ImagePanel {
     const pictures = el(
       "div",
       { class: "gv-pictures" },
-      figure(this.pictures[0], "What the network sees", el("br"), this.download),
+      figure(this.pictures[0], "Network input", el("br"), this.download),
       figure(this.pictures[1], `The change, ×${data.magnification}`, el("br"), this.size),
     );
     const events = el("div", { class: "gv-legend" }, ...data.events.map(({ glyph, label }) => el("span", {}, `${glyph} ${label}`)));

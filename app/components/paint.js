@@ -163,7 +163,7 @@ class Painter {
   overlay({ discs = [], segments = [], lit = [], marks = [] }) {
     const { theme } = this;
     for (const { places, shape, colour } of lit) {
-      this.markers(places, shape, 3).stroke(shape === "cross" ? theme.ink : theme.paper, 1.4);
+      this.markers(places, shape, places.length > 100 ? 2.5 : 4.5).stroke(theme.ink, 1.6);
       if (shape !== "cross") this.fill(colour);
     }
     discs.forEach((disc) => this.disc(disc));

@@ -62,8 +62,8 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     left = journey.left_island(model.network.head.log_tau) if model.has_sea else None
     moments = (("■", "leaves its island", left), ("◆", "fooled", journey.fooled()))
     reach = plan.ball.l2_reach(plan.eps, images[0].numel())
-    discs = shown.disc(places[0, 0], reach, "leash", "as far as this budget can reach")
-    discs += shown.disc(places[0, 0], radius, "certified", "certified")
+    discs = shown.disc(places[0, 0], reach, "leash", "leash:")
+    discs += shown.disc(places[0, 0], radius, "certified", "certified:")
     return _lane(shown, journey, places, focus=numbers(places[:, 0]), discs=discs) | {
         "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
         "confidences": numbers(scores.exp()),

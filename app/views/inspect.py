@@ -85,7 +85,7 @@ def _map(model: Model, judged: Verdicts, found: Bracket) -> None:
     marks = [atlas.mark(shown, judged, "this image")]
     if found.broken:
         marks.append(atlas.mark(shown, found.after, "smallest attack", shape=3))
-    discs = shown.disc(torch.tensor(marks[0]["at"]), found.proven or 0, "certified", "certified")
+    discs = shown.disc(torch.tensor(marks[0]["at"]), found.proven or 0, "certified", "certified:")
     slot = st.container()
     terms = found.theorem_two if shown.centroid(found.pair[0]) else None
     segments = []

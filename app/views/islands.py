@@ -93,11 +93,9 @@ def _figures(model: Model) -> None:
     correct = (familiar.predicted == familiar.labels).double().mean()
     look.stats(
         {
-            f"Accuracy on {len(familiar.labels):,} test images": f"{correct:.2%}",
+            "Test accuracy": f"{correct:.2%}",
             "Test images rejected": f"{familiar.outlier.double().mean():.1%}",
-            f"{DATA_SETS[DATA_SETS[model.data].stranger].title} rejected, of {len(strange.labels):,}": (
-                f"{strange.outlier.double().mean():.1%}"
-            ),
+            f"{DATA_SETS[DATA_SETS[model.data].stranger].title} rejected": (f"{strange.outlier.double().mean():.1%}"),
         }
     )
 

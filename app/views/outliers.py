@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import streamlit as st
 import torch
@@ -197,11 +198,13 @@ def _selection(model: Model, strange: Strange, scored: Scored, bins: set[int], n
         )
         familiar, strangers = members
         labels, places = model.familiar.labels[familiar], shown.places[familiar]
-        lit = [
+        lit: list[dict[str, Any]] = [
             {"places": maps.numbers(places[labels == k]), "shape": k, "colour": look.colour(k)}
             for k in labels.unique().tolist()
         ]
         if len(strangers):
             places = shown.place(scored.survey.features[strangers], scored.survey.log_confidences[strangers])
             lit.append({"places": maps.numbers(places), "shape": "cross", "name": strange.title})
-        atlas.show_map("map", shown, "440px", lit=lit, faint=True)
+        atlas.show_map(
+            "map", shown, "440px", lit=lit, faint=True, focus=[at for group in lit for at in group["places"][:SHOWN]]
+        )

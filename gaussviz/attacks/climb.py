@@ -29,8 +29,8 @@ def gradient_at(model: Classifier, images: Tensor, objective: Objective) -> tupl
 
 
 def step_within(ball: Ball, eps: float | Tensor, originals: Tensor, images: Tensor) -> Tensor:
-    """`images` pulled back inside both the budget and [0, 1]."""
-    return (originals + ball.project(images - originals, eps)).clamp_(0, 1)
+    """`images` pulled back inside [0, 1] and then the budget, so that none of it is spent outside the pixel range."""
+    return (originals + ball.project(images.clamp(0, 1) - originals, eps)).clamp_(0, 1)
 
 
 def climb(

@@ -4,6 +4,8 @@ import copy
 import math
 import sys
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +19,8 @@ vars(sys.modules["torch.autograd.gradcheck"]).setdefault("zero_gradients", None)
 from advertorch import attacks  # noqa: E402
 
 CW_CONFIDENCE = -math.log(0.2)
+# The paper's protocol keeps advertorch's defaults, whose 100 small steps cannot lift a black pixel and mostly fail.
+BRISK_CW = {"learning_rate": 0.3, "initial_const": 1.0, "binary_search_steps": 5, "abort_early": False}
 PAPER_EPS, PAPER_STEPS, PAPER_STEP_SIZE = 0.1, 40, 0.01
 _GLOBAL_RANDOM_STATE = threading.Lock()
 
@@ -29,11 +33,21 @@ def _expendable(model: Classifier) -> Classifier:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def carlini_wagner(
-    model: Classifier, images: Tensor, labels: Tensor, targets: Tensor | None, iterations: int
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    targets: Tensor | None,
+    iterations: int,
+    settings: Mapping[str, Any] = BRISK_CW,
 ) -> Tensor:
     """The smallest L2 change found that makes another class five times as confident; else the image itself."""
     adversary = attacks.CarliniWagnerL2Attack(
-        _expendable(model), len(model.classes), CW_CONFIDENCE, targeted=targets is not None, max_iterations=iterations
+        _expendable(model),
+        len(model.classes),
+        CW_CONFIDENCE,
+        targeted=targets is not None,
+        max_iterations=iterations,
+        **settings,
     )
     return adversary.perturb(images, labels if targets is None else targets).detach()
 
@@ -44,7 +58,7 @@ def paper_attack(
 ) -> Tensor:
     """The last iterate of one of the paper's four attacks. PGD starts at random, or at the image if `seed` is None."""
     if method == "cw":
-        return carlini_wagner(model, images, labels, None, iterations=100)
+        return carlini_wagner(model, images, labels, None, iterations=100, settings={})
     victim = _expendable(model)
 
     def loss(features: Tensor, classes: Tensor) -> Tensor:

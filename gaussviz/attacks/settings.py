@@ -60,6 +60,7 @@ def check_steps(steps: int) -> int:
     return steps
 
 
+@torch.inference_mode(False)  # gradients will be taken through these
 def check_classes(model: Classifier, classes: Tensor | int, count: int, what: str, lowest: int = STRANGER) -> Tensor:
     """One class index for each of `count` images, on the model's device."""
     indices, highest = torch.as_tensor(classes, device=model.device), len(model.classes) - 1

@@ -16,18 +16,18 @@ from gaussviz.certificates.radii import certify
 from gaussviz.models.classifier import BATCH, Classifier
 from gaussviz.models.heads import Head
 
-OPENING_STEPS = 20
-TARGETS = 9  # the nearest wrong classes, each tried briefly
-SCOUTING_STEPS = 10
-FINALISTS = 3  # the most promising of them, each tried at length
-FINAL_STEPS = 40
-PROMISING = 0.4  # a longer run is earned if scouting leaves less than this share of the way to success
+OPENING_STEPS = 20  # up the margin
+TARGETS = 9  # the nearest wrong centroids, each of which gets a glance
+# Every further run toward a target must be earned: the run before must leave less than this share of the way there.
+GLANCING_STEPS, WORTH_SCOUTING = 4, 0.6
+SCOUTING_STEPS, SECOND_CHANCES = 20, (0.35, 0.25, 0.15, 0.1, 0.1)
+FINALISTS, FINAL_STEPS = 3, 50  # only so many targets get second chances
 LEG = 5  # steps between dropping the images that are done
 
 Aim = Callable[[Head, Tensor], Objective]
 
 
-def decaying(eps: float, steps: int, first: float = 1.0) -> list[float]:
+def decaying(eps: float, steps: int, first: float = 2.0) -> list[float]:
     """Step sizes that fall from `first` × ε to almost nothing."""
     return [first * eps * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
 
@@ -90,26 +90,34 @@ class _Search:
             away, wanted = partial(objectives.confidence, sign=-1), ~stranger & self._unproven(proof.island_radius, eps)
             self.run(away, self.labels, wanted, eps, decaying(eps, OPENING_STEPS), self.images, Outcome.REJECTED)
 
+    def _scout(self, target: Tensor, wanted: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+        """Head for each image's target. Returns where that ends, and the share of the way that is left (N,)."""
+        left = torch.full_like(self.margins, math.inf)
+        for steps, first in ((GLANCING_STEPS, 1.0), (SCOUTING_STEPS, 2.0)):
+            sizes = decaying(eps, steps, first)
+            points = self.run(objectives.confidence, target, wanted, eps, sizes, self.originals, Outcome.FOOLED)
+            wanted = wanted & (self.outcomes < Outcome.FOOLED)
+            lead = objectives.pull(self.model.head, target[wanted])
+            left[wanted] = lead(self.model.embed_all(points[wanted])) / lead(self.features[wanted]).clamp(max=-SPARE)
+            wanted = wanted & (left < WORTH_SCOUTING)
+        return points, left
+
     def _fool(self, wanted: Tensor, eps: float) -> None:
         """Climb the margin, scout toward each wrong centroid, and then follow up the most promising."""
         head, fool = self.model.head, partial(self.run, eps=eps, goal=Outcome.FOOLED)
         fool(objectives.margin, self.labels, wanted, sizes=decaying(eps, OPENING_STEPS), start=self.images)
 
         targets = objectives.rivals(head.scores(self.features), self.labels, TARGETS)
-        scout = partial(fool, objectives.confidence, wanted=wanted, sizes=decaying(eps, SCOUTING_STEPS))
-        scouted = torch.stack([scout(target, start=self.originals) for target in targets.T])
-        leads = [objectives.pull(head, target) for target in targets.T]
-        left = [
-            lead(self.model.embed_all(points)) / lead(self.features).clamp(max=-SPARE)
-            for lead, points in zip(leads, scouted, strict=True)
-        ]
+        scouts = [self._scout(target, wanted, eps) for target in targets.T]
+        scouted, left = (torch.stack(parts) for parts in zip(*scouts, strict=True))
         each = torch.arange(len(targets), device=targets.device)
-        for share, place in zip(*torch.stack(left).topk(min(FINALISTS, len(left)), dim=0, largest=False), strict=True):
-            follow = partial(fool, objectives.pull, targets[each, place], wanted & (share < PROMISING))
-            follow(sizes=decaying(eps, FINAL_STEPS, 0.5), start=scouted[place, each])
-            follow(
-                sizes=decaying(eps, FINAL_STEPS), start=self.originals + eps * self.ball.sample(self.images, self.rng)
-            )
+        for share, place in zip(*left.topk(min(FINALISTS, len(left)), dim=0, largest=False), strict=True):
+            for chance, limit in enumerate(SECOND_CHANCES):  # first on from the scout's end, then from random starts
+                start = (
+                    self.originals + eps * self.ball.sample(self.images, self.rng) if chance else scouted[place, each]
+                )
+                sizes = decaying(eps, FINAL_STEPS, 2.0 if chance else 0.5)
+                fool(objectives.pull, targets[each, place], wanted & (share < limit), sizes=sizes, start=start)
 
 
 @torch.no_grad()

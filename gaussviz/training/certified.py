@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
+from torch.optim import Optimizer
 
 from gaussviz.data.sets import Labelled
 from gaussviz.data.synthetic import synthetic_outliers
@@ -13,6 +14,7 @@ from gaussviz.models.heads import GaussHead
 from gaussviz.models.losses import own_class, pick
 from gaussviz.training.constraints import make_orthogonal
 from gaussviz.training.methods import Method, class_means, on_a_ring
+from gaussviz.training.orthonormal import OrthonormalDescent
 from gaussviz.training.recipes import Recipe
 
 IMAGES_PER_OUTLIER = 8
@@ -27,7 +29,12 @@ class Certified(Method):
         make_orthogonal(model.backbone)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": [*self.model.backbone.parameters(), self.head.centroids]}]
+        biases = [parameter for parameter in self.model.backbone.parameters() if parameter.ndim == 1]
+        return [{"params": [*biases, self.head.centroids]}]
+
+    def optimisers(self) -> list[Optimizer]:
+        matrices = [parameter for parameter in self.model.backbone.parameters() if parameter.ndim > 1]
+        return [*super().optimisers(), OrthonormalDescent(matrices, self.settings.angle)]
 
     @torch.no_grad()
     def begin(self, training: Labelled) -> None:
@@ -60,8 +67,6 @@ class Certified(Method):
             return (settings.sharpness * (margin - borders)).masked_fill(own, 0).logsumexp(dim=1)
 
         robust = shortfall(settings.margin * min(1, 2 * progress))
-        if settings.give_up:
-            robust = -(-settings.give_up * robust).expm1() / settings.give_up
         return (robust + settings.accuracy * shortfall(0)).mean()
 
     @torch.no_grad()

@@ -10,41 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-
-class _OrthonormalRows(torch.autograd.Function):
-    """Q = C⁻¹W, where CCᵀ = WWᵀ. The closed-form gradient takes half the time of autograd's."""
-
-    @staticmethod
-    def forward(ctx: Any, matrix: Tensor) -> Tensor:
-        gram = matrix @ matrix.mT
-        identity = torch.eye(gram.shape[-1]).to(gram)
-        factor, _ = torch.linalg.cholesky_ex(gram * (1 + 1e-6 * identity))
-        inverse = torch.linalg.solve_triangular(factor, identity, upper=False)
-        rows = inverse @ matrix
-        ctx.save_for_backward(inverse, rows)
-        return rows
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        inverse, rows = ctx.saved_tensors
-        overlap = gradient @ rows.mT
-        return inverse.mT @ (gradient - (overlap.tril() + overlap.tril(-1).mT) @ rows)
-
-
-def orthonormal(matrix: Tensor) -> Tensor:
-    """The matrix with its shorter side made orthonormal through a Cholesky factor."""
-    if matrix.shape[-2] > matrix.shape[-1]:
-        return orthonormal(matrix.mT).mT
-    return _OrthonormalRows.apply(matrix)
-
-
-class OrthogonalDense(nn.Module):
-    def forward(self, weight: Tensor) -> Tensor:
-        return orthonormal(weight)
+from gaussviz.training.orthonormal import orthonormal
 
 
 class OrthogonalKernel(nn.Module):
-    """A kernel whose convolution has every singular value equal to 1.
+    """A kernel whose convolution has norm 1, built from matrices that the optimiser keeps orthonormal.
 
     A stride s is first moved into the channels. Each further tap then comes from a factor P + (I − P)·shift with
     P a projection, which moves one subspace of the channels by a pixel and so keeps every length.
@@ -62,8 +32,8 @@ class OrthogonalKernel(nn.Module):
 
     def forward(self, mixing: Tensor) -> Tensor:
         widening = self.outputs > self.inputs
-        kernel = orthonormal(mixing if widening else mixing.T)[None, None]  # (taps, taps, wide side, narrow side)
-        for basis in orthonormal(self.subspaces):
+        kernel = (mixing if widening else mixing.T)[None, None]  # (taps, taps, wide side, narrow side)
+        for basis in self.subspaces:
             staying = basis.T @ (basis @ kernel)
             kernel = F.pad(staying, (0, 0, 0, 0, 0, 1)) + F.pad(kernel - staying, (0, 0, 0, 0, 1, 0))
             kernel = kernel.transpose(0, 1)
@@ -93,15 +63,13 @@ class CappedNorm(nn.Module):
 
 
 def make_orthogonal(backbone: nn.Sequential) -> None:
+    """Give every layer norm 1. It keeps that for as long as each matrix among the parameters stays orthonormal."""
     for layer in backbone:
         if isinstance(layer, nn.Conv2d):
-            constraint: nn.Module = OrthogonalKernel(layer).to(layer.weight.device)
+            kernel = OrthogonalKernel(layer).to(layer.weight.device)
+            parametrize.register_parametrization(layer, "weight", kernel, unsafe=True)
         elif isinstance(layer, nn.Linear):
-            constraint = OrthogonalDense()
             nn.init.orthogonal_(layer.weight)
-        else:
-            continue
-        parametrize.register_parametrization(layer, "weight", constraint, unsafe=True)
 
 
 def cap_norms(backbone: nn.Sequential, example: Tensor, cap: float) -> None:

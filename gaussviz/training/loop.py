@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch.optim import SGD, AdamW, Optimizer
+from torch.optim import Optimizer
 
 from gaussviz.data.sets import Labelled
 from gaussviz.data.synthetic import jitter
@@ -88,26 +88,19 @@ def _run_stage(
 ) -> None:
     if progress.epochs_done > epochs.stop:
         return
-    model, optimiser = method.model, _optimiser(method)
+    model, optimisers = method.model, method.optimisers()
     if progress.epochs_done > epochs.start:
-        progress.restore(model, optimiser)
+        progress.restore(model, optimisers)
     else:
         method.begin(training)
     for epoch in range(progress.epochs_done, epochs.stop):
         rng = torch.Generator().manual_seed(method.recipe.seed * 100_003 + epoch)
-        loss = _run_epoch(method, optimiser, training, epoch - epochs.start, rng)
+        loss = _run_epoch(method, optimisers, training, epoch - epochs.start, rng)
         if not math.isfinite(loss):
             raise InputError(f"Training diverged in epoch {epoch + 1}; try a lower learning rate.")
         correct = model.head(model.embed_all(validation.images)).argmax(dim=1) == validation.labels
-        progress.record(model, optimiser)
+        progress.record(model, optimisers)
         report(Epoch(epoch + 1, loss, correct.float().mean().item()))
-
-
-def _optimiser(method: Method) -> Optimizer:
-    groups, decay = method.parameter_groups(), method.recipe.weight_decay
-    if method.recipe.optimiser == "adam":
-        return AdamW(groups, betas=(0.9, 0.99), weight_decay=decay, fused=True)
-    return SGD(groups, momentum=0.9, weight_decay=decay)
 
 
 def _one_cycle(progress: float) -> float:
@@ -115,22 +108,25 @@ def _one_cycle(progress: float) -> float:
     return min(progress / 0.1, (1 - progress) / 0.9)
 
 
-def _run_epoch(method: Method, optimiser: Optimizer, training: Labelled, epoch: int, rng: torch.Generator) -> float:
+def _run_epoch(
+    method: Method, optimisers: list[Optimizer], training: Labelled, epoch: int, rng: torch.Generator
+) -> float:
     recipe, model = method.recipe, method.model
     batches = torch.randperm(len(training.labels), generator=rng).to(model.device).split(recipe.batch_size)
     total = torch.zeros((), device=model.device)
     for step, index in enumerate(batches):
         progress = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
-        for group in optimiser.param_groups:
-            group["lr"] = recipe.learning_rate * _one_cycle(progress)
         images, labels = training.take(index)
         loss = method.loss(
             Labelled(jitter(images, recipe.jitter, rng) if recipe.jitter else images, labels), progress, rng
         )
-        optimiser.zero_grad()
+        model.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), GRADIENT_CLIP)
-        optimiser.step()
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = optimiser.defaults["lr"] * _one_cycle(progress)
+            optimiser.step()
         method.after_step()
         total += loss.detach()
     return total.item() / len(batches)

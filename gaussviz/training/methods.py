@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
+from torch.optim import SGD, AdamW, Optimizer
 
 from gaussviz.attacks.climb import climb
 from gaussviz.attacks.geometry import LINF
@@ -26,6 +27,13 @@ class Method:
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         return [{"params": list(self.model.parameters())}]
+
+    def optimisers(self) -> list[Optimizer]:
+        """Each with its peak learning rate."""
+        groups, rate, decay = self.parameter_groups(), self.recipe.learning_rate, self.recipe.weight_decay
+        if self.recipe.optimiser == "adam":
+            return [AdamW(groups, rate, betas=(0.9, 0.99), weight_decay=decay)]
+        return [SGD(groups, rate, momentum=0.9, weight_decay=decay)]
 
     def begin(self, training: Labelled) -> None:
         """Set the head up from the data, before the first step."""
@@ -73,8 +81,8 @@ class Gauss(Method):
     @torch.no_grad()
     def begin(self, training: Labelled) -> None:
         means = class_means(self.model.embed_all(training.images), training.labels, len(self.model.classes))
-        ringed = self.recipe.ring and means.shape[1] == 2
-        self.head.centroids.copy_(on_a_ring(means, self.recipe.ring) if self.recipe.ring and ringed else means)
+        ring = self.recipe.ring if means.shape[1] == 2 else None
+        self.head.centroids.copy_(on_a_ring(means, ring) if ring else means)
 
     @torch.no_grad()
     def after_step(self) -> None:

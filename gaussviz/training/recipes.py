@@ -23,9 +23,9 @@ class DuqSettings(Record):
 
 
 class CertifiedSettings(Record):
+    angle: PositiveFloat  # the peak learning rate of the orthonormal matrices; `learning_rate` is for the rest
     margin: PositiveFloat  # the L2 radius that the loss asks for, reached halfway through
     sharpness: PositiveFloat  # the factor inside the cross-entropy
-    give_up: NonNegativeFloat  # the larger, the sooner an image far short of the margin stops pulling on the weights
     accuracy: NonNegativeFloat  # weight of the same cross-entropy without a margin
     spread: PositiveFloat  # how far from their middle the centroids start
     shore: PositiveFloat  # images farther than this from their centroid are pulled in

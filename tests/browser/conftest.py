@@ -1,0 +1,108 @@
+"""A real server, started as a user starts it, and a real Chromium."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+import torch
+from playwright.sync_api import expect, sync_playwright
+
+import gaussviz
+from gaussviz.models.checkpoint import save
+from gaussviz.storage import ROOT
+
+expect.set_options(timeout=60_000)
+
+
+@contextmanager
+def serving(arguments, folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    environment = os.environ | {"GAUSSVIZ_MODELS": str(folder), "GAUSSVIZ_DATA": str(folder / "no-data")}
+    command = [sys.executable, "-m", "streamlit", "run", str(ROOT / "app" / "main.py"), f"--server.port={port}"]
+    process = subprocess.Popen([*command, "--server.headless=true", *arguments], cwd=folder, env=environment)
+    try:
+        for _ in range(600):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.1)
+        yield f"http://localhost:{port}"
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def odd_name():
+    return "<img src=x onerror=alert(1)> **b** :red[r] $x$"
+
+
+@pytest.fixture(scope="session")
+def user_folder(tmp_path_factory, odd_name):
+    """A user's models: one that is damaged, and one with odd class names and no stored results."""
+    folder, model = tmp_path_factory.mktemp("user"), gaussviz.load("mnist5-gauss-2d")
+    (folder / "damaged.safetensors").write_bytes(b"junk")
+    model.card = model.card.model_copy(update={"classes": tuple(f"{k}{odd_name}" for k in range(5))})
+    model.head.delta.copy_(torch.full((5,), 0.5))
+    save(model, folder / "odd.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def server(user_folder):
+    with serving([], user_folder) as address:
+        yield address
+
+
+@pytest.fixture
+def classroom(user_folder):
+    """As behind a proxy: still on this computer's own address, but answering to another name too."""
+    with serving(["--server.allowedHosts=localhost", "--server.allowedHosts=class.example"], user_folder) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def visit(chromium, server):
+    """Opens a page as a new visitor. The test fails on any traceback, script error, dialog or outside request."""
+    pages, faults = [], []
+
+    def watch(route):
+        if urlsplit(route.request.url).hostname == "localhost":
+            route.continue_()
+        else:
+            faults.append(route.request.url)
+            route.abort()
+
+    def open_page(path, address=server):
+        page = chromium.new_context(viewport={"width": 1366, "height": 1100}).new_page()
+        page.set_default_timeout(60_000)
+        page.route(lambda url: "/static/" not in url or urlsplit(url).hostname != "localhost", watch)
+        page.on("pageerror", faults.append)
+        page.on("dialog", faults.append)
+        page.on("console", lambda message: "BidiComponent" in message.text and faults.append(message.text))
+        page.goto(address + path)
+        pages.append(page)
+        return page
+
+    yield open_page
+    for page in pages:
+        faults += page.get_by_test_id("stException").all_inner_texts()
+        page.context.close()
+    assert faults == []

@@ -1,0 +1,110 @@
+import csv
+import io
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from standins import pixels, two_pixels
+
+import gaussviz
+from gaussviz.analysis.bracket import bracket
+from gaussviz.analysis.evaluation import calibration_error
+from gaussviz.analysis.histograms import Histogram
+from gaussviz.analysis.inspection import inspect, to_csv
+from gaussviz.analysis.journey import Plan, proven_limit, record
+from gaussviz.analysis.strangers import detection, disguise
+from gaussviz.analysis.verdicts import Judge
+from gaussviz.analysis.wording import ceiled, confidence_text, floored, interval, picture_radius
+from gaussviz.data.prepare import to_png
+from gaussviz.data.sets import evaluation_split
+from gaussviz.models.heads import SoftmaxHead
+
+
+@pytest.fixture
+def toy():
+    """Islands of radius 1 at (1, 1) and (7, 1), with L = 10."""
+    return two_pixels([[1, 1], [7, 1]], [math.log(2)] * 2)
+
+
+def test_detection_by_hand():
+    found = detection(torch.tensor([1.0, 2, 3, 6]), torch.tensor([4.0, 7]))
+    assert (found.auroc, found.aupr, found.fpr95) == pytest.approx((7 / 8, (1 + 2 / 3) / 2, 1 / 4))
+
+
+def test_calibration_error_by_hand():
+    confidence, correct = torch.tensor([1.0, 1.0, 0.25, 0.25]), torch.tensor([True, False, True, True])
+    assert calibration_error(confidence, correct) == pytest.approx((0.5 + 0.75) / 2)
+
+
+def test_a_threshold_flags_the_strange_side_of_each_kind_of_score(toy):
+    confidence = Histogram(toy.head, -torch.tensor([0.91, 0.31]).log(), -torch.tensor([0.01, 0.21, 0.61]).log())
+    assert confidence.flagged(0.5) == [1, 2]
+    assert [index.tolist() for index in confidence.members({0, 36})] == [[0], [0]]
+    assert Histogram(SoftmaxHead(2, 10), torch.tensor([0.1, 0.2]), torch.tensor([0.3, 2.0])).flagged(0.5) == [0, 1]
+
+
+def test_disguised_outliers_look_more_familiar_within_the_budget(gauss):
+    clothes = evaluation_split("fashion").images[:40]
+    attacked = disguise(gauss, clothes, 0.1)
+    assert (attacked - clothes).abs().max() <= 0.1
+    assert gauss(attacked).amax(dim=1).exp().mean() > gauss(clothes).amax(dim=1).exp().mean() + 0.3
+
+
+def test_a_journey_marks_the_shore_and_the_fooling(toy):
+    """Each step is 0.4 long: the third passes the first shore, and the thirteenth reaches the other."""
+    start = pixels((26 / 255, 26 / 255))
+    journey = record(toy, start, torch.tensor([0]), Plan("pgd-l2", 0.6, 15, "pull", step_size=0.04))
+    assert (journey.left_island(toy.head.log_tau), journey.fooled(), journey.pair()) == (3, 13, (0, 1))
+
+
+@pytest.mark.parametrize(("reach", "limit"), [(0.09, "held"), (0.29, "class"), (0.49, "unfooled"), (0.51, None)])
+def test_what_is_proven_against_a_budget(toy, reach, limit):
+    assert proven_limit(gaussviz.certify(toy, pixels((0.1, 0.1))), 0, reach) == limit
+
+
+def test_the_bracket_closes_on_a_linear_network(toy):
+    found = bracket(toy, Judge(toy), pixels((0.15, 0.1))[0])
+    assert found.proven <= 0.25 <= found.broken < 0.252
+    assert (found.theorem_two.between, found.theorem_two.from_image) == pytest.approx((6, 0.5))
+    assert found.theorem_two.bound == pytest.approx(0.25, abs=0.002)
+
+
+def test_without_a_proof_the_bracket_says_so_and_still_attacks(toy):
+    toy.backbone.append(torch.nn.Identity())
+    found = bracket(toy, Judge(toy), pixels((0.15, 0.1))[0])
+    assert (found.proven, found.broken) == (None, pytest.approx(0.25, abs=0.002))
+
+
+@pytest.mark.parametrize(("method", "eps"), [("pgd-linf", 0.1), ("pgd-linf", 0.9), ("pgd-l2", 2.0), ("fgsm", 0.3)])
+def test_every_saved_frame_gets_the_verdict_that_was_shown(gauss, digits, method, eps):
+    judge, plan = Judge(gauss), Plan(method, eps, 8, "pull")
+    journey = record(gauss, *digits.take(slice(1)), plan, judge.model)
+    assert plan.ball.size(journey.first_images - digits.images[0]).max() <= eps + 1e-6
+    for frame, shown in zip(journey.first_images, journey.log_confidences[:, 0], strict=True):
+        (again,) = inspect(judge, [("x.png", lambda frame=frame: to_png(frame))])
+        assert (again.record["label"], again.record["confidence"]) == (
+            str(int(shown.argmax())),
+            shown.max().exp().item(),
+        )
+
+
+def test_names_stay_text_in_the_csv():
+    names = ["=1+1.png", "+a", "-b", "@c", "\td", ' =e, "f"\n.png', "数字.png"]
+    rows = list(
+        csv.DictReader(io.StringIO(to_csv({"file": name, "label": name} for name in names).decode("utf-8-sig")))
+    )
+    assert [row["file"] for row in rows] == [row["label"] for row in rows] == [f"'{n}" for n in names[:-1]] + names[-1:]
+
+
+@given(st.floats(1e-9, 1e4))
+def test_a_radius_is_never_rounded_up_nor_an_attack_down(value):
+    assert 0.99 * value <= float(floored(value)) <= value <= float(ceiled(value)) <= 1.011 * value
+
+
+def test_wording_by_hand():
+    assert picture_radius(0.003, 784).startswith("one pixel changed by 0.76 of its 255 grey levels")
+    assert picture_radius(2.0, 784) == "4 pixels turned from black to white, or every pixel changed by 18 grey levels"
+    assert [confidence_text(value) for value in (-0.1, -1000 * math.log(10))] == ["0.905", "1.0e-1000"]
+    assert interval(20, 100) == pytest.approx((0.1334, 0.2888), abs=1e-4)

@@ -1,0 +1,101 @@
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+import safetensors
+import safetensors.torch
+import torch
+from standins import untrained
+
+import gaussviz
+from gaussviz.device import choose_device
+from gaussviz.models.catalogue import catalogue
+from gaussviz.models.checkpoint import save
+
+FIXTURES = Path(__file__).with_name("fixtures")
+RAMP = torch.linspace(0, 1, 144).view(1, 1, 12, 12)
+
+
+@pytest.mark.parametrize("head", ["softmax", "gauss", "duq", "ddu"])
+def test_a_saved_model_opens_whole(head, tmp_path):
+    model = untrained(head)
+    save(model, tmp_path / "m.safetensors")
+    opened = gaussviz.load(tmp_path / "m.safetensors")
+    assert torch.equal(opened(RAMP), model(RAMP))
+    assert (opened.card, opened.weights_hash(), opened.training) == (model.card, model.weights_hash(), False)
+
+
+@pytest.mark.parametrize(("name", "expected"), json.loads((FIXTURES / "expected.json").read_text()).items())
+def test_files_of_every_released_format_keep_their_answers(name, expected):
+    """The fixtures were written by the release that introduced their format. Never write them again."""
+    model = gaussviz.load(FIXTURES / name)
+    assert [*model(RAMP)[0].tolist(), gaussviz.outlier_score(model, RAMP).item()] == pytest.approx(expected, rel=1e-4)
+
+
+def with_card(content, path, **changes):
+    path.write_bytes(content)
+    with safetensors.safe_open(path, "pt") as file:
+        card = json.loads(file.metadata()["gaussviz"])
+    return safetensors.torch.save(safetensors.torch.load(content), {"gaussviz": json.dumps(card | changes)})
+
+
+HUGE = {"backbone": "lenet", "head": "gauss", "dim": 10**10}
+SPOILERS = {
+    "empty": (lambda content, path: b"", "damaged"),
+    "cut short": (lambda content, path: content[:-100], "damaged"),
+    "a flipped bit": (lambda content, path: content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "checksum"),
+    "foreign": (lambda content, path: safetensors.torch.save({"w": torch.ones(1)}), "another program"),
+    "newer": (lambda content, path: with_card(content, path, format_version=99, novelty=1), "newer gaussviz"),
+    "bad card": (lambda content, path: with_card(content, path, classes=7), "card cannot be read"),
+    "another network": (lambda content, path: with_card(content, path, architecture=HUGE), "do not fit"),
+}
+
+
+@pytest.mark.parametrize(("spoil", "cause"), SPOILERS.values(), ids=SPOILERS)
+def test_a_bad_checkpoint_gets_its_sentence_and_the_list_survives(spoil, cause, models_folder):
+    path = models_folder / "mine.safetensors"
+    save(untrained(), path)
+    path.write_bytes(spoil(path.read_bytes(), path))
+    with pytest.raises(gaussviz.InputError, match=f"mine.safetensors .*{cause}"):
+        gaussviz.load("mine")
+    assert "mnist-gauss" in catalogue()[0]
+
+
+def test_a_pickle_is_never_run(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    (tmp_path / "m.pt").write_bytes(pickle.dumps(Touch()))
+    with pytest.raises(gaussviz.InputError, match="not a safetensors file"):
+        gaussviz.load(tmp_path / "m.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError("No space left")
+
+    path = tmp_path / "m.safetensors"
+    save(untrained(seed=1), path)
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        save(untrained(seed=2), path)
+    assert gaussviz.load(path).weights_hash() == untrained(seed=1).weights_hash()
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_unknown_name_lists_the_models():
+    with pytest.raises(gaussviz.InputError, match=r"'mnist-gaus'.*mnist-gauss"):
+        gaussviz.load("mnist-gaus")
+
+
+@pytest.mark.parametrize(("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
+def test_device_order_and_override(cuda, mps, chosen, monkeypatch):
+    monkeypatch.delenv("GAUSSVIZ_DEVICE")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: cuda)
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: mps)
+    assert (choose_device().type, choose_device("cpu").type) == (chosen, "cpu")
+    with pytest.raises(gaussviz.InputError, match="'abacus' is not available"):
+        choose_device("abacus")

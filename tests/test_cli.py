@@ -1,0 +1,137 @@
+import json
+import subprocess
+import sys
+import tomllib
+from functools import partial
+from pathlib import Path
+
+import pytest
+from standins import untrained
+
+import gaussviz
+from gaussviz import cli
+from gaussviz.analysis import evaluation
+from gaussviz.data.prepare import to_png
+from gaussviz.models.checkpoint import save
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gaussviz", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        printed = capsys.readouterr()
+        return stop.value.code, json.loads(printed.out) if "--json" in arguments else printed.out + printed.err
+
+    return command
+
+
+@pytest.fixture
+def seven(tmp_path, digits):
+    path = tmp_path / "[bold]seven :smile: =1.png"
+    path.write_bytes(to_png(digits.images[0]))
+    return path
+
+
+def test_inspect_reads_on_past_bad_files_and_exits_1(run, seven, tmp_path, gauss, digits):
+    (tmp_path / "text.png").write_text("not a picture")
+    code, found = run(
+        "inspect", tmp_path / "text.png", tmp_path / "gone.png", seven, "--model", "mnist-gauss", "--json"
+    )
+    assert code == 1
+    assert [set(item) for item in found[:2]] == [{"file", "error"}] * 2
+    assert found[2] == {
+        "file": str(seven),
+        "label": "7",
+        "confidence": pytest.approx(gauss(digits.images[:1]).max().exp().item(), abs=1e-5),
+        "outlier": False,
+        "radius": pytest.approx(gaussviz.certify(gauss, digits.images[:1]).radius.item()),
+        "outlier_radius": 0,
+    }
+
+
+def test_inspect_takes_a_folder_and_prints_names_as_they_are(run, seven):
+    seven.with_name("._seven.png").write_bytes(b"a companion file")
+    seven.with_name("notes.txt").write_text("stray")
+    code, printed = run("inspect", seven.parent)
+    assert (code, len(printed.splitlines())) == (0, 2)
+    assert str(seven) in printed
+
+
+def test_an_attacked_file_gets_the_reported_verdict_and_overwrites_nothing(run, seven, tmp_path):
+    saved = tmp_path / "attacked.png"
+    _, summary = run("attack", seven, "--eps", "77/255", "--target", "3", "--out", saved, "--json")
+    assert (summary["outcome"], summary["after"]["label"]) == ("fooled", "3")
+    assert summary["size"] == pytest.approx(77 / 255)
+    assert run("inspect", saved, "--model", "mnist-gauss", "--json")[1] == [{"file": str(saved)} | summary["after"]]
+    code, printed = run("attack", seven, "--out", seven)
+    assert (code, "exists already" in printed) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--eps", "8"], "8/255"),
+        (["--eps", "nan"], "finite"),
+        (["--steps", "-1"], "1 or more"),
+        (["--target", "cat"], "no class 'cat'"),
+        (["--model", "nope"], "no model"),
+        (["--device", "abacus"], "not available"),
+    ],
+)
+def test_a_mistake_gets_one_sentence(run, seven, options, cause):
+    code, printed = run("attack", seven, *options)
+    assert (code, len(printed.splitlines())) == (1, 1)
+    assert cause in printed
+
+
+def test_models_lists_the_rest_beside_a_damaged_one(run, models_folder):
+    (models_folder / "broken.safetensors").write_bytes(b"junk")
+    listed = {item["name"]: item for item in run("models", "--json")[1]}
+    assert listed["mnist-gauss"]["architecture"]["dim"] == 10
+    assert "damaged" in listed["broken"]["error"]
+
+
+def test_train_saves_a_model_that_opens_by_name_and_never_overwrites_it(run, models_folder, data_folder):
+    code, summary = run("train", "mnist5-softmax-2d", "--epochs", "1", "--dim", "5", "--seed", "3", "--json")
+    card = gaussviz.load("my-mnist5-softmax-2d").card
+    assert (code, card.seed, card.recipe["epochs"], card.architecture.dim) == (0, 3, 1, 5)
+    assert card.results["test_accuracy"] == summary["test_accuracy"] > 0.9
+    assert [path.name for path in models_folder.iterdir()] == ["my-mnist5-softmax-2d.safetensors"]
+    assert "exists already" in run("train", "mnist5-softmax-2d")[1]
+
+
+def test_evaluate_stores_by_hash_and_writes_its_report(run, models_folder, tmp_path, monkeypatch):
+    model = untrained(classes=10, dim=2, shape=(1, 28, 28))
+    save(model, models_folder / "mine.safetensors")
+    monkeypatch.setattr(evaluation, "evaluate", partial(evaluation.evaluate, count=6))
+    assert run("evaluate", "mine", "--report", tmp_path / "report.html")[0] == 0
+    written = json.loads((tmp_path / "report.json").read_text())
+    assert written["mine"]["weights_hash"] == model.weights_hash()
+    assert "<h2>mine</h2>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    monkeypatch.delattr(evaluation, "evaluate")
+    assert run("evaluate", "mine", "--json") == (0, written)
+
+
+def test_importing_the_package_loads_no_heavy_or_ui_library():
+    script = (
+        "import sys, gaussviz.cli; print(*{'umap', 'sklearn', 'streamlit', 'plotly', 'advertorch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def test_app_keeps_the_safe_settings_unless_it_is_told_to_serve(run, monkeypatch):
+    commands = []
+    monkeypatch.setattr("os.execv", lambda _, command: commands.append(command))
+    monkeypatch.setattr("subprocess.call", lambda _: 0)
+    run("app")
+    run("app", "--serve-as", "class.example")
+    script = Path(commands[0][-1])
+    settings = tomllib.loads((script.parent / ".streamlit" / "config.toml").read_text())
+    assert (script.name, settings["server"]["showEmailPrompt"], settings["browser"]) == (
+        "main.py",
+        False,
+        {"gatherUsageStats": False},
+    )
+    assert {"--server.address=0.0.0.0", "--server.allowedHosts=class.example"} < set(commands[1])

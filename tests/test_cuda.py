@@ -1,0 +1,33 @@
+"""A GPU gives the CPU's answers. These tests exist only where there is one."""
+
+import pytest
+import torch
+
+import gaussviz
+from gaussviz.analysis.evaluation import evaluate
+from gaussviz.training.loop import train
+from gaussviz.training.recipes import recipe
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize("name", ["mnist-certified", "mnist-gauss", "mnist-duq", "mnist-softmax"])
+def test_certificates_match_the_cpus_under_tf32_and_autocast(name, digits, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    images = digits.images[:200]
+    with torch.autocast("cuda", torch.bfloat16):
+        proof = gaussviz.certify(gaussviz.load(name, "cuda"), images)
+    assert torch.allclose(proof.radius, gaussviz.certify(gaussviz.load(name), images).radius, rtol=1e-8, atol=1e-12)
+
+
+def test_an_evaluation_matches_the_cpus(gauss):
+    ours, theirs = evaluate(gaussviz.load("mnist-gauss", "cuda"), count=40), evaluate(gauss, count=40)
+    assert ours.clean.correct == pytest.approx(theirs.clean.correct, abs=2)
+    assert ours.worst["pgd-linf"].total() == pytest.approx(theirs.worst["pgd-linf"].total(), abs=2)
+
+
+@pytest.mark.parametrize("name", ["mnist-gauss", "mnist-at", "mnist-duq", "fashion-ddu", "mnist-certified"])
+def test_every_method_learns(name, digits):
+    images, labels = validation = digits.take(slice(9000, None))
+    model = train(recipe(name, epochs=3), digits.take(slice(9000)), validation, torch.device("cuda"))
+    assert (model(images).argmax(dim=1).cpu() == labels).float().mean() > 0.8

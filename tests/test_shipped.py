@@ -1,0 +1,126 @@
+"""The shipped weights reach their figures, and what is stored about them is what they give today."""
+
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import gaussviz
+from gaussviz.analysis import evaluation, overview, paper, results
+from gaussviz.analysis.report import html_report
+from gaussviz.analysis.survey import familiar_images, survey
+from gaussviz.attacks.outcomes import Outcome
+from gaussviz.attacks.reference import paper_attack
+from gaussviz.data.sets import evaluation_split
+from gaussviz.storage import SHIPPED
+from gaussviz.training.recipes import Recipe, recipe, shipped_recipes
+
+ACCURACY = {
+    "mnist-softmax": 0.992,
+    "mnist-gauss": 0.992,
+    "mnist-softmax-2d": 0.98,
+    "mnist-gauss-2d": 0.98,
+    "mnist5-softmax-2d": 0.99,
+    "mnist5-gauss-2d": 0.99,
+    "mnist5-duq-2d": 0.99,
+    "mnist5-certified-2d": 0.985,
+    "mnist-certified": 0.975,
+    "mnist-at": 0.988,
+    "mnist-duq": 0.982,
+    "fashion-softmax": 0.90,
+    "fashion-gauss": 0.895,
+    "fashion-duq": 0.88,
+    "fashion-ddu": 0.895,
+    "fashion-certified": 0.88,
+}
+
+
+def test_every_checkpoint_has_a_recipe_and_they_fit_in_50_mb():
+    assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(shipped_recipes()) == set(ACCURACY)
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 50e6
+
+
+@pytest.mark.parametrize("name", ACCURACY)
+def test_accuracy_recipe_and_stored_results(name):
+    model = gaussviz.load(name)
+    test, stored = familiar_images(model), results.stored(model.weights_hash())
+    surveyed = survey(model, test)
+    correct = int((surveyed.predicted == test.labels).sum())
+    assert correct / len(test.labels) >= ACCURACY[name]
+    assert correct / len(test.labels) == pytest.approx(model.card.results["test_accuracy"], abs=2e-4)
+    assert Recipe.model_validate(model.card.recipe) == recipe(name)
+    assert (overview.stored_layout(model.weights_hash()) is None) == (model.card.architecture.dim == 2)
+
+    assert stored.clean.correct == pytest.approx(correct, abs=1)
+    assert stored.clean.mean_confidence == pytest.approx(surveyed.confidence.mean().item(), abs=1e-4)
+    sample = test.take(slice(200))
+    again = evaluation.judge(model, sample, paper_attack(model, *sample, "fgsm"), 0.1)
+    assert sum(a != b for a, b in zip(again.ends, stored.protocol["fgsm"].ends, strict=False)) <= 2
+    proof = gaussviz.certify(model, sample.images)
+    assert stored.certificates.radii[:200] == pytest.approx(
+        (proof.radius * (proof.label == sample.labels)).tolist(), abs=2e-6
+    )
+
+    pairs = zip(stored.certificates.radii, stored.certificates.smallest_attacks, strict=True)
+    assert all(attack is None or radius <= attack for radius, attack in pairs)
+    for method, worst in stored.worst.items():
+        assert worst.total() >= stored.protocol[method].total()
+    for runs in stored.sweeps.values():
+        assert [run.total() for run in runs] == sorted(run.total() for run in runs)
+
+
+def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
+    sample, stored = digits.take(slice(150)), results.stored(gauss.weights_hash()).worst["pgd-linf"]
+    again = evaluation.judge(gauss, sample, gaussviz.worst_case(gauss, *sample), 0.1)
+    assert again.total(Outcome.FOOLED) > 0
+    assert sum(a != b for a, b in zip(again.ends, stored.ends, strict=False)) <= 5
+
+
+@pytest.mark.parametrize(
+    ("name", "radius", "share", "stranger", "auroc"),
+    [
+        ("mnist-certified", 1.58, 0.68, "fashion", 0.995),
+        ("fashion-certified", 0.5, 0.72, "mnist", 0.98),
+        ("mnist5-certified-2d", 1.58, 0.62, "fashion", 0.9),
+    ],
+)
+def test_certified_figures(name, radius, share, stranger, auroc):
+    model = gaussviz.load(name)
+    (images, labels), strange = familiar_images(model), evaluation_split(stranger).images
+    proof = gaussviz.certify(model, images)
+    assert ((proof.label == labels) & (proof.radius > radius)).double().mean() >= share
+    assert 0.01 < (proof.island_radius == 0).double().mean() < 0.03
+    scores = [*gaussviz.outlier_score(model, images).tolist(), *gaussviz.outlier_score(model, strange).tolist()]
+    assert roc_auc_score([0] * len(images) + [1] * len(strange), scores) >= auroc
+    if name == "mnist-certified":
+        assert (gaussviz.certify(model, strange).outlier_radius > 0.5).double().mean() >= 0.95
+
+
+@pytest.mark.parametrize("name", ["mnist-gauss-2d", "mnist5-gauss-2d"])
+def test_no_island_lies_where_outliers_land(name):
+    model = gaussviz.load(name)
+    features = model.embed_all(evaluation_split("fashion").images)
+    assert model.is_outlier(model.head(features.median(dim=0, keepdim=True).values))
+    assert model.is_outlier(model.head(features)).double().mean() > 0.8
+
+
+def test_a_claims_verdict_follows_the_measurements():
+    gauss, softmax = (results.stored(gaussviz.load(name).weights_hash()) for name in ("mnist-gauss", "mnist-softmax"))
+
+    def status(fooled_gauss, fooled_softmax):
+        runs = {}
+        for name, measured, fooled in (
+            ("mnist-gauss", gauss, fooled_gauss),
+            ("mnist-softmax", softmax, fooled_softmax),
+        ):
+            worst = measured.worst["pgd-linf"].model_copy(update={"ends": "f" * fooled + "h" * (1000 - fooled)})
+            runs[name] = measured.model_copy(update={"worst": measured.worst | {"pgd-linf": worst}})
+        return next(claim.status for claim in paper.claims(runs) if "whatever the attack" in claim.claim)
+
+    assert [status(100, 300), status(290, 300), status(300, 100)] == ["Holds", "Unclear", "Fails"]
+
+
+def test_the_report_is_self_contained_and_keeps_names_as_text(gauss):
+    stored = results.stored(gauss.weights_hash())
+    report = html_report({"<b>mine</b>": stored.model_copy(update={"classes": ("<script>", *stored.classes[1:])})})
+    assert "&lt;b&gt;mine" in report
+    assert f"{stored.clean.correct:,}" in report
+    assert not any(text in report for text in ("<script", "<b>mine", "http:", "https:", "<link"))

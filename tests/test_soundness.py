@@ -1,0 +1,80 @@
+"""Over 1,000 images, no attack breaks a promise inside its radius; with L understated by a third, some do."""
+
+import math
+
+import foolbox
+import pytest
+import torch
+from torch import nn
+
+import gaussviz
+from gaussviz.attacks.climb import climb
+from gaussviz.attacks.geometry import L2, per_image
+from gaussviz.attacks.worst import decaying
+from gaussviz.certificates.radii import radii
+from gaussviz.data.sets import evaluation_split
+
+PROMISES = ("radius", "island_radius", "unfooled_radius", "outlier_radius")
+
+
+def breach(head, features, label, promise):
+    """Positive where the promise is broken. Written here again, so that it shares no fault with the product."""
+    scores = head.scores(features)
+    own = scores.gather(1, label[:, None])[:, 0]
+    other = scores.scatter(1, label[:, None], -math.inf).amax(dim=1)
+    log_tau = -math.log(scores.shape[1]) if head.has_sea else -1e9
+    return {
+        "radius": other - own,
+        "island_radius": log_tau - own,
+        "unfooled_radius": other - own.clamp(min=log_tau),
+        "outlier_radius": scores.amax(dim=1) - log_tau,
+    }[promise]
+
+
+class KeptOrBroken(nn.Module):
+    """The promise as a classifier of two classes, which foolbox can attack."""
+
+    def __init__(self, model, label, promise):
+        super().__init__()
+        self.model, self.label, self.promise = model, label, promise
+
+    def forward(self, images):
+        broken = breach(self.model.head, self.model.embed(images), self.label, self.promise)
+        return torch.stack([torch.zeros_like(broken), broken], dim=1)
+
+
+def ours(model, images, label, promise, budget):
+    def objective(features):
+        return breach(model.head, features, label, promise)
+
+    eps = per_image(budget.float())
+    *_, last = climb(model, images, objective, L2, eps, [size * eps for size in decaying(1, 20, 1)])
+    return last.images
+
+
+def foolboxs(model, images, label, promise, _budget):
+    victim = foolbox.PyTorchModel(KeptOrBroken(model, label, promise).eval(), (0, 1), device="cpu")
+    return foolbox.attacks.L2FMNAttack(steps=40)(victim, images, torch.zeros_like(label), epsilons=None)[0]
+
+
+def violations(model, promise, adversary, understatement=1.0):
+    images = evaluation_split("fashion" if promise == "outlier_radius" else "mnist").images[:1000]
+    exact, lipschitz = model.exact(), gaussviz.certify(model, images[:1]).lipschitz
+    proof = radii(exact.head, exact.embed_all(images), understatement * lipschitz)
+    radius = getattr(proof, promise)
+    assert (radius > 0).sum() > 700
+    found = adversary(model, images, proof.label, promise, 0.9999 * radius)
+    broken = breach(exact.head, exact.embed_all(found), proof.label, promise) > 0
+    return int((broken & (L2.size(found.double() - images) < radius)).sum())
+
+
+@pytest.mark.parametrize("adversary", [ours, foolboxs])
+@pytest.mark.parametrize("promise", PROMISES)
+def test_no_attack_succeeds_inside_a_radius_unless_the_bound_is_understated(certified, promise, adversary):
+    assert violations(certified, promise, adversary) == 0
+    assert violations(certified, promise, adversary, understatement=2 / 3) > 0
+
+
+@pytest.mark.parametrize("name", ["mnist-gauss", "mnist-duq", "mnist-softmax"])
+def test_the_other_heads_radii_hold_too(name):
+    assert violations(gaussviz.load(name), "radius", ours) == 0
