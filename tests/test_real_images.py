@@ -10,6 +10,8 @@ from gaussviz.data.prepare import prepare
 from gaussviz.errors import InputError
 from gaussviz.models.catalogue import load
 
+BOTH_MODELS = pytest.mark.parametrize("name", ["mnist-gauss", "mnist-certified"])
+
 
 def files(variable, part=""):
     if not os.environ.get(variable):
@@ -19,36 +21,39 @@ def files(variable, part=""):
     return found
 
 
-def verdicts(paths):
+def verdicts(paths, name):
     """By file: the class that accepts it, or None for an outlier."""
-    model, found = load("mnist-gauss", "cpu"), {}
+    model, found = load(name, "cpu"), {}
     for path in paths:
         log_confidences = model(prepare(path.read_bytes(), model.card.shape, model.card.preparation).image[None])
         found[path] = None if model.is_outlier(log_confidences) else model.classes[log_confidences.argmax()]
     return found
 
 
-def misread(paths):
-    missed = {str(path): verdict for path, verdict in verdicts(paths).items() if verdict != path.parent.name}
-    print(f"{len(paths) - len(missed)} of {len(paths)} right and accepted")
+def misread(paths, name):
+    missed = {str(path): verdict for path, verdict in verdicts(paths, name).items() if verdict != path.parent.name}
+    print(f"{name}: {len(paths) - len(missed)} of {len(paths)} right and accepted")
     return missed
 
 
-def test_handwriting_is_read_and_accepted():
+@pytest.mark.parametrize(("name", "allowed"), [("mnist-gauss", 4), ("mnist-certified", 6)])
+def test_handwriting_is_read_and_accepted(name, allowed):
     paths = files("GAUSSVIZ_TEST_HANDWRITING")
-    missed = misread(paths)
-    assert len(missed) <= len(paths) * 4 / 64, missed
+    missed = misread(paths, name)
+    assert len(missed) <= len(paths) * allowed / 64, missed
 
 
-def test_photos_are_not_accepted_as_digits():
+@BOTH_MODELS
+def test_photos_are_not_accepted_as_digits(name):
     paths = files("GAUSSVIZ_TEST_PHOTOS")
-    accepted = {path.name: verdict for path, verdict in verdicts(paths).items() if verdict is not None}
-    print(f"{len(accepted)} of {len(paths)} photos accepted")
+    accepted = {path.name: verdict for path, verdict in verdicts(paths, name).items() if verdict is not None}
+    print(f"{name}: {len(accepted)} of {len(paths)} photos accepted")
     assert len(accepted) <= len(paths) * 3 / 69, accepted
 
 
-def test_every_form_of_a_file_gives_its_digit():
-    assert not misread(files("GAUSSVIZ_TEST_FORMS", "read"))
+@BOTH_MODELS
+def test_every_form_of_a_file_gives_its_digit(name):
+    assert not misread(files("GAUSSVIZ_TEST_FORMS", "read"), name)
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -113,7 +113,7 @@ def test_a_claims_verdict_follows_the_measurements():
         ):
             worst = measured.worst["pgd-linf"].model_copy(update={"ends": "f" * fooled + "h" * (1000 - fooled)})
             runs[name] = measured.model_copy(update={"worst": measured.worst | {"pgd-linf": worst}})
-        return next(claim.status for claim in paper.claims(runs) if "whatever the attack" in claim.claim)
+        return next(claim.status for claim in paper.claims(runs) if "in the worst case too" in claim.claim)
 
     assert [status(100, 300), status(290, 300), status(300, 100)] == ["Holds", "Unclear", "Fails"]
 

@@ -67,7 +67,7 @@ def _claims(_: Evaluations) -> None:
     tested = list(paper.claims({name: evaluation for name, evaluation in stored.items() if evaluation}))
     look.section(
         "Which of the paper's claims hold here?",
-        "Tested on the shipped MNIST and Fashion-MNIST LeNets, one training run each. Gauss figures come first. "
+        "Tested on the shipped MNIST and Fashion-MNIST LeNets. Gauss figures come first. "
         "“Unclear” means that the 95% intervals overlap.",
     )
     badge = partial(look.html, '<span class="gv-badge gv-{}">{}</span>')
@@ -81,6 +81,7 @@ def _claims(_: Evaluations) -> None:
             for claim, status, evidence in tested
         ]
     )
+    look.notice(paper.CAVEAT)
 
 
 def _table(table: tables.Table) -> None:

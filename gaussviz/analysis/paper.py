@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gaussviz.analysis.results import Attacked, Evaluation
 from gaussviz.analysis.wording import floored, interval
+from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.settings import METHODS
 
 # Table 1: accuracy and mean confidence.
@@ -23,6 +24,12 @@ TABLE_2 = {
     "mnist-duq": {"cw": (0.20, 0.69), "fgsm": (0.38, 0.67), "pgd-linf": (0.92, 0.91), "pgd-l2": (0.00, 0.22)},
     "mnist-gauss": {"cw": (0.02, 0.12), "fgsm": (0.04, 0.44), "pgd-linf": (0.20, 0.52), "pgd-l2": (0.00, 0.00)},
 }
+
+CAVEAT = (
+    "Each model is one training run, and robustness varies widely with the recipe. On the authors' own MNIST weights, "
+    "which are not part of this project, an earlier worst-case search at L∞ 0.1 fooled the Gauss network more often "
+    "than softmax: 33.1% against 24.4%."
+)
 
 Status = Literal["Holds", "Partly", "Unclear", "Fails"]
 Finding = tuple[Status, str]
@@ -79,7 +86,9 @@ def _protocol(gauss: Evaluation, softmax: Evaluation) -> Finding:
 
 
 def _worst_case(gauss: Evaluation, softmax: Evaluation) -> Finding:
-    return _compare(gauss.worst, softmax.worst, {"pgd-linf": "Worst case at L∞ 0.1"})
+    status, evidence = _compare(gauss.worst, softmax.worst, {"pgd-linf": "Worst case at L∞ 0.1"})
+    ours, theirs = (run.worst["pgd-linf"].total(Outcome.HELD) for run in (gauss, softmax))
+    return status, f"{evidence} Still accepted by their own class: {ours} against {theirs}."
 
 
 def _timid_mistakes(gauss: Evaluation, softmax: Evaluation) -> Finding:
@@ -139,7 +148,7 @@ _CLAIMS: list[tuple[str, tuple[str, ...], Callable[..., Finding]]] = [
     ("Gauss networks are as accurate as softmax", _AGAINST_SOFTMAX, _accuracy),
     ("They are less confident", _AGAINST_SOFTMAX, _modesty),
     ("They are fooled less than softmax by the paper's four attacks", _AGAINST_SOFTMAX, _protocol),
-    ("They are more robust than softmax, whatever the attack", _AGAINST_SOFTMAX, _worst_case),
+    ("They are fooled less than softmax in the worst case too", _AGAINST_SOFTMAX, _worst_case),
     ("When fooled, they are less sure of it", _AGAINST_SOFTMAX, _timid_mistakes),
     ("They beat adversarial training under C&W and FGSM", ("mnist-gauss", "mnist-at"), _beats_training),
     ("A confidence of 0.5 separates most strange images from most familiar ones", ("fashion-gauss",), _half_separates),

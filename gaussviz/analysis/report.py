@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gaussviz.analysis import tables
-from gaussviz.analysis.paper import claims
+from gaussviz.analysis.paper import CAVEAT, claims
 
 
 def html_report(evaluations: tables.Evaluations) -> str:
@@ -13,6 +13,7 @@ def html_report(evaluations: tables.Evaluations) -> str:
     return environment.get_template("report.html.jinja").render(
         evaluations=evaluations,
         claims=list(claims(evaluations)),
+        caveat=CAVEAT,
         tables=tables.all_tables(evaluations),
         sweep_curves=tables.sweep_curves,
         certified_curves=tables.certified_curves,
