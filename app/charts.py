@@ -58,16 +58,17 @@ def curves(lines: Iterable[Curve], x: str, y: str, title: str = "") -> go.Figure
 def layer_shares(bounds: Mapping[str, float]) -> go.Figure:
     """Bounds multiply, so a layer's share of L is its logarithm."""
     bar = go.Bar(
-        x=[_plain(name) for name in bounds],
-        y=[math.log10(max(bound, 1e-9)) for bound in bounds.values()],
-        text=[f"×{bound:.3f}" for bound in bounds.values()],
+        x=[math.log10(max(bound, 1e-9)) for bound in bounds.values()],
+        y=[_plain(name) for name in bounds],
+        text=[f"× {bound:.3f}" for bound in bounds.values()],
+        orientation="h",
         textposition="outside",
-        cliponaxis=False,
+        constraintext="none",
         marker_color=FAMILIAR,
-        hoverinfo="x+text",
+        hoverinfo="y+text",
     )
-    figure = _figure([bar], "layer", "log₁₀ of its bound", 290)
-    return figure.update_yaxes(range=[min(0, *bar.y) - 0.02, max(0.3, *bar.y) * 1.15])
+    figure = _figure([bar], "log₁₀ of the layer's bound", "", 290).update_yaxes(autorange="reversed", dtick=1)
+    return figure.update_xaxes(range=[min(0, *bar.x) * 1.5 - 0.02, max(0.3, *bar.x) * 1.3])
 
 
 def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, title: str = "") -> go.Figure:

@@ -60,7 +60,9 @@ def _print_table(rows: Iterable[Mapping[str, str]], title: str | None = None) ->
         for heading in () if table.columns else row:
             table.add_column(heading, overflow="fold")
         table.add_row(*("".join(letter if letter.isprintable() else "?" for letter in cell) for cell in row.values()))
-    out.print(table, width=None if out.is_terminal else 240, crop=False)
+    if not out.is_terminal:
+        out.width = 1000  # a file or a pipe gets one line a row
+    out.print(table)
 
 
 def _print_json(value: Any) -> None:
@@ -147,7 +149,7 @@ def inspect(
         _print_json(verdicts)
     else:
         _print_table({"File": verdict["file"]} | _verdict_row(verdict) for verdict in verdicts)
-    raise typer.Exit(any("error" in verdict for verdict in verdicts))
+    raise typer.Exit(1 if any("error" in verdict for verdict in verdicts) else 0)
 
 
 @cli.command()

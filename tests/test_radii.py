@@ -85,7 +85,9 @@ def test_an_image_scores_the_same_alone_and_in_a_batch(gauss, digits):
     judge = Judge(gauss)
     together = judge(digits.images[:64])
     for index in (0, 17, 63):
-        assert judge(digits.images[index : index + 1]).record() == pytest.approx(together.record(index), rel=1e-9)
+        alone = judge(digits.images[index : index + 1])
+        assert torch.allclose(alone.log_confidences[0], together.log_confidences[index], rtol=0, atol=1e-10)
+        assert alone.headline_radius() == pytest.approx(together.headline_radius(index), rel=1e-9)
 
 
 @pytest.mark.parametrize(

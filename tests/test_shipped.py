@@ -105,17 +105,19 @@ def test_no_island_lies_where_outliers_land(name):
 def test_a_claims_verdict_follows_the_measurements():
     gauss, softmax = (results.stored(gaussviz.load(name).weights_hash()) for name in ("mnist-gauss", "mnist-softmax"))
 
-    def status(fooled_gauss, fooled_softmax):
+    def status(fooled_gauss, fooled_softmax, rejected=0):
         runs = {}
         for name, measured, fooled in (
             ("mnist-gauss", gauss, fooled_gauss),
             ("mnist-softmax", softmax, fooled_softmax),
         ):
-            worst = measured.worst["pgd-linf"].model_copy(update={"ends": "f" * fooled + "h" * (1000 - fooled)})
+            ends = ("f" * fooled + "r" * rejected * (measured is gauss)).ljust(1000, "h")
+            worst = measured.worst["pgd-linf"].model_copy(update={"ends": ends})
             runs[name] = measured.model_copy(update={"worst": measured.worst | {"pgd-linf": worst}})
         return next(claim.status for claim in paper.claims(runs) if "in the worst case too" in claim.claim)
 
     assert [status(100, 300), status(290, 300), status(300, 100)] == ["Holds", "Unclear", "Fails"]
+    assert status(100, 300, rejected=500) == "Partly"
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(gauss):

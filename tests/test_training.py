@@ -30,7 +30,7 @@ SMALL = {
 @pytest.fixture(scope="module")
 def splits(digits):
     """These throw-away models train on shipped images, so that the tests need no download."""
-    return digits.take(slice(1500)), digits.take(slice(1500, 2000))
+    return digits.take(slice(4000)), digits.take(slice(4000, 4500))
 
 
 def brief(name, **changes):
@@ -47,7 +47,7 @@ def test_every_method_learns(name, splits):
     model = train(brief(name), *splits, CPU, epochs.append)
     images, labels = splits[1]
     assert [epoch.number for epoch in epochs] == [1, 2, 3, 4, 5]
-    assert (model(images).argmax(dim=1) == labels).float().mean() > 0.7
+    assert (model(images).argmax(dim=1) == labels).float().mean() > 0.8
     assert gaussviz.certify(model, images).proven
     if name == "mnist-gauss":
         assert model.head.gamma.min() >= 0.1

@@ -56,6 +56,11 @@ class IslandMap {
     return [this.width / 2 + (x - view.x) * view.scale, this.height / 2 - (y - view.y) * view.scale];
   }
 
+  shows(place) {
+    const [x, y] = this.toScreen(place);
+    return x >= 0 && y >= 0 && x <= this.width && y <= this.height;
+  }
+
   toPlace(x, y) {
     const { view } = this;
     return [view.x + (x - this.width / 2) / view.scale, view.y - (y - this.height / 2) / view.scale];

@@ -19,6 +19,7 @@ class Painter {
     this.pen.setTransform(ratio, 0, 0, ratio, 0, 0);
     this.pen.clearRect(0, 0, map.width, map.height);
     this.pen.lineJoin = this.pen.lineCap = "round";
+    this.tags = [...(map.stillTags ?? [])]; // the places that labels keep clear of
   }
 
   stroke(colour, width, dashes = [], alpha = 1) {
@@ -79,12 +80,11 @@ class Painter {
     const { map, pen } = this;
     pen.font = `${weight} ${size}px ${this.theme.font}`;
     const half = pen.measureText(words).width / 2 + 3;
+    if (!map.shows(at)) return;
     let [x, y] = map.toScreen(at);
-    if (x < 0 || y < 0 || x > map.width || y > map.height) return;
     x = clamp(x, half + 4, map.width - half - 4);
-    this.tags ??= [...(map.stillTags ?? [])];
     const free = (row) => row > 8 && row < map.height - 8 && !this.tags.some((tag) => Math.abs(tag.x - x) < tag.half + half && Math.abs(tag.y - row) < 14);
-    y = [1, -1, 2, -2, 3].map((n) => y - n * rise).find(free) ?? y - rise;
+    y = [1, -1, 2, -2, 3, -3, 4].map((n) => y - n * rise).find(free) ?? y - rise;
     this.tags.push({ x, y, half });
     this.text(words, x, y, { weight, size });
   }
@@ -93,6 +93,8 @@ class Painter {
     this.markers([at], shape, size).stroke(this.theme.ink, 6);
     this.stroke(this.theme.paper, 3);
     this.fill(colour);
+    const [x, y] = this.map.toScreen(at);
+    this.tags.push({ x, y, half: size + 3 });
   }
 
   disc({ at, radius, kind, label }) {
@@ -104,7 +106,9 @@ class Painter {
     pen.arc(...map.toScreen(at), pixels, 0, 2 * Math.PI);
     this.fill(colour, kind === "certified" ? 0.16 : 0.04);
     this.stroke(colour, kind === "certified" ? 2 : 1.3, kind === "certified" ? [] : [6, 5]);
-    if (pixels > 22) this.tag(label, [at[0], at[1] + radius], 10);
+    const rim = [90, 60, 120, 30, 150, 0, 180].map((degrees) => (degrees * Math.PI) / 180).map((angle) => [at[0] + radius * Math.cos(angle), at[1] + radius * Math.sin(angle)]);
+    const visible = rim.find((place) => map.shows(place));
+    if (pixels > 22 && visible) this.tag(label, visible, 10);
   }
 
   field({ extent: [left, right, bottom, top], opacity }, image) {
@@ -141,7 +145,7 @@ class Painter {
     for (const k of still.shown) {
       // Small batches, so that overlapping points build up density.
       for (let first = 0; first < byClass[k].length; first += 50) {
-        this.markers(byClass[k].slice(first, first + 50), k, size).fill(still.classes[k].colour, faint ? 0.3 : 0.7);
+        this.markers(byClass[k].slice(first, first + 50), k, size).fill(still.classes[k].colour, faint ? (still.axes ? 0.3 : 0.1) : 0.7);
       }
     }
     if (strangers) this.markers(strange.places, "cross", size * 1.2).stroke(theme.ink, 1, [], faint ? 0.2 : 0.55);
@@ -149,13 +153,16 @@ class Painter {
       const colour = kind === "border" ? theme.ink : still.classes[owner].colour;
       this.lines(places).stroke(colour, kind === "shore" ? 1.6 : 1.1, DASHES[kind], kind === "border" ? 0.25 : 0.95);
     }
-    map.stillTags = [];
+    this.tags = [];
     for (const { owner, at, centroid } of still.labels) {
       if (centroid) {
         this.markers([centroid], "plus", 4.5).stroke(theme.sea, 4.5);
         this.stroke(theme.ink, 1.8);
       }
-      this.tag(still.classes[owner].name, centroid && still.field.islands ? centroid : at, centroid ? 16 : 1, 700, 15);
+      const { name } = still.classes[owner];
+      const onIsland = centroid && still.field.islands;
+      this.tag(name, onIsland ? centroid : at, onIsland ? 16 : 1, 700, 15);
+      if (centroid && !onIsland) this.tag(name, centroid, 14);
     }
     map.stillTags = this.tags;
   }

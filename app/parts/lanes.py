@@ -61,6 +61,7 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     ]
     left = journey.left_island(model.network.head.log_tau) if model.has_sea else None
     moments = (("■", "leaves its island", left), ("◆", "fooled", journey.fooled()))
+    events = sorted((step, glyph, what) for glyph, what, step in moments if step)
     reach = plan.ball.l2_reach(plan.eps, images[0].numel())
     discs = shown.disc(places[0, 0], reach, "leash", "leash:")
     discs += shown.disc(places[0, 0], radius, "certified", "certified:")
@@ -70,7 +71,5 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
         "tau": 1 / len(model.classes) if model.has_sea else None,
         "frames": frames,
         "magnification": magnification,
-        "events": [
-            {"glyph": glyph, "label": f"{what}, step {step}", "step": step} for glyph, what, step in moments if step
-        ],
+        "events": [{"glyph": glyph, "label": f"{what}, step {step}", "step": step} for step, glyph, what in events],
     }

@@ -19,7 +19,7 @@ _METHOD_HELP = """**FGSM** takes one step along the gradient's sign. **PGD** tak
 **L∞** limits the change to each pixel, and **L2** the length of the whole change.
 **C&W** searches for the smallest change, and shows only its result."""
 _OBJECTIVE_HELP = """**Push** climbs the model's own training loss, as the paper does; it mostly ends at sea.
-**Pull** steers for a wrong island, which fools a Gauss network far more often."""
+**Pull** steers for a wrong island, which fools a Gauss network more often."""
 
 
 def _budget(model: Model, ball: Ball) -> float:

@@ -151,6 +151,6 @@ def _footnote(crowded: bool, chosen: Subject, model: Model, planned: Plan) -> st
     reach, lipschitz = planned.ball.l2_reach(planned.eps, chosen.image.numel()), model.judge.lipschitz
     return (
         f"The image is {chosen.name}, and each step is judged as an 8-bit file. In the change, orange is lighter "
-        f"and blue darker. The budget allows an L2 change of {ceiled(reach)}, which this network can stretch "
-        f"{lipschitz:,.4g} times at most: that is the dashed leash, where it fits on the map. The arrow keys step too."
+        f"and blue darker. The budget allows an L2 change of {ceiled(reach)}, which moves the point at most "
+        f"L = {lipschitz:,.3f} times as far: that is the dashed leash, where it fits on the map. Arrow keys step too."
     )

@@ -74,7 +74,7 @@ def _claims(_: Evaluations) -> None:
     look.table(
         [
             {
-                "The paper says": look.html("<b>{}</b>", claim),
+                "Claim": look.html("<b>{}</b>", claim),
                 "Here": badge(status.lower(), status),
                 "Evidence": evidence,
             }

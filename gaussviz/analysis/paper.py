@@ -88,7 +88,17 @@ def _protocol(gauss: Evaluation, softmax: Evaluation) -> Finding:
 def _worst_case(gauss: Evaluation, softmax: Evaluation) -> Finding:
     status, evidence = _compare(gauss.worst, softmax.worst, {"pgd-linf": "Worst case at L∞ 0.1"})
     ours, theirs = (run.worst["pgd-linf"].total(Outcome.HELD) for run in (gauss, softmax))
-    return status, f"{evidence} Still accepted by their own class: {ours} against {theirs}."
+    return "Partly" if status == "Holds" and ours < theirs else status, (
+        f"{evidence} Still accepted by their own class: {ours} against {theirs}."
+    )
+
+
+def _protocol_suffices(gauss: Evaluation) -> Finding:
+    protocol, worst = gauss.protocol["pgd-linf"], gauss.worst["pgd-linf"]
+    return _status(_fooled_less(protocol, worst) != "Holds"), (
+        f"At L∞ 0.1 its PGD fools {protocol.total()} of {protocol.count:,} images, and pushes "
+        f"{protocol.total(Outcome.REJECTED)} out to sea. Steering for wrong islands fools {worst.total()}."
+    )
 
 
 def _timid_mistakes(gauss: Evaluation, softmax: Evaluation) -> Finding:
@@ -148,7 +158,8 @@ _CLAIMS: list[tuple[str, tuple[str, ...], Callable[..., Finding]]] = [
     ("Gauss networks are as accurate as softmax", _AGAINST_SOFTMAX, _accuracy),
     ("They are less confident", _AGAINST_SOFTMAX, _modesty),
     ("They are fooled less than softmax by the paper's four attacks", _AGAINST_SOFTMAX, _protocol),
-    ("They are fooled less than softmax in the worst case too", _AGAINST_SOFTMAX, _worst_case),
+    ("Those attacks show how often they can be fooled", ("mnist-gauss",), _protocol_suffices),
+    ("They are more robust than softmax in the worst case too", _AGAINST_SOFTMAX, _worst_case),
     ("When fooled, they are less sure of it", _AGAINST_SOFTMAX, _timid_mistakes),
     ("They beat adversarial training under C&W and FGSM", ("mnist-gauss", "mnist-at"), _beats_training),
     ("A confidence of 0.5 separates most strange images from most familiar ones", ("fashion-gauss",), _half_separates),

@@ -67,21 +67,21 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
 
 
 def test_zoom_survives_playback_and_a_saved_frame_keeps_its_verdict(visit):
-    page = visit("/attack?model=mnist-gauss-2d&image=mnist-3&eps=0.3&target=6&steps=12")
+    page = visit("/attack?model=mnist-gauss-2d&image=mnist-4&eps=0.2&target=9&steps=24")
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
     page.get_by_role("button", name="Zoom in").click()
     page.get_by_role("button", name="Play").click()
-    expect(page.locator(".gv-transport output")).to_have_text("Step 12 of 12")
+    expect(page.locator(".gv-transport output")).to_have_text("Step 24 of 24")
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.50")
     expect(page.locator(".gv-side")).to_contain_text(re.compile(r"leaves its island, step \d+.*fooled, step \d+"))
-    confidence = re.fullmatch(r"Fooled\s+read as ▲6, confidence (.*)", page.locator(".gv-status").inner_text())[1]
+    confidence = re.fullmatch(r"Fooled\s+read as ●9, confidence (.*)", page.locator(".gv-status").inner_text())[1]
     with page.expect_download() as download:
         page.get_by_role("link", name="Save PNG").click()
     page.get_by_role("link", name="Inspect").click()
-    expect(field(page, "answer")).to_have_text("●0")
+    expect(field(page, "answer")).to_have_text("▼4")
     upload(page, {"again.png": Path(download.value.path()).read_bytes()})
     expect(page.locator(".gv-verdict")).to_contain_text("used pixel for pixel")
-    assert (field(page, "answer").inner_text(), field(page, "confidence").inner_text()) == ("▲6", confidence)
+    assert (field(page, "answer").inner_text(), field(page, "confidence").inner_text()) == ("●9", confidence)
 
 
 def test_a_click_on_the_map_opens_that_image(visit):
