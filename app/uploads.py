@@ -84,7 +84,7 @@ def from_folder(text: str) -> Batch:
     _check_count(len(paths))
     if not paths:
         raise InputError(f"There are no image files in {folder}.")
-    return Batch([(str(path.relative_to(folder)), path) for path in paths])
+    return Batch([(os.fsencode(path.relative_to(folder)).decode(errors="replace"), path) for path in paths])
 
 
 def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:

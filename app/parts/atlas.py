@@ -31,13 +31,14 @@ def mark(shown: Map, verdict: Verdicts, label: str, shape: int = 0) -> dict[str,
     return {"at": at, "label": label, "colour": colour, "shape": shape}
 
 
-def overview_or_offer(model: Model, key: str) -> Map | None:
-    """The overview; or, if its layout has not been computed yet, a button that computes it."""
-    shown = maps.overview_map(model)
-    if shown is None:
+def choose_map(model: Model, pair: tuple[int, int] | None = None, *, overview: bool) -> Map:
+    """The overview if it is wanted and d > 2; else the exact view, by default of the two classes confused most."""
+    if overview and not model.flat:
+        if shown := maps.overview_map(model):
+            return shown
         look.note(f"The overview of {model.name} has not been laid out yet, so this is the two-island view.")
-        if is_private() and st.button("Lay out the overview (about a minute)", key=f"lay_out_{key}"):
+        if is_private() and st.button("Lay out the overview (about a minute)", key=f"lay_out_{hash(model.name)}"):
             with st.spinner("Running UMAP", show_time=True):
                 build_layout(model.familiar.features, model.weights_hash)
             st.rerun()
-    return shown
+    return maps.exact_map(model, pair or model.familiar.most_confused())

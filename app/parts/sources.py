@@ -162,7 +162,7 @@ def _cells(row: uploads.Row) -> dict[str, object]:
     return {
         "Original": row.thumbnails[0],
         "Input": row.thumbnails[1],
-        "File": record["file"].encode(errors="replace").decode(),
+        "File": record["file"],
         "Answer": "outlier" if record.get("outlier") else record.get("label"),
         "Confidence": record.get("confidence"),
         "Certified L2 radius": None if radius is None else float(floored(radius)),

@@ -1,14 +1,15 @@
 """Attack: step an image, or a crowd, across the islands."""
 
 from dataclasses import replace
+from typing import Any
 
 import streamlit as st
 import torch
 from torch import Tensor
 
-from app import components, link, look, maps, subject
+from app import components, link, look, subject
 from app.maps import Map
-from app.parts import lanes, models, plan, sources
+from app.parts import atlas, lanes, models, plan, sources
 from app.store import Model, cached
 from app.subject import Subject
 from gaussviz.analysis.journey import Journey, Plan, proven_limit, record
@@ -20,6 +21,7 @@ from gaussviz.attacks.geometry import LINF
 MODES = {"one": "One image", "crowd": "Crowd"}
 VIEWS = {"pair": "Two islands", "overview": "Overview"}
 ALONE = "none"
+Run = tuple[Map, dict[str, Any]]  # a model's map, and its lane in the player
 _LIMITS = {
     "held": "it stays on its island and keeps its class",
     "class": "its nearest class cannot change, though it may be pushed out to sea",
@@ -51,26 +53,18 @@ def show() -> None:
         planned = plan.controls(model, must_pull=any(verdict.outlier for verdict in verdicts))
     planned = replace(planned, step_size=step_size and step_size * planned.eps, seed=seed)
 
-    if crowded:
-        runs = [_crowd(racer, planned, size, overview, model) for racer in racers]
-        packed = [lanes.crowd(*run) for run in runs]
-    else:
-        with notices:
-            for racer, verdict in zip(racers, verdicts, strict=True):
-                _forewarn(racer, chosen, verdict, planned)
-        runs = [
-            _single(racer, chosen, verdict, planned, overview) for racer, verdict in zip(racers, verdicts, strict=True)
-        ]
-        packed = [
-            lanes.single(*run, planned, verdict.headline_radius() or 0)
-            for run, verdict in zip(runs, verdicts, strict=True)
-        ]
-    identity = repr(
-        ([racer.key for racer in racers], chosen.key, planned, crowded, size, [lane["map"]["still"] for lane in packed])
-    )
+    with notices:
+        if crowded:
+            runs = [_crowd(racer, planned, size, overview, model) for racer in racers]
+        else:
+            runs = [
+                _single(racer, chosen, said, planned, overview) for racer, said in zip(racers, verdicts, strict=True)
+            ]
+    shown, packed = zip(*runs, strict=True)
+    identity = repr((chosen.key, planned, crowded, size, [(each.model.key, hash(each.still)) for each in shown]))
     with stage:
         components.player({"id": identity, "lanes": packed, "colours": look.OUTCOME_COLOURS})
-        look.note(f"{runs[0][0].explanation()} {_footnote(crowded, chosen, model, planned)}")
+        look.note(f"{shown[0].explanation()} {_footnote(crowded, chosen, model, planned)}")
 
 
 def _rival(model: Model) -> list[Model]:
@@ -101,16 +95,14 @@ def _journey(model: Model, key: str, _images: Tensor, _labels: Tensor, planned: 
     return record(model.network, _images, _labels, planned, model.judge.model if len(_images) == 1 else None)
 
 
-def _single(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, overview: bool) -> tuple[Map, Journey]:
+def _single(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, overview: bool) -> Run:
+    _forewarn(model, chosen, verdict, planned)
     journey = _journey(model, chosen.key, chosen.image[None], verdict.presumed_labels(), planned)
-    return _overview(model, overview) or maps.exact_map(model, journey.pair()), journey
+    shown = atlas.choose_map(model, journey.pair(), overview=overview)
+    return shown, lanes.single(shown, journey, planned, verdict.headline_radius() or 0)
 
 
-def _overview(model: Model, wanted: bool) -> Map | None:
-    return maps.overview_map(model) if wanted and not model.flat else None
-
-
-def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model) -> tuple[Map, Journey]:
+def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model) -> Run:
     """The first test images; for the two-island view, the first of the two classes that the `leader` confuses most."""
     first, second = leader.familiar.most_confused()
     pair = (first, second) if planned.target in (None, first, second) else (first, planned.target)
@@ -120,7 +112,8 @@ def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model
         wanted &= torch.isin(test.labels, torch.tensor(pair))
     index = wanted.nonzero()[:size, 0]
     journey = _journey(model, repr(index.tolist()), *test.take(index), planned)
-    return _overview(model, overview) or maps.exact_map(model, pair), journey
+    shown = atlas.choose_map(model, pair, overview=overview)
+    return shown, lanes.crowd(shown, journey)
 
 
 def _forewarn(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan) -> None:

@@ -3,7 +3,6 @@
 import streamlit as st
 
 from app import link, look, maps, subject
-from app.maps import Map
 from app.parts import atlas, models
 from app.store import Model
 from gaussviz.data.sets import DATA_SETS
@@ -30,7 +29,7 @@ def show() -> None:
             _side_by_side([model, *companions], pair, strangers)
         return
     with picture:
-        shown, chosen = _map(model, pair, "map"), subject.current(model)
+        shown, chosen = atlas.choose_map(model, pair, overview=pair is None), subject.current(model)
         marks = [atlas.mark(shown, model.judge(chosen.image[None]), "chosen image")]
         height = "max(400px, 100vh - 205px)"
         atlas.show_map("map", shown, height, strangers=strangers, marks=marks, focus=[marks[0]["at"]])
@@ -58,11 +57,6 @@ def _chosen_pair(model: Model) -> tuple[int, int] | None:
     return int(first), int(second)
 
 
-def _map(model: Model, pair: tuple[int, int] | None, key: str) -> Map:
-    overview = atlas.overview_or_offer(model, key) if pair is None and not model.flat else None
-    return overview or maps.exact_map(model, pair or model.familiar.most_confused())
-
-
 def _companions(model: Model) -> list[Model]:
     offered = models.relatives(model, flat=model.flat)
     if not offered:
@@ -81,7 +75,7 @@ def _side_by_side(shown: list[Model], pair: tuple[int, int] | None, strangers: b
                 look.section(models.title(model), model.name)
                 atlas.show_map(
                     f"map_{position}",
-                    _map(model, pair, f"map_{position}"),
+                    atlas.choose_map(model, pair, overview=pair is None),
                     f"{1000 // across - 40}px",
                     strangers=strangers,
                 )

@@ -193,9 +193,7 @@ def _selection(model: Model, strange: Strange, scored: Scored, bins: set[int], n
                 look.figure(look.pixels_url(images[n]), f"{readings[n]:.3g}", 62) for n in index[:SHOWN].tolist()
             )
     with picture:
-        shown = (None if model.flat else maps.overview_map(model)) or maps.exact_map(
-            model, model.familiar.most_confused()
-        )
+        shown = atlas.choose_map(model, overview=True)
         familiar, strangers = members
         labels, places = model.familiar.labels[familiar], shown.places[familiar]
         lit: list[dict[str, Any]] = [
