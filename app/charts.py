@@ -87,7 +87,9 @@ def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, t
         )
         for counts, name, colour, pattern in zip(counted.counts, names, (FAMILIAR, STRANGE), ("", "/"), strict=True)
     )
-    figure = _figure(bars, x, "share of the set", height, title).update_layout(barmode="overlay", bargap=0.04)
+    figure = _figure(bars, x, "share of the set", height, title).update_layout(
+        barmode="overlay", bargap=0.04, showlegend=not title
+    )
     return figure.update_yaxes(tickformat=".0%")
 
 

@@ -82,7 +82,7 @@ class Painter {
     const half = pen.measureText(words).width / 2 + 3;
     if (!map.shows(at)) return;
     let [x, y] = map.toScreen(at);
-    x = clamp(x, half + 4, map.width - half - 4);
+    x = clamp(x, half + 4, map.width - half - (y < 130 ? 44 : 4)); // the zoom buttons are in that corner
     const free = (row) => row > 8 && row < map.height - 8 && !this.tags.some((tag) => Math.abs(tag.x - x) < tag.half + half && Math.abs(tag.y - row) < 14);
     y = [1, -1, 2, -2, 3, -3, 4].map((n) => y - n * rise).find(free) ?? y - rise;
     this.tags.push({ x, y, half });
@@ -126,7 +126,10 @@ class Painter {
     this.lines(...columns.map((x) => [[x, bottom], [x, top]]), ...rows.map((y) => [[left, y], [right, y]]));
     this.stroke(theme.ink, 1, [], 0.06);
     const small = { size: 11, alpha: 0.65 };
-    for (const x of columns) this.text(`${x}`, map.toScreen([x, 0])[0], map.height - 9, small);
+    for (const x of columns) {
+      const column = map.toScreen([x, 0])[0];
+      if (column > 16 && column < map.width - 16) this.text(`${x}`, column, map.height - 9, small);
+    }
     for (const y of rows) {
       const row = map.toScreen([0, y])[1];
       if (row < map.height - 22 && row > 8) this.text(`${y}`, 5, row, { ...small, align: "left" });

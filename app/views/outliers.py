@@ -57,7 +57,10 @@ def show() -> None:
     )
     bins = _focus(model, scored, names)
     _selection(model, strange, scored, bins, names)
-    look.section("Every method on the same images", "Each by its own score: confidence, entropy or density.")
+    look.section(
+        "Every method on the same images",
+        f"Each by its own score. {names[0]} is solid teal; {names[1]} is hatched orange.",
+    )
     others = models.open_all(list(models.relatives(model, flat=model.flat).values()))
     across = 4 if len(others) == 3 else 3
     for first in range(0, len(others) + 1, across):
