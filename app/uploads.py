@@ -87,13 +87,16 @@ def from_folder(text: str) -> Batch:
     return Batch([(os.fsencode(path.relative_to(folder)).decode(errors="replace"), path) for path in paths])
 
 
-def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:
-    """Move the files out of Streamlit's memory, where they would otherwise stay for the whole visit."""
+def release(files: list[UploadedFile]) -> None:
+    """Drop the files from Streamlit's memory, where they would otherwise stay for the whole visit."""
     context: Any = get_script_run_ctx()
     for file in files:
         context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)
+
+
+def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:
     wanted = [file for file in files if not whole_folder or inspection.is_image_name(Path(file.name))]
     _check_count(len(wanted))
     if not wanted:
         raise InputError("There are no image files in that folder.")
-    return spooled((file.name, file.getvalue()) for file in wanted)
+    return spooled((file.name, file.getvalue()) for file in sorted(wanted, key=lambda file: file.name))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app import components, look, subject, uploads
 from app.store import Model, is_private
@@ -32,12 +33,12 @@ def take_in(model: Model) -> None:
         return
     batch, keep = st.session_state["arrived"]
     rows = batch.rows(model, subject.is_cleaned())
-    del st.session_state["arrived"]
     readable = [position for position, row in enumerate(rows) if row.image is not None]
     if readable:
         subject.choose_own(model, batch, readable[0])
         if keep:
             st.session_state["batch"] = batch
+    del st.session_state["arrived"]  # only now: a click can interrupt the run at any line above
     unread = [row.record for row in rows if row.image is None]
     for record in unread[:8]:
         look.notice(f"{record['file']}: {record['error']}", "problem")
@@ -49,9 +50,11 @@ def _uploader(label: str, *, whole_folder: bool) -> None:
     key = f"upload_{whole_folder}_{st.session_state.get('upload_round', 0)}"
 
     def received() -> None:
-        if files := st.session_state[key]:
-            st.session_state["upload_round"] = st.session_state.get("upload_round", 0) + 1  # empties the widget
+        # A click during the run makes the browser report the same files again, and by then they may be released.
+        if files := [file for file in st.session_state.get(key) or () if isinstance(file, UploadedFile)]:
             _receive(partial(uploads.from_uploads, files, whole_folder=whole_folder))
+            st.session_state["upload_round"] = st.session_state.get("upload_round", 0) + 1  # empties the widget
+            uploads.release(files)
 
     st.file_uploader(label, accept_multiple_files="directory" if whole_folder else True, key=key, on_change=received)
 

@@ -128,6 +128,15 @@ def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digi
     expect(page.get_by_text("Your 3 files")).to_be_visible()
 
 
+def test_a_click_while_files_are_being_read_loses_none_of_them(visit, digits):
+    page, photo = visit("/inspect"), on_paper(digits.images[1])
+    upload(page, {f"{number}.jpg": photo for number in range(60)})
+    expect(page.get_by_text("Reading file")).to_be_visible()
+    page.get_by_text("Clean up my images").click()
+    expect(page.get_by_text("Your 60 files")).to_be_visible()
+    expect(page.locator(".gv-verdict")).to_contain_text("resized it to 28 × 28")
+
+
 def test_a_folder_on_this_computer_is_read(visit, digits, tmp_path):
     for index in range(3):
         (tmp_path / f"{index}.png").write_bytes(to_png(digits.images[index]))
