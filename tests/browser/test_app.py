@@ -113,7 +113,7 @@ def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digi
     page = visit("/inspect?model=mnist-gauss")
     upload(page, {"empty.png": b"", "=1+1.png": to_png(digits.images[3]), f"{odd_name}.png": b"text"})
     expect(field(page, "answer")).to_have_text("●0")
-    expect(page.locator(".gv-problem").last).to_contain_text(f"{odd_name}.png: ")
+    expect(page.locator(".gv-problem")).to_contain_text([f"{odd_name}.png: ", "empty.png: "])
     with page.expect_download() as download:
         page.get_by_role("button", name="Download CSV").click()
     rows = list(csv.DictReader(io.StringIO(Path(download.value.path()).read_text("utf-8-sig"))))
