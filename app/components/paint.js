@@ -164,7 +164,7 @@ class Painter {
       }
       const { name } = still.classes[owner];
       const onIsland = centroid && still.field.islands;
-      this.tag(name, onIsland ? centroid : at, onIsland ? 16 : 1, 700, 15);
+      this.tag(name, onIsland ? centroid : at, onIsland || !still.axes ? 18 : 1, 700, 15);
       if (centroid && !onIsland) this.tag(name, centroid, 14);
     }
     map.stillTags = this.tags;

@@ -27,7 +27,8 @@ def show() -> None:
         link.segments, "Show", "part", {name: title for name, (title, _) in PARTS.items()}, label_visibility="collapsed"
     )
     entries = {name: entry for name, entry in models.listed().items() if name != model.name}
-    usual = list(models.relatives(model, flat=model.flat))
+    relatives = models.relatives(model, flat=model.flat)
+    usual = [name for name, entry in relatives.items() if results.stored(entry.weights_hash)]
     others = usual if part == "claims" else link.several("Beside it", "against", list(entries), usual)
     evaluations = {}
     for shown in [model, *models.open_all([entries[name] for name in others])]:

@@ -89,7 +89,9 @@ def _figures(model: Model) -> None:
         {
             "Test accuracy": f"{correct:.2%}",
             "Test images rejected": f"{familiar.outlier.double().mean():.1%}",
-            f"{DATA_SETS[DATA_SETS[model.data].stranger].title} rejected": (f"{strange.outlier.double().mean():.1%}"),
+            f"{DATA_SETS[DATA_SETS[model.data].stranger].title} rejected, of {len(strange.labels):,}": (
+                f"{strange.outlier.double().mean():.1%}"
+            ),
         }
     )
 
