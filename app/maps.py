@@ -14,7 +14,7 @@ from torch import Tensor
 from app import components, look
 from app.store import Model, cached
 from gaussviz.analysis.field import Field, bulk, confidence_field, frame
-from gaussviz.analysis.overview import RING, Overview
+from gaussviz.analysis.overview import RING, Overview, stored_layout
 from gaussviz.analysis.strangers import strange_images
 from gaussviz.analysis.survey import Survey, survey
 from gaussviz.analysis.views import ExactView, exact_view
@@ -76,7 +76,7 @@ class Map:
             what = "Exact for the choice between these two classes; the shading is softmax over the two alone."
         if not self.model.has_sea:
             return f"{what} Softmax has no sea: every place belongs to some class."
-        return f"{what} The solid shore is confidence {1 / len(self.model.classes):.2g}, and the dotted line 0.5."
+        return f"{what} The solid shore is confidence {self.model.tau:.2g}, and the dotted line 0.5."
 
 
 def _place(model: Model, view: ExactView | Overview, features: Tensor, log_confidences: Tensor) -> Tensor:
@@ -147,7 +147,7 @@ def _labels(classes: list[int], centroids: Tensor | None, places: Tensor, truth:
     ]
 
 
-def exact_map(model: Model, pair: tuple[int, int] = (0, 1)) -> Map:
+def exact_map(model: Model, pair: tuple[int, int]) -> Map:
     """The plane at d = 2, and otherwise the two-island view of `pair`."""
     return _exact_map(model, (0, 1) if model.flat else (min(pair), max(pair)))
 
@@ -182,22 +182,24 @@ def _exact_map(model: Model, pair: tuple[int, int]) -> Map:
 
 
 @cached(16, "Drawing the map")
-def _overview_map(model: Model, _view: Overview) -> Map:
+def _overview_map(model: Model, _layout: Tensor) -> Map:
+    familiar = model.familiar
+    view = Overview(_layout, familiar.features, familiar.log_confidences, familiar.outlier)
     classes, reach = list(range(len(model.classes))), RING + 0.3 if model.has_sea else 1.05
     return _pack(
         model,
-        _view,
-        _view.places,
+        view,
+        view.places,
         shown=classes,
         axes=None,
         home=(-reach, reach, -reach, reach),
         ring=RING if model.has_sea else None,
         lines=[],
-        labels=_labels(classes, None, _view.places, model.familiar.labels),
+        labels=_labels(classes, None, view.places, familiar.labels),
     )
 
 
 def overview_map(model: Model) -> Map | None:
     """None until the model's layout has been computed."""
-    view = model.overview()
-    return None if view is None else _overview_map(model, view)
+    layout = stored_layout(model.weights_hash)
+    return None if layout is None else _overview_map(model, layout)

@@ -7,7 +7,7 @@ from typing import Any
 import streamlit as st
 
 import gaussviz
-from gaussviz.analysis import overview, results
+from gaussviz.analysis import results
 from gaussviz.analysis.survey import Survey, centroid_agreement, familiar_images, survey
 from gaussviz.analysis.verdicts import Judge
 from gaussviz.models.catalogue import Entry
@@ -46,6 +46,10 @@ class Model:
     def has_sea(self) -> bool:
         return self.network.head.has_sea
 
+    @property
+    def tau(self) -> float:
+        return self.network.head.tau
+
     @cached_property
     def familiar(self) -> Survey:
         return survey(self.network, familiar_images(self.network))
@@ -53,12 +57,6 @@ class Model:
     @cached_property
     def agreement(self) -> int | None:
         return centroid_agreement(self.network, self.familiar)
-
-    def overview(self) -> overview.Overview | None:
-        layout, familiar = overview.stored_layout(self.weights_hash), self.familiar
-        if layout is None:
-            return None
-        return overview.Overview(layout, familiar.features, familiar.log_confidences, familiar.outlier)
 
     def evaluation(self) -> results.Evaluation | None:
         return results.stored(self.weights_hash)

@@ -19,7 +19,7 @@ from gaussviz.analysis import evaluation, inspection, overview, results, tables
 from gaussviz.analysis.journey import Plan, record
 from gaussviz.analysis.report import html_report
 from gaussviz.analysis.survey import familiar_images
-from gaussviz.analysis.verdicts import Judge
+from gaussviz.analysis.verdicts import Judge, headline_radius
 from gaussviz.analysis.wording import floored
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.settings import METHODS, check_choice, parse_eps
@@ -122,7 +122,7 @@ def models(as_json: Json = False) -> None:
 def _verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
     if "error" in verdict:
         return {"Answer": verdict["error"], "Confidence": "", "Certified L2 radius": ""}
-    radius = verdict["outlier_radius" if verdict["outlier"] else "radius"]
+    radius = headline_radius(verdict)
     return {
         "Answer": f"outlier (nearest: {verdict['label']})" if verdict["outlier"] else verdict["label"],
         "Confidence": f"{verdict['confidence']:.3g}",

@@ -68,7 +68,7 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     return _lane(shown, journey, places, focus=numbers(places[:, 0]), discs=discs) | {
         "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
         "confidences": numbers(scores.exp()),
-        "tau": 1 / len(model.classes) if model.has_sea else None,
+        "tau": model.tau if model.has_sea else None,
         "frames": frames,
         "magnification": magnification,
         "events": [{"glyph": glyph, "label": f"{what}, step {step}", "step": step} for step, glyph, what in events],

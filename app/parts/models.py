@@ -29,19 +29,25 @@ def title(model: Model) -> str:
 
 
 def listed() -> dict[str, Entry]:
-    """The models that can be offered, digits first, and in the order of METHOD_TITLES."""
+    """The models that can be offered."""
+    return _in_order(catalogue()[0])
+
+
+def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Digits first, and in the order of METHOD_TITLES."""
     ranks = {method: rank for rank, method in enumerate(METHOD_TITLES)}
 
     def order(entry: Entry) -> tuple[bool, str, bool, int]:
         card = entry.card
         return not card.data.startswith("mnist"), card.data, card.architecture.dim == 2, ranks.get(card.method, 99)
 
-    return {entry.name: entry for entry in sorted(catalogue()[0].values(), key=order)}
+    return {entry.name: entry for entry in sorted(entries.values(), key=order)}
 
 
 def page_top(page_title: str, lede: str, default: str) -> Model:
     """The page's heading, with the choice of model beside it."""
-    entries, problems = listed(), catalogue()[1]
+    readable, problems = catalogue()
+    entries = _in_order(readable)
     if not entries:
         raise InputError("There are no models: the checkpoints folder is missing or empty.")
 

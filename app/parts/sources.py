@@ -12,6 +12,7 @@ from app import components, look, subject, uploads
 from app.store import Model, is_private
 from gaussviz import InputError
 from gaussviz.analysis import inspection
+from gaussviz.analysis.verdicts import headline_radius
 from gaussviz.analysis.wording import floored
 from gaussviz.data.decode import MAX_PIXELS
 from gaussviz.data.sets import DATA_SETS, evaluation_split
@@ -161,7 +162,7 @@ def batch_table(model: Model) -> None:
 
 def _cells(row: uploads.Row) -> dict[str, object]:
     record = row.record
-    radius = record.get("outlier_radius" if record.get("outlier") else "radius")
+    radius = headline_radius(record)
     return {
         "Original": row.thumbnails[0],
         "Input": row.thumbnails[1],

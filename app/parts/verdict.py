@@ -33,7 +33,7 @@ def _figures(verdict: Verdicts) -> Markup:
 
 
 def _meaning(model: Model, chosen: Subject, verdict: Verdicts) -> str:
-    radius, tau = verdict.headline_radius(), f"{1 / len(model.classes):.2g}"
+    radius, tau = verdict.headline_radius(), f"{model.tau:.2g}"
     if verdict.outlier:
         standing = f"No class reaches confidence {tau}; the nearest is {model.classes[verdict.proof.label]}."
     else:

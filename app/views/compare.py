@@ -10,11 +10,12 @@ from app import charts, link, look
 from app.parts import models
 from app.store import Model, is_private
 from gaussviz.analysis import paper, results, tables
-from gaussviz.analysis.evaluation import EPS, GALLERY_CONFIDENCE, evaluate
+from gaussviz.analysis.evaluation import GALLERY_CONFIDENCE, evaluate
 from gaussviz.analysis.report import html_report
 from gaussviz.analysis.results import Evaluation
 from gaussviz.analysis.tables import Evaluations
 from gaussviz.attacks.geometry import BALLS
+from gaussviz.attacks.settings import PAPER_EPS
 
 
 def show() -> None:
@@ -129,7 +130,8 @@ def _budgets(evaluations: Evaluations) -> None:
 def _galleries(evaluations: Evaluations) -> None:
     look.section(
         "Confident mistakes (after the paper's Figures 4 and 5)",
-        f"The first test images that fool each model with confidence {GALLERY_CONFIDENCE} or more, within L∞ {EPS}.",
+        f"The first test images that fool each model with confidence {GALLERY_CONFIDENCE} or more, "
+        f"within L∞ {PAPER_EPS}.",
     )
     for name, evaluation in evaluations.items():
         look.show("<b>{}</b>", name)

@@ -135,7 +135,7 @@ def _threshold(model: Model, counted: Histogram) -> float:
             pass
         raise InputError(f"It must be a number from {low:.3g} to {high:.3g}, not '{text}'.")
 
-    value = link.setting("threshold", 1 / len(model.classes) if model.has_sea else round((low + high) / 2, 1), parse)
+    value = link.setting("threshold", model.tau if model.has_sea else round((low + high) / 2, 1), parse)
     label = (
         f"Flag an image when its {model.network.head.score_name} is {'above' if counted.strange_is_high else 'below'}"
     )

@@ -14,7 +14,7 @@ from gaussviz.analysis.views import centroid_distances
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import BALLS, L2, LINF, per_image, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
-from gaussviz.attacks.settings import METHODS
+from gaussviz.attacks.settings import METHODS, PAPER_EPS
 from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.attacks.worst import summit, worst_case, worst_cases
 from gaussviz.certificates.radii import certify
@@ -23,8 +23,7 @@ from gaussviz.data.sets import Labelled
 from gaussviz.models.classifier import BATCH, Classifier
 
 ATTACKED_IMAGES = 1000
-EPS = 0.1  # the paper's, in both norms
-BUDGETS = {"linf": (0.025, 0.05, EPS, 0.15, 0.2, 0.3), "l2": (EPS, 0.5, 1.0, 1.58, 2.0, 3.0)}
+BUDGETS = {"linf": (0.025, 0.05, PAPER_EPS, 0.15, 0.2, 0.3), "l2": (PAPER_EPS, 0.5, 1.0, 1.58, 2.0, 3.0)}
 HEADLINE_RADII = (0.5, 1.0, 1.58)
 OUTLIER_RADIUS = 0.5
 GALLERY_SIZE, GALLERY_CONFIDENCE = 12, 0.7
@@ -72,16 +71,18 @@ def evaluate(
     linf, l2, free = (
         _embolden(model, sample, images, norm, eps)
         for images, norm, eps in (
-            (swept["linf"][EPS], "linf", EPS),
-            (swept["l2"][EPS], "l2", EPS),
+            (swept["linf"][PAPER_EPS], "linf", PAPER_EPS),
+            (swept["l2"][PAPER_EPS], "l2", PAPER_EPS),
             (unbounded, "linf", 1.0),
         )
     )
-    swept["linf"][EPS], swept["l2"][EPS] = linf, l2
+    swept["linf"][PAPER_EPS], swept["l2"][PAPER_EPS] = linf, l2
     worst = {"fgsm": linf, "pgd-linf": linf, "pgd-l2": l2, "cw": free}
 
     def judged(attacks: dict[str, Tensor]) -> dict[str, Attacked]:
-        return {name: judge(model, sample, images, None if name == "cw" else EPS) for name, images in attacks.items()}
+        return {
+            name: judge(model, sample, images, None if name == "cw" else PAPER_EPS) for name, images in attacks.items()
+        }
 
     announce("Certificates")
     return Evaluation(
@@ -126,7 +127,10 @@ def measure_strangers(model: Classifier, familiar: Survey, count: int) -> dict[s
     data = model.card.data
     sets = {key: (title, strange_images(data, key)) for key, title in strange_sets(data).items()}
     title, other = sets["other"]
-    sets["disguised"] = f"{title}, attacked at L∞ {EPS:g}", as_strangers(disguise(model, other.images[:count], EPS))
+    sets["disguised"] = (
+        f"{title}, attacked at L∞ {PAPER_EPS:g}",
+        as_strangers(disguise(model, other.images[:count], PAPER_EPS)),
+    )
     measured = {}
     for key, (title, images) in sets.items():
         strange = survey(model, images)
@@ -195,7 +199,7 @@ def _measure_certificates(model: Classifier, test: Labelled, sample: Labelled, a
 
 def _gallery(model: Classifier, sample: Labelled, attacked: Tensor) -> list[Example]:
     """The first few confident mistakes, judged on the 8-bit images that are shown."""
-    saved = round_to_8_bits(attacked, sample.images, LINF, EPS)
+    saved = round_to_8_bits(attacked, sample.images, LINF, PAPER_EPS)
     ends, log_confidences = _ends(model, sample, saved)
     confidence, predicted = log_confidences.exp().max(dim=1)
     chosen = ((ends == Outcome.FOOLED) & (confidence >= GALLERY_CONFIDENCE)).nonzero()[:GALLERY_SIZE, 0]

@@ -1,5 +1,6 @@
 """Everything a model says about some images, worked out in float64 so that the batch makes no difference."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,11 @@ from gaussviz.certificates.radii import Proof, radii
 from gaussviz.models.classifier import Classifier
 
 
+def headline_radius(record: Mapping[str, Any]) -> float | None:
+    """How far the class is proven to stay or, for an outlier, how far it is proven to stay one."""
+    return record.get("outlier_radius" if record.get("outlier") else "radius")
+
+
 @dataclass(frozen=True)
 class Verdicts:
     classes: tuple[str, ...]
@@ -22,9 +28,7 @@ class Verdicts:
     proof: Proof
 
     def headline_radius(self, index: int = 0) -> float | None:
-        """How far the class is proven to stay or, for an outlier, how far it is proven to stay one."""
-        radii = self.proof.outlier_radius if self.outlier[index] else self.proof.radius
-        return radii[index].item() if self.proof.proven else None
+        return headline_radius(self.record(index))
 
     def presumed_labels(self) -> Tensor:
         """(N,): the model's answers, taken as the truth that an attack sets out to break."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gaussviz.attacks.settings import PAPER_EPS
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.losses import head_loss
 
@@ -21,7 +22,7 @@ from advertorch import attacks  # noqa: E402
 CW_CONFIDENCE = -math.log(0.2)
 # The paper's protocol keeps advertorch's defaults, whose 100 small steps cannot lift a black pixel and mostly fail.
 BRISK_CW = {"learning_rate": 0.3, "initial_const": 1.0, "binary_search_steps": 5, "abort_early": False}
-PAPER_EPS, PAPER_STEPS, PAPER_STEP_SIZE = 0.1, 40, 0.01
+PAPER_STEPS, PAPER_STEP_SIZE = 40, 0.01
 _GLOBAL_RANDOM_STATE = threading.Lock()
 
 

@@ -26,6 +26,7 @@ METHODS = {
     "pgd-l2": AttackMethod("PGD L2", L2, 40),
     "cw": AttackMethod("C&W", L2, 100),
 }
+PAPER_EPS = 0.1  # the budget of the paper's attacks, in both norms
 OBJECTIVES = {"push": "Push off the island", "pull": "Pull onto another"}
 
 

@@ -13,7 +13,7 @@ class Head(nn.Module, ABC):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.log_tau = -math.log(classes)
+        self.tau, self.log_tau = 1 / classes, -math.log(classes)
         self.reading_range: tuple[float, float] | None = (0.0, 1.0)
 
     @abstractmethod
