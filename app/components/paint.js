@@ -108,7 +108,7 @@ class Painter {
     this.stroke(colour, kind === "certified" ? 2 : 1.3, kind === "certified" ? [] : [6, 5]);
     const rim = [90, 60, 120, 30, 150, 0, 180].map((degrees) => (degrees * Math.PI) / 180).map((angle) => [at[0] + radius * Math.cos(angle), at[1] + radius * Math.sin(angle)]);
     const visible = rim.find((place) => map.shows(place));
-    if (pixels > 22 && visible) this.tag(label, visible, 10);
+    if (pixels > 22 && visible) this.tag(label, visible, kind === "ring" ? -16 : 10); // outliers lie outside the ring
   }
 
   field({ extent: [left, right, bottom, top], opacity }, image) {
@@ -139,6 +139,7 @@ class Painter {
   still(still, fieldImage, strangers, faint) {
     const { map, theme } = this;
     const [familiar, strange] = still.layers;
+    this.tags = [];
     if (fieldImage) this.field(still.field, fieldImage);
     if (still.axes) this.grid();
     if (still.ring) this.disc({ at: [0, 0], radius: still.ring, kind: "ring", label: "outliers beyond this ring" });
@@ -156,7 +157,6 @@ class Painter {
       const colour = kind === "border" ? theme.ink : still.classes[owner].colour;
       this.lines(places).stroke(colour, kind === "shore" ? 1.6 : 1.1, DASHES[kind], kind === "border" ? 0.25 : 0.95);
     }
-    this.tags = [];
     for (const { owner, at, centroid } of still.labels) {
       if (centroid) {
         this.markers([centroid], "plus", 4.5).stroke(theme.sea, 4.5);
