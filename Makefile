@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint derived
+.PHONY: run test lint bench wheel-check derived
 
 run: .venv/installed
 	$(BIN)/gaussviz app
@@ -14,7 +14,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Everything that is derived from the shipped weights: the overviews and the evaluations.
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks
+
+# Builds a wheel, installs it in a new environment outside the checkout, and opens its app in Chromium.
+wheel-check: .venv/installed-dev
+	$(BIN)/python tests/installed.py
+
+# Everything that is derived from the shipped weights: the features, the overviews and the evaluations.
 derived: .venv/installed
 	$(BIN)/gaussviz evaluate --ship --recompute $(wildcard checkpoints/*.safetensors)
 

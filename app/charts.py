@@ -12,8 +12,11 @@ from app import look
 from gaussviz.analysis.histograms import Histogram
 from gaussviz.analysis.strangers import Detection
 from gaussviz.analysis.tables import Curve
+from gaussviz.jobs.board import Lap
+from gaussviz.jobs.snapshots import Snapshot
 
 FAMILIAR, STRANGE, GUIDE = "#1b97ac", "#e76300", "#8497a8"
+_SYMBOLS = {"●": "circle", "■": "square", "▲": "triangle-up", "◆": "diamond", "▼": "triangle-down"}
 _STROKES = {
     "held": (look.OUTCOME_COLOURS["held"], "solid"),
     "rejected": (look.OUTCOME_COLOURS["rejected"], "dash"),
@@ -139,3 +142,36 @@ def class_matrix(
         "zeroline": False,
     }
     return figure.update_xaxes(names).update_yaxes(names, autorange="reversed")
+
+
+def learning(laps: Sequence[Lap], measure: str, y: str) -> go.Figure:
+    """The warm start has a line of its own, because its loss is another one."""
+    stages = (("softmax warm start", GUIDE, True), ("training", FAMILIAR, False))
+    traces = [
+        go.Scatter(
+            x=[lap.number for lap in own], y=[getattr(lap, measure) for lap in own], name=name, line_color=colour
+        )
+        for name, colour, warm in stages
+        if (own := [lap for lap in laps if lap.warm == warm])
+    ]
+    figure = _figure(traces, "epoch", y, 225).update_traces(mode="lines+markers")
+    figure.update_layout(showlegend=laps[0].warm and measure != "loss").update_xaxes(dtick=math.ceil(len(laps) / 8))
+    return figure if measure == "loss" else figure.update_yaxes(tickformat=".1%")
+
+
+def islands(taken: Snapshot, title: str) -> go.Figure:
+    """Validation images and shores, with one scale on both axes."""
+    traces = []
+    for k, name in zip(taken.shown, taken.names, strict=True):
+        own = [place for place, label in zip(taken.places, taken.labels, strict=True) if label == k]
+        marker = {"color": look.colour(k), "symbol": _SYMBOLS[look.glyph(k)], "size": 5, "opacity": 0.75}
+        x, y = zip(*own, strict=True) if own else ((), ())
+        traces.append(go.Scatter(x=x, y=y, name=_plain(name), mode="markers", marker=marker, hoverinfo="name"))
+    figure = _figure(traces, _plain(taken.axes[0]), _plain(taken.axes[1]), 390, title)
+    shores = [
+        {"type": "circle", "x0": x - radius, "x1": x + radius, "y0": y - radius, "y1": y + radius, "layer": "below"}
+        | {"line": {"color": look.colour(k), "width": 1.5}, "fillcolor": look.colour(k), "opacity": 0.3}
+        for k, (x, y), radius in zip(taken.shown, taken.centroids, taken.radii, strict=False)
+    ]
+    figure.update_layout(shapes=shores, showlegend=len(taken.shown) <= look.MANY_CLASSES, hoverlabel_namelength=-1)
+    return figure.update_yaxes(scaleanchor="x", zeroline=False).update_xaxes(zeroline=False)

@@ -8,19 +8,26 @@ from typing import Any
 import streamlit as st
 from markupsafe import Markup
 from PIL import Image
+from streamlit.delta_generator import DeltaGenerator
 from torch import Tensor
 
-from gaussviz.data.prepare import to_png
+from gaussviz.data.prepare import to_picture, to_png
 
 # Mid-tones that show on both themes. Any two are at least 12 CIEDE2000 units apart under simulated protanopia,
 # deuteranopia and tritanopia.
 PALETTE = ("#258ef0", "#eab655", "#b9155a", "#52d3b4", "#6856ab", "#e57c7b", "#067266", "#ceaddf", "#84560b", "#749305")
 GLYPHS = "●■▲◆▼■▲◆▼●"  # the map draws the same shapes
+MANY_CLASSES = 12  # beyond this, tables and legends show only the classes that matter
 OUTCOME_COLOURS = {"held": "#0f9d8a", "rejected": "#8497a8", "fooled": "#e0457b", "wrong": "#c9a227"}
 
 
 def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
+
+
+def glyph(index: int) -> str:
+    """Each further ten classes pair the colours with the shapes in another way."""
+    return GLYPHS[(index + index // len(PALETTE)) % len(GLYPHS)]
 
 
 def html(template: str, *values: Any) -> Markup:
@@ -53,8 +60,7 @@ def notice(text: str, kind: str = "info") -> None:
 
 
 def chip(index: int, name: str) -> Markup:
-    glyph = GLYPHS[index % len(GLYPHS)]
-    return html('<span class="gv-chip"><i style="color:{}">{}</i>{}</span>', colour(index), glyph, name)
+    return html('<span class="gv-chip"><i style="color:{}">{}</i>{}</span>', colour(index), glyph(index), name)
 
 
 def data_url(content: bytes, kind: str = "png") -> str:
@@ -67,8 +73,22 @@ def encoded(picture: Image.Image, kind: str = "png") -> bytes:
     return file.getvalue()
 
 
-def pixels_url(image: Tensor) -> str:
-    return data_url(to_png(image))
+def pixels_url(image: Tensor, side: int | None = None) -> str:
+    """Every pixel as it is; or, for a thumbnail, no larger than `side`."""
+    if side is None or max(image.shape[1:]) <= side:
+        return data_url(to_png(image))
+    small = to_picture(image)
+    small.thumbnail((side, side))
+    return data_url(encoded(small, "jpeg"), "jpeg")
+
+
+def progress(title: str, done: float) -> Markup:
+    return html('<label class="gv-progress"><span>{}</span><progress value="{:.3f}"></progress></label>', title, done)
+
+
+def grid(count: int, across: int) -> list[DeltaGenerator]:
+    """So many cells, in rows."""
+    return [cell for _ in range(0, count, across) for cell in st.columns(across, gap="medium")][:count]
 
 
 def figure(url: str, caption: str, side: int = 112, *, crisp: bool = True) -> Markup:

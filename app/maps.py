@@ -7,22 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image, ImageColor
 from torch import Tensor
 
-from app import components, look
+from app import components, look, sheets
 from app.store import Model, cached
-from gaussviz.analysis.field import Field, bulk, confidence_field, frame
+from gaussviz.analysis.chart import chart_of, is_framed
+from gaussviz.analysis.field import Field
 from gaussviz.analysis.overview import RING, Overview, stored_layout
-from gaussviz.analysis.strangers import strange_images
-from gaussviz.analysis.survey import Survey, survey
-from gaussviz.analysis.views import ExactView, exact_view
+from gaussviz.analysis.survey import Survey
+from gaussviz.analysis.views import ExactView
 from gaussviz.analysis.wording import ceiled, floored
-from gaussviz.data.sets import DATA_SETS, evaluation_split
+from gaussviz.models.hashing import tensors_hash
 
 OVERLAID = 1500  # strange images on the map
-SHEET_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,10 @@ class Map:
 
     def payload(self, *, strangers: bool = False, **overlay: Any) -> dict[str, Any]:
         """What the map component needs. The heavy parts go by address, so the browser fetches each once."""
-        sets = (self.model.data, DATA_SETS[self.model.data].stranger)
-        sheets = [
-            components.serve(_sheet(sets[0], None), "image/png"),
-            components.serve(_sheet(sets[1], OVERLAID), "image/png"),
-        ]
+        shown = ((self.model.data, None), (self.model.strangers["other"], OVERLAID))[: 1 + strangers]
         return {
             "still": components.serve(self.still, "application/json"),
-            "sheets": sheets,
+            "sheets": [sheets.served(self.model.images(key), count) for key, count in shown],
             "strangers": strangers,
             **overlay,
         }
@@ -89,26 +83,17 @@ def numbers(values: Tensor | np.ndarray, decimals: int = 4) -> list[Any]:
     return np.asarray(values, dtype=np.float64).round(decimals).tolist()
 
 
-@cached(8)
-def _sheet(data: str, count: int | None) -> bytes:
-    """Test images as one picture, for the thumbnails."""
-    images = evaluation_split(data).images[:count]
-    images = F.pad(images, (0, 0, 0, 0, 0, 0, 0, -len(images) % SHEET_COLUMNS))
-    grid = images.unflatten(0, (-1, SHEET_COLUMNS)).permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1)
-    return look.encoded(Image.fromarray((grid * 255).round().byte().squeeze(2).numpy()))
-
-
-@cached(20)
 def overlaid(model: Model) -> Survey:
-    return survey(model.network, strange_images(model.data, "other").take(slice(OVERLAID)))
+    return model.survey(model.strangers["other"]).take(slice(OVERLAID))
 
 
-def _layer(data: str, surveyed: Survey, places: Tensor) -> dict[str, Any]:
+def _layer(model: Model, key: str, surveyed: Survey, places: Tensor) -> dict[str, Any]:
+    found = model.images(key)
     return {
-        "set": data,
-        "title": DATA_SETS[data].title,
-        "names": DATA_SETS[data].classes,
-        "truth": evaluation_split(data).labels[: len(places)].tolist(),
+        "set": key,
+        "title": model.title(key),
+        "names": model.classes if key == model.data else found.classes if found else (),
+        "truth": surveyed.labels.tolist(),
         "places": numbers(places),
         "predicted": surveyed.predicted.tolist(),
         "confidence": numbers(surveyed.confidence, 3),
@@ -120,11 +105,10 @@ def _pack(model: Model, view: ExactView | Overview, places: Tensor, **drawn: Any
     strange = overlaid(model)
     still = {
         "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
-        "tile": [*model.network.card.shape[:0:-1], SHEET_COLUMNS],
         "layers": [
-            _layer(model.data, model.familiar, places),
+            _layer(model, model.data, model.familiar, places),
             _layer(
-                DATA_SETS[model.data].stranger, strange, _place(model, view, strange.features, strange.log_confidences)
+                model, model.strangers["other"], strange, _place(model, view, strange.features, strange.log_confidences)
             ),
         ],
     }
@@ -140,36 +124,37 @@ def _painted(field: Field) -> str:
 
 def _labels(classes: list[int], centroids: Tensor | None, places: Tensor, truth: Tensor) -> list[dict[str, Any]]:
     """A class is named at its centroid or, where it has none, in the middle of its points."""
-    middles = [places[truth == k].median(dim=0).values for k in classes]
-    return [
-        {"owner": k, "at": middles[n].tolist(), "centroid": None if centroids is None else centroids[n].tolist()}
-        for n, k in enumerate(classes)
-    ]
+    labels = []
+    for n, k in enumerate(classes):
+        centroid, own = None if centroids is None else centroids[n].tolist(), places[truth == k]
+        if at := own.median(dim=0).values.tolist() if len(own) else centroid:
+            labels.append({"owner": k, "at": at, "centroid": centroid})
+    return labels
 
 
-def exact_map(model: Model, pair: tuple[int, int]) -> Map:
-    """The plane at d = 2, and otherwise the two-island view of `pair`."""
-    return _exact_map(model, (0, 1) if model.flat else (min(pair), max(pair)))
+def exact_map(model: Model, pair: tuple[int, int], around: Tensor | None = None) -> Map:
+    """The plane at d = 2, and otherwise the two-island view of `pair`.
+
+    around: features (N, d) to frame, should the classes have too few test images.
+    """
+    pair = (0, 1) if model.flat else (min(pair), max(pair))
+    around = overlaid(model).features if around is None else around
+    needed = not is_framed(model.familiar, range(len(model.classes)) if model.flat else pair)
+    return _exact_map(model, pair, tensors_hash({"": around}) if needed else "", around)
 
 
 @cached(32, "Drawing the map")
-def _exact_map(model: Model, pair: tuple[int, int]) -> Map:
-    head, familiar = model.judge.model.head, model.familiar
-    view = exact_view(head, model.network.card.architecture.dim, pair)
-    places = view.place(familiar.features)
-    own = places[torch.isin(familiar.labels, torch.tensor(view.classes))]
-    field = confidence_field(view, head, frame(own))
-    shores = [
-        torch.from_numpy(line.places) for line in field.lines if line.kind == "shore" and view.centroids is not None
-    ]
+def _exact_map(model: Model, pair: tuple[int, int], key: str, _around: Tensor) -> Map:
+    chart = chart_of(model.network.exact_head(), model.classes, model.familiar, pair, _around)
+    view, field, places = chart.view, chart.field, torch.from_numpy(chart.points)
     return _pack(
         model,
         view,
         places,
         shown=view.classes,
-        axes=view.axes(model.classes),
+        axes=chart.axes,
         floor=view.floor[1] if math.isfinite(view.floor[1]) else None,
-        home=frame(torch.cat([bulk(own), *shores, *([] if view.centroids is None else [view.centroids])])),
+        home=chart.home,
         field={
             "extent": field.extent,
             "url": _painted(field),
@@ -177,7 +162,7 @@ def _exact_map(model: Model, pair: tuple[int, int]) -> Map:
             "islands": model.has_sea,
         },
         lines=[{"kind": line.kind, "owner": line.owner, "places": numbers(line.places)} for line in field.lines],
-        labels=_labels(view.classes, view.centroids, places, familiar.labels),
+        labels=_labels(view.classes, view.centroids, places, model.familiar.labels),
     )
 
 
@@ -202,4 +187,4 @@ def _overview_map(model: Model, _layout: Tensor) -> Map:
 def overview_map(model: Model) -> Map | None:
     """None until the model's layout has been computed."""
     layout = stored_layout(model.weights_hash)
-    return None if layout is None else _overview_map(model, layout)
+    return None if layout is None or len(layout) > len(model.familiar) else _overview_map(model, layout)

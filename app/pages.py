@@ -11,6 +11,7 @@ _ICONS = {
     "attack": "swords",
     "outliers": "bar_chart",
     "compare": "fact_check",
+    "train": "model_training",
 }
 
 

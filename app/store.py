@@ -1,15 +1,19 @@
 """What all visitors share: models and what follows from them. Caches are bounded and keyed on the weights' hash."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import streamlit as st
 
 import gaussviz
-from gaussviz.analysis import results
-from gaussviz.analysis.survey import Survey, centroid_agreement, familiar_images, survey
+from gaussviz.analysis import results, scale
+from gaussviz.analysis.strangers import strange_sets
+from gaussviz.analysis.survey import Survey, centroid_agreement, images_of, set_survey
 from gaussviz.analysis.verdicts import Judge
+from gaussviz.data import shelf
+from gaussviz.data.shelf import ImageSet
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.catalogue import Entry
 from gaussviz.models.classifier import Classifier
 
@@ -18,17 +22,29 @@ LOCAL_NAMES = {"localhost", "127.0.0.1", "::1", "[::1]"}
 
 @dataclass(eq=False)
 class Model:
-    """Read-only: many visitors use one at the same time."""
+    """Many visitors use one at the same time, and none of them changes its network."""
 
     name: str
     weights_hash: str
     network: Classifier
-    judge: Judge
+    _surveys: dict[tuple[str, ImageSet | None], Survey] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The same weights may come with other class names, so the card counts too."""
         return f"{self.name} {self.weights_hash} {self.network.card.model_dump_json()}"
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.network)
+
+    @property
+    def sizes(self) -> scale.Sizes:
+        return scale.sizes(self.network)
+
+    @property
+    def effort(self) -> scale.Effort:
+        return scale.effort(self.network)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -50,9 +66,26 @@ class Model:
     def tau(self) -> float:
         return self.network.head.tau
 
-    @cached_property
+    def title(self, key: str) -> str:
+        return shelf.title(key, self.network.card.title if key == self.data else None)
+
+    def images(self, key: str) -> ImageSet | None:
+        return images_of(self.network, key)
+
+    def survey(self, key: str, listener: Listener = QUIET) -> Survey:
+        """Made again once the set's pixels have been downloaded."""
+        held = key, self.images(key)
+        if held not in self._surveys:
+            self._surveys[held] = set_survey(self.network, self.weights_hash, key, listener)
+        return self._surveys[held]
+
+    @property
     def familiar(self) -> Survey:
-        return survey(self.network, familiar_images(self.network))
+        return self.survey(self.data)
+
+    @property
+    def strangers(self) -> dict[str, str]:
+        return strange_sets(self.network, self.weights_hash)
 
     @cached_property
     def agreement(self) -> int | None:
@@ -64,15 +97,14 @@ class Model:
 
 def cached(entries: int, waiting: str | bool = False) -> Any:
     """A bounded cache for all visitors. Arguments that start with an underscore are not part of the key."""
-    keys: dict[Any, Any] = {Model: lambda model: model.key, Entry: repr}
+    keys: dict[Any, Any] = {Model: lambda model: f"{model.key} {model.images(model.data) is None}", Entry: repr}
     return st.cache_resource(max_entries=entries, show_spinner=waiting, hash_funcs=keys)
 
 
-@cached(20)
+@cached(24, "Opening the model")
 def open_model(entry: Entry) -> Model:
     network = gaussviz.load(entry.path)
-    familiar_images(network)  # every page needs them, so refuse here a model that has none
-    return Model(entry.name, network.weights_hash(), network, Judge(network))
+    return Model(entry.name, entry.weights_hash, network)
 
 
 def is_private() -> bool:

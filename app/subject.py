@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 
 import streamlit as st
 from torch import Tensor
@@ -10,13 +11,12 @@ from app import link, look
 from app.store import Model, cached
 from app.uploads import Batch
 from gaussviz import InputError
-from gaussviz.analysis.inspection import read_file
-from gaussviz.attacks.settings import check_choice
-from gaussviz.data.prepare import Prepared, prepare
-from gaussviz.data.sets import DATA_SETS, Preparation, evaluation_split
+from gaussviz.analysis.inspection import prepare_for
+from gaussviz.data.files import read_file
+from gaussviz.data.prepare import Prepared
+from gaussviz.data.shelf import ImageSet
 
 OWN = "own"
-FIRST_SAMPLE = 0
 
 
 @dataclass(frozen=True)
@@ -47,38 +47,47 @@ def is_cleaned() -> bool:
     return st.session_state.get("clean", True)
 
 
-def _parse(text: str) -> str:
+def at_hand(model: Model, key: str) -> ImageSet:
+    """A set's images or, where this computer does not have them, the sample photos."""
+    found = model.images(key) or model.images("photos")
+    assert found
+    return found
+
+
+def _parse(model: Model, text: str) -> str:
     if text == OWN and "own" in st.session_state:
         return text
-    data, _, index = text.rpartition("-")
-    if not data:
+    key, _, index = text.rpartition("-")
+    if not key:
         raise InputError(f"A test image is named like mnist-12, not '{text}'.")
-    count = len(evaluation_split(check_choice("data set", data, list(DATA_SETS))).labels)
-    return f"{data}-{link.whole_number(0, count - 1)(index)}"
+    if (found := model.images(key)) is None:
+        raise InputError(f"There are no images called '{key}' here that fit {model.name}.")
+    return f"{key}-{link.whole_number(0, len(found.images) - 1)(index)}"
 
 
 @cached(32)
-def _prepared(digest: str, _content: bytes, shape: tuple[int, int, int], how: Preparation, clean: bool) -> Prepared:
-    return prepare(_content, shape, how, clean=clean)
+def _prepared(digest: str, _content: bytes, model: Model, clean: bool) -> Prepared:
+    return prepare_for(model.network.card, _content, clean)
 
 
-def sample(data: str, index: int) -> Subject:
-    images, labels = evaluation_split(data)
-    return Subject(f"{DATA_SETS[data].title} test image {index}", images[index], DATA_SETS[data].classes[labels[index]])
+def sample(found: ImageSet, index: int) -> Subject:
+    name = f"{found.title} test image {index}" if found.classes else f"{found.title}, image {index}"
+    return Subject(name, found.images.take(slice(index, index + 1)).images[0], found.truth(index))
 
 
 def current(model: Model) -> Subject:
-    chosen = link.setting("image", f"{model.data}-{FIRST_SAMPLE}", _parse)
+    usual = at_hand(model, model.data)
+    chosen = link.setting("image", f"{usual.key}-0", partial(_parse, model))
     if chosen != OWN:
-        data, _, index = chosen.rpartition("-")
-        return sample(data, int(index))
+        key, _, index = chosen.rpartition("-")
+        return sample(at_hand(model, key), int(index))
     link.withhold("image")  # a link cannot carry the visitor's own file
     batch, position = st.session_state["own"]
-    (name, path), card = batch.files[position], model.network.card
+    name, path = batch.files[position]
     try:
         content = read_file(path)
-        prepared = _prepared(hashlib.sha256(content).hexdigest(), content, card.shape, card.preparation, is_cleaned())
+        prepared = _prepared(hashlib.sha256(content).hexdigest(), content, model, is_cleaned())
     except InputError as error:  # it was readable as another model prepares it, or it has gone from its folder
         look.notice(f"{name}: {error} A test image stands in for it.", "problem")
-        return sample(model.data, FIRST_SAMPLE)
+        return sample(usual, 0)
     return Subject(name, prepared.image, prepared=prepared)

@@ -1,6 +1,5 @@
 """A visitor's own files. They wait on disk rather than in memory, and go when the visit ends."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,17 +14,18 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 from torch import Tensor
 
-from app import look
+from app import look, waiting
 from app.store import Model
 from gaussviz import InputError
 from gaussviz.analysis import inspection
+from gaussviz.data.files import existing_folder, images_under, is_image_name, read_file, readable_name
 
 MAX_FILES = 10_000
 
 
 class Row(NamedTuple):
     record: dict[str, Any]
-    image: Tensor | None  # the network's input
+    pixels: Tensor | None  # the network's input, as bytes
     thumbnails: tuple[str, str] | tuple[None, None]  # of the original, and of that input
 
 
@@ -38,13 +38,11 @@ class Batch:
     def rows(self, model: Model, clean: bool) -> list[Row]:
         """A row for each file, with a progress bar. Interrupted by a click, it goes on where it was."""
         rows = self._rows.setdefault((model.key, clean), [])
-        sources = [(name, partial(inspection.read_file, path)) for name, path in self.files[len(rows) :]]
-        bar = st.empty()
-        for position, result in enumerate(inspection.inspect(model.judge, sources, clean=clean), len(rows)):
-            rows[position : position + 1] = [_row(result)]  # an interrupted run may still be writing the same row
-            if len(self.files) > 1:
-                bar.progress(len(rows) / len(self.files), f"Reading file {len(rows):,} of {len(self.files):,}")
-        bar.empty()
+        sources = [(name, partial(read_file, path)) for name, path in self.files[len(rows) :]]
+        with waiting.bar() as listener:
+            for position, result in enumerate(inspection.inspect(model.judge, sources, clean=clean), len(rows)):
+                rows[position : position + 1] = [_row(result)]  # an interrupted run may still be writing the same row
+                listener.stage(f"Reading file {len(rows):,} of {len(self.files):,}", len(rows) / len(self.files))
         return rows
 
 
@@ -54,7 +52,8 @@ def _row(result: inspection.Inspected) -> Row:
     small = result.prepared.preview.copy()
     small.thumbnail((64, 64))
     image = result.prepared.image
-    return Row(result.record, image, (look.data_url(look.encoded(small, "jpeg"), "jpeg"), look.pixels_url(image)))
+    thumbnails = look.data_url(look.encoded(small, "jpeg"), "jpeg"), look.pixels_url(image, side=64)
+    return Row(result.record, (255 * image).round().byte(), thumbnails)
 
 
 def current() -> Batch | None:
@@ -77,14 +76,12 @@ def _check_count(count: int) -> None:
 
 def from_folder(text: str) -> Batch:
     """The images under a folder on this computer, read where they lie."""
-    folder = Path(os.path.expanduser(text.strip().strip("\"'")))  # noqa: PTH111 (Path's raises on an unknown ~name)
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises on an overlong name)
-        raise InputError(f"There is no folder called {folder}.")
-    paths = sorted(islice(inspection.images_under(folder), MAX_FILES + 1))
+    folder = existing_folder(text)
+    paths = sorted(islice(images_under(folder), MAX_FILES + 1))
     _check_count(len(paths))
     if not paths:
         raise InputError(f"There are no image files in {folder}.")
-    return Batch([(os.fsencode(path.relative_to(folder)).decode(errors="replace"), path) for path in paths])
+    return Batch([(readable_name(path.relative_to(folder)), path) for path in paths])
 
 
 def release(files: list[UploadedFile]) -> None:
@@ -95,7 +92,7 @@ def release(files: list[UploadedFile]) -> None:
 
 
 def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:
-    wanted = [file for file in files if not whole_folder or inspection.is_image_name(Path(file.name))]
+    wanted = [file for file in files if not whole_folder or is_image_name(Path(file.name))]
     _check_count(len(wanted))
     if not wanted:
         raise InputError("There are no image files in that folder.")

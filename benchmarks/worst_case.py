@@ -1,19 +1,18 @@
-"""The worst case beside AutoAttack's APGD-CE and APGD-T: `python benchmarks/worst_case.py MODEL [IMAGES]`.
+"""The worst case on 1,000 digits, beside AutoAttack's APGD-CE and APGD-T on the same model object.
 
-Only accepted mistakes count. Needs `pip install pyautoattack`.
+Only accepted mistakes count.
 """
 
-import sys
-import time
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
 from torch import Tensor, nn
 
 import gaussviz
-from gaussviz.analysis.survey import familiar_images
+from benchmarks.timing import race, report
 from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.data.sets import evaluation_split
 from gaussviz.models.classifier import Classifier
 
 EPS = 0.1
@@ -45,22 +44,21 @@ def apgd(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
     return found
 
 
-def main(name: str, count: str = "1000") -> None:
+def _compare(name: str, runs: int) -> None:
     model = gaussviz.load(name)
-    images, labels = (part[: int(count)].to(model.device) for part in familiar_images(model))
-    attacks: dict[str, Callable[[], Tensor]] = {
-        "gaussviz.worst_case": lambda: gaussviz.worst_case(model, images, labels, "linf", EPS),
-        "APGD-CE + APGD-T": lambda: apgd(model, images, labels),
-    }
-    fooled = {}
-    for title, attack in attacks.items():
-        began = time.perf_counter()
-        fooled[title] = outcomes(model, model(attack()), labels, model(images)) == Outcome.FOOLED
-        seconds = time.perf_counter() - began
-        print(f"{name}, {title}: {int(fooled[title].sum())} of {len(labels)} fooled in {seconds:.0f} s")
-    ours, theirs = fooled.values()
-    print(f"{name}: {int((ours & ~theirs).sum())} fooled only by ours, {int((theirs & ~ours).sum())} only by APGD")
+    images, labels = (part[:1000].to(model.device) for part in evaluation_split("mnist"))
+    contestants = {"gaussviz": gaussviz.worst_case, "APGD-CE and APGD-T": apgd}
+    times = race({title: partial(attack, model, images, labels) for title, attack in contestants.items()}, runs)  # type: ignore[arg-type]
+    fooled = [outcomes(model, model(found), labels, model(images)) == Outcome.FOOLED for _, found in times.values()]
+    for (title, (seconds, _)), hits in zip(times.items(), fooled, strict=True):
+        report(f"Worst case of {name}, {title}", f"{int(hits.sum())} fooled in {seconds:.1f} s")
+    ours, theirs = (each.seconds for each in times.values())
+    report(
+        f"Worst case of {name}",
+        f"{ours / theirs:.2f} of the time; {int((fooled[0] | fooled[1]).sum())} fooled by either",
+    )
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def main(runs: int) -> None:
+    for name in ("mnist-gauss", "mnist-softmax"):
+        _compare(name, runs)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from gaussviz.errors import InputError
+
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries app/ and checkpoints/ inside the package; a checkout has them beside it.
 ROOT = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent
@@ -21,9 +23,21 @@ def data_folder() -> Path:
     return _folder("GAUSSVIZ_DATA", platformdirs.user_cache_path("gaussviz") / "data")
 
 
+def cache_folder() -> Path:
+    """Folders of images, decoded. It can be emptied at any time when nothing is running."""
+    return _folder("GAUSSVIZ_CACHE", platformdirs.user_cache_path("gaussviz") / "decoded")
+
+
 def models_folder() -> Path:
     """The user's own checkpoints, and what is derived from them."""
     return _folder("GAUSSVIZ_MODELS", platformdirs.user_data_path("gaussviz") / "models")
+
+
+def check_free(path: Path | None, force: bool) -> None:
+    if path and path.is_dir():
+        raise InputError(f"{path} is a folder; name a file.")
+    if path and path.exists() and not force:
+        raise InputError(f"{path} exists already; choose another name, or pass --force to replace it.")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -1,9 +1,12 @@
+import json
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
 
 import gaussviz
-from gaussviz import storage
+from gaussviz import cli, storage
 from gaussviz.data.sets import evaluation_split
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -15,7 +18,22 @@ def _apart_from_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GAUSSVIZ_DEVICE", "cpu")
         patch.setenv("GAUSSVIZ_MODELS", str(tmp_path_factory.mktemp("no_models")))
+        patch.setenv("GAUSSVIZ_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """The `gaussviz` command: its exit status, and what it printed."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["gaussviz", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        printed = capsys.readouterr()
+        return stop.value.code, json.loads(printed.out) if "--json" in arguments else printed.out + printed.err
+
+    return command
 
 
 @pytest.fixture
@@ -44,8 +62,8 @@ def certified(_apart_from_the_user):
 @pytest.fixture
 def data_folder():
     folder = storage.data_folder()
-    if not all((folder / name / "raw").is_dir() for name in ("MNIST", "FashionMNIST")):
-        pytest.skip("GAUSSVIZ_DATA does not hold MNIST and Fashion-MNIST")
+    if not all((folder / name).is_dir() for name in ("MNIST", "FashionMNIST", "cifar-10-batches-py", "svhn-recropped")):
+        pytest.skip("GAUSSVIZ_DATA does not hold MNIST, Fashion-MNIST, CIFAR-10 and the SVHN subset")
     return folder
 
 

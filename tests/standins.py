@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from gaussviz.data.split import Description, Split, TrainingData
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
@@ -45,3 +46,9 @@ def pixels(*pairs):
 
 def randn(*shape, seed=0):
     return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+
+
+def data_of(training, validation, classes=10):
+    """Training data from two Labelled sets; the second also plays the test set."""
+    description = Description("mnist", tuple(map(str, range(classes))), tuple(training.images.shape[1:]), "strokes")
+    return TrainingData(description, Split.of(*training), Split.of(*validation), Split.of(*validation))

@@ -72,7 +72,7 @@ def test_the_bracket_closes_on_a_linear_network(toy):
 
 
 def test_without_a_proof_the_bracket_says_so_and_still_attacks(toy):
-    toy.backbone.append(torch.nn.Identity())
+    toy.backbone.append(torch.nn.Hardtanh(-99, 99))
     found = bracket(toy, Judge(toy), pixels((0.15, 0.1))[0])
     assert (found.proven, found.broken) == (None, pytest.approx(0.25, abs=0.002))
 
@@ -80,7 +80,7 @@ def test_without_a_proof_the_bracket_says_so_and_still_attacks(toy):
 @pytest.mark.parametrize(("method", "eps"), [("pgd-linf", 0.1), ("pgd-linf", 0.9), ("pgd-l2", 2.0), ("fgsm", 0.3)])
 def test_every_saved_frame_gets_the_verdict_that_was_shown(gauss, digits, method, eps):
     judge, plan = Judge(gauss), Plan(method, eps, 8, "pull")
-    journey = record(gauss, *digits.take(slice(1)), plan, judge.model)
+    journey = record(gauss, *digits.take(slice(1)), plan, judge)
     assert plan.ball.size(journey.first_images - digits.images[0]).max() <= eps + 1e-6
     for frame, shown in zip(journey.first_images, journey.log_confidences[:, 0], strict=True):
         (again,) = inspect(judge, [("x.png", lambda frame=frame: to_png(frame))])

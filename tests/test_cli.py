@@ -2,29 +2,15 @@ import json
 import subprocess
 import sys
 import tomllib
-from functools import partial
 from pathlib import Path
 
 import pytest
 from standins import untrained
 
 import gaussviz
-from gaussviz import cli
 from gaussviz.analysis import evaluation
 from gaussviz.data.prepare import to_png
 from gaussviz.models.checkpoint import save
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["gaussviz", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        printed = capsys.readouterr()
-        return stop.value.code, json.loads(printed.out) if "--json" in arguments else printed.out + printed.err
-
-    return command
 
 
 @pytest.fixture
@@ -98,15 +84,14 @@ def test_train_saves_a_model_that_opens_by_name_and_never_overwrites_it(run, mod
     card = gaussviz.load("my-mnist5-softmax-2d").card
     assert (code, card.seed, card.recipe["epochs"], card.architecture.dim) == (0, 3, 1, 5)
     assert card.results["test_accuracy"] == summary["test_accuracy"] > 0.9
-    assert [path.name for path in models_folder.iterdir()] == ["my-mnist5-softmax-2d.safetensors"]
+    assert [path.name for path in models_folder.glob("*.*")] == ["my-mnist5-softmax-2d.safetensors"]
     assert "exists already" in run("train", "mnist5-softmax-2d")[1]
 
 
 def test_evaluate_stores_by_hash_and_writes_its_report(run, models_folder, tmp_path, monkeypatch):
     model = untrained(classes=10, dim=2, shape=(1, 28, 28))
     save(model, models_folder / "mine.safetensors")
-    monkeypatch.setattr(evaluation, "evaluate", partial(evaluation.evaluate, count=6))
-    assert run("evaluate", "mine", "--report", tmp_path / "report.html")[0] == 0
+    assert run("evaluate", "mine", "--images", "6", "--report", tmp_path / "report.html")[0] == 0
     written = json.loads((tmp_path / "report.json").read_text())
     assert written["mine"]["weights_hash"] == model.weights_hash()
     assert "<h2>mine</h2>" in (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -115,9 +100,7 @@ def test_evaluate_stores_by_hash_and_writes_its_report(run, models_folder, tmp_p
 
 
 def test_importing_the_package_loads_no_heavy_or_ui_library():
-    script = (
-        "import sys, gaussviz.cli; print(*{'umap', 'sklearn', 'streamlit', 'plotly', 'advertorch'} & set(sys.modules))"
-    )
+    script = "import sys, gaussviz.cli; print(*{'umap', 'sklearn', 'streamlit', 'plotly', 'advertorch', 'timm', 'torchvision'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 

@@ -2,10 +2,12 @@
 
 import pytest
 import torch
+from standins import data_of
 
 import gaussviz
 from gaussviz.analysis.evaluation import evaluate
-from gaussviz.training.loop import train
+from gaussviz.data.split import Split
+from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import recipe
 
 pytestmark = pytest.mark.cuda
@@ -29,5 +31,18 @@ def test_an_evaluation_matches_the_cpus(gauss):
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-at", "mnist-duq", "fashion-ddu", "mnist-certified"])
 def test_every_method_learns(name, digits):
     images, labels = validation = digits.take(slice(9000, None))
-    model = train(recipe(name, epochs=3), digits.take(slice(9000)), validation, torch.device("cuda"))
+    model = train(recipe(name, epochs=3), data_of(digits.take(slice(9000)), validation), torch.device("cuda"))
     assert (model(images).argmax(dim=1).cpu() == labels).float().mean() > 0.8
+
+
+def test_small_data_stays_on_the_gpu_and_a_resnet_learns_in_mixed_precision(digits):
+    colour = digits._replace(images=digits.images.expand(-1, 3, -1, -1))
+    assert Split.of(*colour).resident(torch.device("cuda")).pixels.is_cuda
+    chosen, epochs = recipe("paper-cifar10-gauss", warmup_epochs=2, epochs=2, flip=False, shift=1), []
+    train(
+        chosen,
+        data_of(colour.take(slice(9000)), colour.take(slice(9000, None))),
+        torch.device("cuda"),
+        Watcher(epochs.append),
+    )
+    assert epochs[-1].validation_accuracy > 0.8

@@ -3,16 +3,17 @@ from urllib.error import URLError
 
 import pytest
 import torch
-from standins import randn
+from standins import data_of, randn
 from test_lipschitz import exact_norm
 from torch import nn
 
 import gaussviz
 from gaussviz.certificates.lipschitz import layer_bounds
-from gaussviz.data.sets import Labelled, evaluation_split, training_splits
+from gaussviz.data.sets import evaluation_split, training_data
+from gaussviz.data.split import Labelled
 from gaussviz.data.synthetic import OUTLIER_KINDS
 from gaussviz.training.constraints import bake, make_orthogonal
-from gaussviz.training.loop import train
+from gaussviz.training.loop import Watcher, train
 from gaussviz.training.methods import on_a_ring
 from gaussviz.training.orthonormal import OrthonormalDescent
 from gaussviz.training.recipes import recipe
@@ -44,7 +45,7 @@ def brief(name, **changes):
 )
 def test_every_method_learns(name, splits):
     epochs = []
-    model = train(brief(name), *splits, CPU, epochs.append)
+    model = train(brief(name), data_of(*splits), CPU, Watcher(epochs.append))
     images, labels = splits[1]
     assert [epoch.number for epoch in epochs] == [1, 2, 3, 4, 5]
     assert (model(images).argmax(dim=1) == labels).float().mean() > 0.8
@@ -58,7 +59,7 @@ def test_every_method_learns(name, splits):
 
 
 def test_spectral_normalisation_caps_every_layer(splits):
-    model = train(brief("fashion-ddu", norm_cap=1.0, epochs=2), *splits, CPU)
+    model = train(brief("fashion-ddu", norm_cap=1.0, epochs=2), data_of(*splits), CPU)
     assert 0.9 < max(layer_bounds(model).values()) < 1.2  # the proven bound is looser than power iteration
 
 
@@ -73,22 +74,22 @@ def test_a_killed_run_resumes_to_the_same_weights(name, killed_after, splits, tm
 
     small, resumed = (splits[0].take(slice(300)), splits[1]), []
     with pytest.raises(KeyboardInterrupt):
-        train(brief(name), *small, CPU, kill, tmp_path / "p")
-    model = train(brief(name), *small, CPU, resumed.append, tmp_path / "p")
+        train(brief(name), data_of(*small), CPU, Watcher(kill), tmp_path / "p")
+    model = train(brief(name), data_of(*small), CPU, Watcher(resumed.append), tmp_path / "p")
     assert resumed[0].number == killed_after + 1
-    assert model.weights_hash() == train(brief(name), *small, CPU).weights_hash()
+    assert model.weights_hash() == train(brief(name), data_of(*small), CPU).weights_hash()
 
 
 def test_divergence_is_reported(splits):
     broken = Labelled(splits[0].images * math.nan, splits[0].labels)
     with pytest.raises(gaussviz.InputError, match="diverged in epoch 1"):
-        train(brief("mnist-softmax"), broken, splits[1], CPU)
+        train(brief("mnist-softmax"), data_of(broken, splits[1]), CPU)
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-gauss-2d", "mnist-certified"])
 @pytest.mark.parametrize("dim", [1, 2, 3, 32])
 def test_any_d_trains(name, dim, splits):
-    model = train(brief(name, dim=dim, epochs=1), splits[0].take(slice(200)), splits[1], CPU)
+    model = train(brief(name, dim=dim, epochs=1), data_of(splits[0].take(slice(200)), splits[1]), CPU)
     assert model.embed(splits[1].images).shape == (500, dim)
 
 
@@ -137,7 +138,7 @@ def test_a_failed_download_says_what_to_put_where(tmp_path, monkeypatch):
     monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path))
     monkeypatch.setattr("torchvision.datasets.mnist.download_and_extract_archive", offline)
     with pytest.raises(gaussviz.InputError, match="train-images-idx3-ubyte") as error:
-        training_splits("mnist5")
+        training_data("mnist5")
     assert str(tmp_path / "MNIST" / "raw") in str(error.value)
 
 
@@ -148,4 +149,9 @@ def test_the_shipped_images_are_the_official_test_set(name, source, data_folder)
     official, (images, labels) = getattr(datasets, source)(data_folder, train=False), evaluation_split(name)
     assert torch.equal(images[:, 0], official.data / 255)
     assert torch.equal(labels, official.targets)
-    assert [len(split.labels) for split in training_splits(name)] == [55_000, 5_000]
+    data = training_data(name)
+    assert (
+        len(data.training),
+        len(data.validation),
+        len({*data.training.rows.tolist(), *data.validation.rows.tolist()}),
+    ) == (55_000, 5_000, 60_000)

@@ -55,8 +55,8 @@ class ImagePanel {
     this.size = el("span");
     this.download = el("a", { title: "Saved as it was judged: upload it again and the verdict is the same." }, "Save PNG");
     const figure = (picture, ...caption) => el("figure", { class: "gv-figure" }, picture, el("figcaption", {}, ...caption));
-    const series = data.classes.map((item, k) => ({ ...item, values: data.confidences.map((row) => row[k]) }));
-    this.chart = new StepChart("Confidence in each class", series, 1, { rule: data.tau, events: data.events });
+    const series = data.curves.map(({ owner, values }) => ({ ...data.classes[owner], values }));
+    this.chart = new StepChart(series.length < data.classes.length ? "Confidence in the leading classes" : "Confidence in each class", series, 1, { rule: data.tau, events: data.events });
     const pictures = el(
       "div",
       { class: "gv-pictures" },

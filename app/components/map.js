@@ -1,6 +1,13 @@
 // The map: a still canvas that is redrawn only on zoom or pan, and an overlay canvas for whatever moves.
 
 const HOVER_PIXELS = 9;
+const THUMBNAIL_PIXELS = 84;
+
+function thumbnail({ url, columns }, index) {
+  const [x, y] = [index % columns, Math.floor(index / columns)].map((place) => -place * THUMBNAIL_PIXELS);
+  const style = `background-image:url("${url}");background-size:${columns * THUMBNAIL_PIXELS}px;background-position:${x}px ${y}px`;
+  return el("div", { class: "gv-thumb gv-crisp", style });
+}
 
 class IslandMap {
   constructor(root, send) {
@@ -32,10 +39,14 @@ class IslandMap {
       const still = await response.json();
       const fieldImage = still.field && (await loadImage(still.field.url));
       if (this.data.still !== data.still) return;
-      Object.assign(this, { still, fieldImage, loaded: data.still, moved: false, pinned: false });
+      const byClass = still.classes.map(() => []);
+      still.layers[0].places.forEach((at, n) => byClass[still.layers[0].truth[n]].push(at));
+      Object.assign(this, { still, byClass, fieldImage, loaded: data.still, moved: false, pinned: false });
       this.card.hidden = true;
       this.axes.forEach((axis, n) => (axis.textContent = still.axes?.[n] ?? (n ? "" : "approximate layout: no scale")));
     }
+    // Fetched now, so that the first thumbnail is there at once.
+    this.sheets = data.sheets.map((sheet) => sheet && Object.assign(new Image(), { src: sheet.url }));
     this.describe();
     this.redraw();
   }
@@ -43,12 +54,14 @@ class IslandMap {
   describe() {
     const { classes, shown, layers, labels } = this.still;
     const extras = [
-      shown.length < classes.length && "· other classes",
+      shown.length < classes.length && layers[0].places.length && "· other classes",
       this.data.strangers && `× ${layers[1].title}`,
-      labels[0].centroid && "+ centroid",
+      labels[0]?.centroid && "+ centroid",
       ...(this.data.lit ?? []).map(({ name }) => name && `× ${name}`),
     ];
-    this.legend.replaceChildren(...shown.map((k) => chip(k, classes[k])), ...extras.filter(Boolean).map((words) => el("span", {}, words)));
+    const many = el("span", {}, `${shown.length} classes, so colours repeat: zoom in for more names, or hover over a dot`);
+    const names = shown.length > MANY_CLASSES ? [many] : shown.map((k) => chip(k, classes[k]));
+    this.legend.replaceChildren(...names, ...extras.filter(Boolean).map((words) => el("span", {}, words)));
   }
 
   toScreen([x, y]) {
@@ -97,13 +110,17 @@ class IslandMap {
     this.move(u - (x - this.width / 2) / scale, v + (y - this.height / 2) / scale, scale);
   }
 
-  redraw() {
+  // A quick picture first, and all of a very large set once things are still.
+  redraw(hurried = true) {
+    clearTimeout(this.settling);
+    if (hurried && this.still?.layers[0].places.length > HURRIED_POINTS) this.settling = setTimeout(() => this.redraw(false), 300);
+    this.hurried = hurried;
     this.pending ??= requestAnimationFrame(() => {
       this.pending = null;
       if (!this.still || !this.sea.clientWidth) return;
       Object.assign(this, { width: this.sea.clientWidth, height: this.sea.clientHeight, theme: themeOf(this.sea) });
       if (!this.moved) this.fit();
-      new Painter(this.canvases[0], this).still(this.still, this.fieldImage, this.data.strangers, this.data.faint);
+      new Painter(this.canvases[0], this).still(this.still, this.fieldImage, this.data.strangers, this.data.faint, this.hurried);
       this.drawOverlay();
       this.node.dataset.zoom = (this.view.scale / this.homeScale).toFixed(2);
     });
@@ -135,23 +152,17 @@ class IslandMap {
     this.card.hidden = !hit;
     if (hit) {
       const { layer, sheet, index } = hit;
-      const [width, height, columns] = this.still.tile;
-      const zoom = 84 / width;
-      const picture = el("div", { class: "gv-thumb gv-crisp" });
-      Object.assign(picture.style, {
-        backgroundImage: `url(${this.data.sheets[sheet]})`,
-        backgroundSize: `${columns * width * zoom}px`,
-        backgroundPosition: `${-(index % columns) * width * zoom}px ${-Math.floor(index / columns) * height * zoom}px`,
-      });
+      const picture = this.data.sheets[sheet] ? thumbnail(this.data.sheets[sheet], index) : "";
       const k = layer.predicted[index];
+      const truth = layer.names[layer.truth[index]];
       const open = (page) => button(page, () => this.send({ page: page.toLowerCase(), set: layer.set, index }));
       const words = el(
         "div",
         {},
         el("b", {}, layer.outlier[index] ? "Outlier" : el("span", {}, "Read as ", chip(k, this.still.classes[k]))),
         el("div", {}, `confidence ${layer.confidence[index].toFixed(3)}`),
-        el("small", {}, `${layer.title} image ${index}: ${layer.names[layer.truth[index]]}`),
-        this.send ? el("div", { class: "gv-actions" }, ...(pinned ? [open("Inspect"), open("Attack")] : [el("small", {}, "Click to open it")])) : "",
+        el("small", {}, `${layer.title} image ${index}${truth ? `: ${truth}` : ""}`),
+        this.send && picture ? el("div", { class: "gv-actions" }, ...(pinned ? [open("Inspect"), open("Attack")] : [el("small", {}, "Click to open it")])) : "",
       );
       this.card.replaceChildren(picture, words);
       this.card.style.pointerEvents = pinned ? "auto" : "none";

@@ -6,6 +6,7 @@ const CORNERS = {
   "◆": [[0, -1.3], [1.3, 0], [0, 1.3], [-1.3, 0]],
   "▼": [[0, 1.3], [1.2, -0.9], [-1.2, -0.9]],
 };
+const HURRIED_POINTS = 10000;
 const DASHES = { shore: [], half: [2, 4], border: [] };
 
 class Painter {
@@ -43,7 +44,7 @@ class Painter {
   // Starts a path with a marker at each place. `shape` is a class index, "cross" or "plus".
   markers(places, shape, size) {
     const { pen, map } = this;
-    const corners = CORNERS[GLYPHS[shape % GLYPHS.length]];
+    const corners = CORNERS[glyphOf(shape)];
     pen.beginPath();
     for (const at of places) {
       const [x, y] = map.toScreen(at);
@@ -75,8 +76,8 @@ class Painter {
     pen.fillText(words, x, y);
   }
 
-  // A label near a place, moved up or down until it is clear of those before it.
-  tag(words, at, rise = 16, weight = 600, size = 12) {
+  // A label near a place, moved up or down until it is clear of those before it. An optional one stays near, or is left out.
+  tag(words, at, rise = 16, weight = 600, size = 12, optional = false) {
     const { map, pen } = this;
     pen.font = `${weight} ${size}px ${this.theme.font}`;
     const half = pen.measureText(words).width / 2 + 3;
@@ -84,7 +85,9 @@ class Painter {
     let [x, y] = map.toScreen(at);
     x = clamp(x, half + 4, map.width - half - (y < 130 ? 44 : 4)); // the zoom buttons are in that corner
     const free = (row) => row > 8 && row < map.height - 8 && !this.tags.some((tag) => Math.abs(tag.x - x) < tag.half + half && Math.abs(tag.y - row) < 14);
-    y = [1, -1, 2, -2, 3, -3, 4].map((n) => y - n * rise).find(free) ?? y - rise;
+    const row = (optional ? [1, -1] : [1, -1, 2, -2, 3, -3, 4]).map((n) => y - n * rise).find(free);
+    if (optional && row === undefined) return;
+    y = row ?? y - rise;
     this.tags.push({ x, y, half });
     this.text(words, x, y, { weight, size });
   }
@@ -136,16 +139,21 @@ class Painter {
     }
   }
 
-  still(still, fieldImage, strangers, faint) {
+  // In a hurry, such as during a drag, only an even share of a very large set is drawn.
+  still(still, fieldImage, strangers, faint, hurried) {
     const { map, theme } = this;
     const [familiar, strange] = still.layers;
     this.tags = [];
     if (fieldImage) this.field(still.field, fieldImage);
     if (still.axes) this.grid();
     if (still.ring) this.disc({ at: [0, 0], radius: still.ring, kind: "ring", label: "outliers beyond this ring" });
-    const size = clamp(1.5 * (map.view.scale / map.homeScale) ** 0.4, 1.2, 4);
-    const byClass = still.classes.map((_, k) => familiar.places.filter((_, n) => familiar.truth[n] === k));
-    this.markers(byClass.filter((_, k) => !still.shown.includes(k)).flat(), 1, 0.6 * size).fill(theme.ink, 0.1);
+    const count = familiar.places.length;
+    const size = clamp((count < 300 ? 3.2 : count < 2500 ? 2.2 : 1.5) * (map.view.scale / map.homeScale) ** 0.4, 1.2, 4);
+    const share = hurried ? HURRIED_POINTS / count : 1;
+    const byClass = map.byClass.map((places) => places.slice(0, Math.ceil(share * places.length)));
+    const shown = new Set(still.shown);
+    const others = byClass.filter((_, k) => !shown.has(k)).flat();
+    for (let first = 0; first < others.length; first += 2000) this.markers(others.slice(first, first + 2000), 1, 0.6 * size).fill(theme.ink, 0.1);
     for (const k of still.shown) {
       // Small batches, so that overlapping points build up density.
       for (let first = 0; first < byClass[k].length; first += 50) {
@@ -157,6 +165,7 @@ class Painter {
       const colour = kind === "border" ? theme.ink : still.classes[owner].colour;
       this.lines(places).stroke(colour, kind === "shore" ? 1.6 : 1.1, DASHES[kind], kind === "border" ? 0.25 : 0.95);
     }
+    const crowded = still.labels.length > MANY_CLASSES;
     for (const { owner, at, centroid } of still.labels) {
       if (centroid) {
         this.markers([centroid], "plus", 4.5).stroke(theme.sea, 4.5);
@@ -164,8 +173,9 @@ class Painter {
       }
       const { name } = still.classes[owner];
       const onIsland = centroid && still.field.islands;
-      this.tag(name, onIsland ? centroid : at, onIsland || !still.axes ? 18 : 1, 700, 15);
-      if (centroid && !onIsland) this.tag(name, centroid, 14);
+      if (crowded) this.tag(name, onIsland ? centroid : at, 7, 600, 11, true);
+      else this.tag(name, onIsland ? centroid : at, onIsland || !still.axes ? 18 : 1, 700, 15);
+      if (centroid && !onIsland && !crowded && `${at}` !== `${centroid}`) this.tag(name, centroid, 14);
     }
     map.stillTags = this.tags;
   }

@@ -27,6 +27,12 @@ class Player {
     this.track = el("div", { class: "gv-lanes" });
     this.node = el("div", { class: "gv-player", tabindex: -1, onkeydown: (event) => this.press(event) }, transport, this.track);
     root.append(this.node);
+    // The arrow keys also work while nothing else has the focus.
+    const anywhere = (event) => {
+      if (!this.node.isConnected) document.removeEventListener("keydown", anywhere);
+      else if (event.key.startsWith("Arrow") && event.target.matches("body, section, main")) this.press(event);
+    };
+    document.addEventListener("keydown", anywhere);
   }
 
   update(data) {

@@ -1,7 +1,11 @@
 // Helpers for all the parts. Text always enters the page as text nodes, never as markup.
 
 const GLYPHS = "●■▲◆▼■▲◆▼●";
+const MANY_CLASSES = 12;
 const SVG = "http://www.w3.org/2000/svg";
+
+// Each further ten classes pair the colours with the shapes in another way.
+const glyphOf = (index) => GLYPHS[(index + Math.floor(index / GLYPHS.length)) % GLYPHS.length];
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -25,7 +29,7 @@ function icon(path) {
 }
 
 function chip(index, { name, colour }) {
-  return el("span", { class: "gv-chip" }, el("i", { style: `color:${colour}` }, GLYPHS[index % GLYPHS.length]), name);
+  return el("span", { class: "gv-chip" }, el("i", { style: `color:${colour}` }, glyphOf(index)), name);
 }
 
 function themeOf(node) {

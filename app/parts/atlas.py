@@ -3,11 +3,12 @@
 from typing import Any
 
 import streamlit as st
+from torch import Tensor
 
 from app import components, look, maps, pages, subject
 from app.maps import Map
 from app.store import Model, is_private
-from gaussviz.analysis.overview import build_layout
+from gaussviz.analysis.overview import build_layout, has_use
 from gaussviz.analysis.verdicts import Verdicts
 
 
@@ -31,14 +32,16 @@ def mark(shown: Map, verdict: Verdicts, label: str, shape: int = 0) -> dict[str,
     return {"at": at, "label": label, "colour": colour, "shape": shape}
 
 
-def choose_map(model: Model, pair: tuple[int, int] | None = None, *, overview: bool) -> Map:
+def choose_map(
+    model: Model, pair: tuple[int, int] | None = None, *, overview: bool, around: Tensor | None = None
+) -> Map:
     """The overview if it is wanted and d > 2; else the exact view, by default of the two classes confused most."""
-    if overview and not model.flat:
+    if overview and has_use(model.familiar.features):
         if shown := maps.overview_map(model):
             return shown
-        look.note(f"The overview of {model.name} has not been laid out yet, so this is the two-island view.")
-        if is_private() and st.button("Lay out the overview (about a minute)", key=f"lay_out_{hash(model.name)}"):
-            with st.spinner("Running UMAP", show_time=True):
+        look.note(f"The overview of {model.name} has not been laid out yet, so this map shows two of its classes.")
+        if is_private() and st.button("Lay out all the classes (about a minute)", key=f"lay_out_{hash(model.name)}"):
+            with st.spinner("Laying out the overview with UMAP", show_time=True):
                 build_layout(model.familiar.features, model.weights_hash)
             st.rerun()
-    return maps.exact_map(model, pair or model.familiar.most_confused())
+    return maps.exact_map(model, pair or model.familiar.most_confused(), around)

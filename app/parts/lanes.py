@@ -15,6 +15,8 @@ from gaussviz.analysis.wording import confidence_text
 from gaussviz.attacks.outcomes import STRANGER, Outcome, tally
 
 LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
+_CHANGE_SIDE = 128
+_CURVES = 6  # of a model with many classes
 
 
 def _lane(shown: Map, journey: Journey, places: Tensor, **overlay: Any) -> dict[str, Any]:
@@ -33,8 +35,10 @@ def crowd(shown: Map, journey: Journey) -> dict[str, Any]:
 
 
 def _change_url(change: Tensor) -> str:
-    """A change (C, H, W) from −1 to 1: orange where pixels get lighter, and blue where they get darker."""
-    values = change.mean(dim=0).clamp(-1, 1).numpy()[..., None]
+    """A change (C, H, W) from −1 to 1, on grey; or, for one channel, orange for lighter and blue for darker."""
+    if len(change) > 1:
+        return look.pixels_url(0.5 + change / 2, _CHANGE_SIDE)
+    values = change[0].clamp(-1, 1).numpy()[..., None]
     pixels = np.abs(values) * np.where(values > 0, LIGHTER, DARKER)
     return look.data_url(look.encoded(Image.fromarray(pixels.astype(np.uint8))))
 
@@ -59,6 +63,9 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
             images, changes, plan.ball.size(changes), scores, journey.outcomes[:, 0].tolist(), strict=True
         )
     ]
+    charted = list(range(len(model.classes)))
+    if len(charted) > look.MANY_CLASSES:
+        charted = scores.amax(dim=0).topk(_CURVES).indices.tolist()
     left = journey.left_island(model.network.head.log_tau) if model.has_sea else None
     moments = (("■", "leaves its island", left), ("◆", "fooled", journey.fooled()))
     events = sorted((step, glyph, what) for glyph, what, step in moments if step)
@@ -67,7 +74,7 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     discs += shown.disc(places[0, 0], radius, "certified", "certified:")
     return _lane(shown, journey, places, focus=numbers(places[:, 0]), discs=discs) | {
         "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
-        "confidences": numbers(scores.exp()),
+        "curves": [{"owner": k, "values": numbers(scores[:, k].exp())} for k in charted],
         "tau": model.tau if model.has_sea else None,
         "frames": frames,
         "magnification": magnification,

@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from app import link, look
-from app.store import Model, open_model
+from app import link, look, waiting
+from app.store import Model, is_private, open_model
 from gaussviz import InputError
 from gaussviz.attacks.settings import check_choice
-from gaussviz.models.catalogue import Entry, catalogue
+from gaussviz.data import sets
+from gaussviz.models.catalogue import Entry, catalogue, locate, unfetched
 
 METHOD_TITLES = {
     "softmax": "Softmax",
@@ -15,13 +16,15 @@ METHOD_TITLES = {
     "ddu": "DDU",
     "gauss": "The paper's Gauss network",
     "certified": "Certified Gauss network",
+    "adopted": "Adopted classifier",
 }
 _NAMING = """Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth.
 
 - **gauss**: the paper's method. Confidence falls with distance from a centroid.
 - **certified**: the same on a network built to move slowly, so that a useful radius can be proven.
 - **softmax**: the usual classifier, which has no way to say "I don't know".
-- **at**: softmax trained on attacked images. **duq** and **ddu**: two other ways to measure doubt."""
+- **at**: softmax trained on attacked images. **duq** and **ddu**: two other ways to measure doubt.
+- **adopted**: a classifier trained elsewhere, given islands by `gaussviz adopt`."""
 
 
 def title(model: Model) -> str:
@@ -51,21 +54,55 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
     if not entries:
         raise InputError("There are no models: the checkpoints folder is missing or empty.")
 
+    names = [*entries, *(unfetched() if is_private() else ())]
+
     def known(name: str) -> str:
         if name in problems:
             raise InputError(problems[name])
-        return check_choice("model", name, list(entries))
+        return check_choice("model", name, names)
 
     words, picker = st.columns([3.4, 1], vertical_alignment="bottom")
     with words:
         look.heading(page_title, lede)
     name = link.setting("model", default if default in entries else next(iter(entries)), known, always=True)
-    picker.selectbox("Model", list(entries), help=_NAMING, **link.bind("model", name, resets=["threshold"]))
+    picker.selectbox("Model", names, help=_NAMING, **link.bind("model", name, resets=["threshold"]))
     if problems:
         with st.expander(f"Checkpoints that cannot be opened: {len(problems)}", icon=":material/warning:"):
             for problem in problems.values():
                 look.note(problem)
-    return open_model(entries[name])
+    if name not in entries:
+        with st.spinner("Downloading the model, about 100 MB. This happens once.", show_time=True):
+            locate(name)
+        st.rerun()
+    model = open_model(entries[name])
+    if st.session_state.setdefault("data", model.data) != model.data:
+        st.session_state["data"] = model.data
+        link.forget("target", "first", "second")
+    if st.session_state.setdefault("scale", (model.sizes, model.effort)) != (model.sizes, model.effort):
+        st.session_state["scale"] = model.sizes, model.effort  # what suits digits would wreck photos, or take an hour
+        link.forget("eps", "eps2", "steps", "crowd", "disguise")
+    if model.data in sets.DATA_SETS and not sets.is_here(model.data):
+        _offer_download(model)
+    with waiting.bar() as listener:
+        model.survey(model.data, listener)
+    return model
+
+
+def _offer_download(model: Model) -> None:
+    words, action = st.columns([3.4, 1], vertical_alignment="center")
+    with words:
+        look.notice(
+            f"{model.title(model.data)}'s images do not come with gaussviz. Without them you can upload your own and "
+            "see the maps and histograms, but not the pictures behind the dots."
+        )
+    if is_private() and action.button("Download them (170 MB)", icon=":material/download:", width="stretch"):
+        try:
+            with st.spinner("Downloading", show_time=True):
+                sets.download(model.data)
+        except InputError as error:
+            look.notice(str(error), "problem")
+        else:
+            st.rerun()
 
 
 def relatives(model: Model, *, flat: bool | None = None) -> dict[str, Entry]:

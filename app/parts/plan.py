@@ -8,13 +8,11 @@ from app import link
 from app.store import Model
 from gaussviz.analysis.journey import Plan
 from gaussviz.analysis.wording import linf_levels
-from gaussviz.attacks.geometry import L2, LINF, Ball
+from gaussviz.attacks.geometry import LINF, Ball
 from gaussviz.attacks.settings import METHODS, OBJECTIVES, check_eps, parse_eps
 
 MAX_STEPS = 200
 NEAREST = "nearest"
-USUAL_EPS = {LINF: 0.2, L2: 3.0}
-SLIDER = {LINF: (0.5, 0.005), L2: (6.0, 0.05)}  # where it ends, and its step
 _METHOD_HELP = """**FGSM** takes one step along the gradient's sign. **PGD** takes many small ones.
 **L∞** limits the change to each pixel, and **L2** the length of the whole change.
 **C&W** searches for the smallest change, and shows only its result."""
@@ -24,13 +22,12 @@ _OBJECTIVE_HELP = """**Push** climbs the model's own training loss, as the paper
 
 def _budget(model: Model, ball: Ball) -> float:
     """Each norm has a budget of its own, because their sizes mean different things."""
-    name, shape = "eps" if ball is LINF else "eps2", model.network.card.shape
-    eps = link.setting(name, USUAL_EPS[ball], lambda text: check_eps(parse_eps(text), ball, shape))
-    end, step = SLIDER[ball]
-    levels = linf_levels(ball.l2_reach(eps, math.prod(shape)), math.prod(shape))
-    meaning = (
-        f"up to {levels:.3g} grey levels a pixel" if ball is LINF else f"{levels:.3g} grey levels if spread evenly"
-    )
+    norm, shape = "linf" if ball is LINF else "l2", model.network.card.shape
+    name = {"linf": "eps", "l2": "eps2"}[norm]
+    eps = link.setting(name, model.sizes.usual[norm], lambda text: check_eps(parse_eps(text), ball, shape))
+    end, step = model.sizes.sliders[norm]
+    levels = f"{linf_levels(ball.l2_reach(eps, math.prod(shape)), math.prod(shape)):.3g}"
+    meaning = f"up to {levels} of a pixel's 255 levels" if ball is LINF else f"{levels} of 255 levels if spread evenly"
     st.slider(f"Budget ε: {meaning}", 0.0, max(end, eps), step=step, format="%.3g", **link.bind(name, float(eps)))
     return eps
 
@@ -42,11 +39,12 @@ def controls(model: Model, *, must_pull: bool) -> Plan:
     method = link.choice(left.selectbox, "Method", "method", titles, "pgd-linf", help=_METHOD_HELP)
     stepped = method.startswith("pgd")
     with right:
-        steps = link.number("Steps", "steps", 40, 1, MAX_STEPS, disabled=not stepped)
+        steps = link.number("Steps", "steps", model.effort.steps, 1, MAX_STEPS, disabled=not stepped)
     eps = _budget(model, METHODS[method].ball)
     offered = {"pull": OBJECTIVES["pull"]} if must_pull or method == "cw" else OBJECTIVES
     objective = link.choice(st.selectbox, "Objective", "objective", offered, "pull", help=_OBJECTIVE_HELP)
     targets = {NEAREST: "The nearest wrong one"} | {str(k): name for k, name in enumerate(model.classes)}
     target = link.choice(st.selectbox, "Target class", "target", targets, disabled=objective == "push")
     aimed = objective == "pull" and target != NEAREST
-    return Plan(method, eps, steps if stepped else None, objective, int(target) if aimed else None)
+    usual = None if method == "fgsm" else round(2.5 * model.effort.steps)
+    return Plan(method, eps, steps if stepped else usual, objective, int(target) if aimed else None)

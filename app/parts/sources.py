@@ -9,13 +9,20 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app import components, look, subject, uploads
-from app.store import Model, is_private
+from app.store import Model, cached, is_private
 from gaussviz import InputError
 from gaussviz.analysis import inspection
 from gaussviz.analysis.verdicts import headline_radius
 from gaussviz.analysis.wording import floored
 from gaussviz.data.decode import MAX_PIXELS
-from gaussviz.data.sets import DATA_SETS, evaluation_split
+from gaussviz.data.shelf import WHOLE_PHOTOS, ImageSet
+
+_HINTS = {
+    "strokes": "A photo of a digit on paper works.",
+    "object": "One garment on a plain ground works best.",
+    "photo": "It is cropped to its centre and resized.",
+}
+_TILES = 10
 
 
 def _receive(make: Callable[[], uploads.Batch], keep: bool = True) -> None:
@@ -34,13 +41,13 @@ def take_in(model: Model) -> None:
         return
     batch, keep = st.session_state["arrived"]
     rows = batch.rows(model, subject.is_cleaned())
-    readable = [position for position, row in enumerate(rows) if row.image is not None]
+    readable = [position for position, row in enumerate(rows) if row.pixels is not None]
     if readable:
         subject.choose_own(model, batch, readable[0])
         if keep:
             st.session_state["batch"] = batch
     del st.session_state["arrived"]  # only now: a click can interrupt the run at any line above
-    unread = [row.record for row in rows if row.image is None]
+    unread = [row.record for row in rows if row.pixels is None]
     for record in unread[:8]:
         look.notice(f"{record['file']}: {record['error']}", "problem")
     if len(unread) > 8:
@@ -60,9 +67,10 @@ def _uploader(label: str, *, whole_folder: bool) -> None:
     st.file_uploader(label, accept_multiple_files="directory" if whole_folder else True, key=key, on_change=received)
 
 
-def upload() -> None:
+def upload(model: Model) -> None:
     _uploader("One image or many", whole_folder=False)
-    look.note(f"A photo of a digit on paper works. Any common format, up to {MAX_PIXELS // 10**6} megapixels.")
+    hint = _HINTS[model.network.card.preparation]
+    look.note(f"{hint} Any common format, up to {MAX_PIXELS // 10**6} megapixels.")
     with st.expander("A whole folder"):
         _uploader("Upload a folder", whole_folder=True)
         if is_private():
@@ -90,29 +98,46 @@ def draw() -> None:
     components.pad(drawn)
 
 
-def _pick_random(model: Model, data: str) -> None:
-    subject.choose_sample(model, data, random.randrange(len(evaluation_split(data).labels)))
+def _pick_random(model: Model, found: ImageSet) -> None:
+    subject.choose_sample(model, found.key, random.randrange(len(found.images)))
+
+
+def _sets(model: Model) -> tuple[ImageSet, ImageSet]:
+    """Where familiar images come from, and strange ones."""
+    own, strange = (subject.at_hand(model, key) for key in (model.data, model.strangers["other"]))
+    return own, subject.at_hand(model, "noise") if own is strange else strange
 
 
 def random_buttons(model: Model) -> None:
-    stranger = DATA_SETS[model.data].stranger
+    own, strange = _sets(model)
     with st.container(horizontal=True, gap="small"):
-        st.button("Random", icon=":material/shuffle:", on_click=_pick_random, args=(model, model.data))
+        st.button("Random", icon=":material/shuffle:", on_click=_pick_random, args=(model, own))
         st.button(
             "An outlier",
             icon=":material/sailing:",
-            help=f"A random image from {DATA_SETS[stranger].title}, which this model never saw.",
+            help=f"A random image of another kind, which this model never saw: {strange.title}.",
             on_click=_pick_random,
-            args=(model, stranger),
+            args=(model, strange),
         )
 
 
-def samples(model: Model) -> None:
-    """The first test image of each class, and a few of no class."""
-    stranger, labels = DATA_SETS[model.data].stranger, evaluation_split(model.data).labels.tolist()
-    offered = [(model.data, labels.index(k)) for k in range(len(model.classes))] + [(stranger, n) for n in range(5)]
+@cached(24)
+def _offered(model: Model) -> tuple[list[tuple[str, int]], list[dict[str, str]]]:
+    """The first test image of each of the first classes, and a few of no class."""
+    own, strange = _sets(model)
+    labels = own.images.labels.tolist()
+    firsts = [labels.index(k) for k in sorted(set(labels))[:_TILES]] if own.classes else range(WHOLE_PHOTOS)
+    offered = [(own, index) for index in firsts] + [(strange, index) for index in range(5)]
     shown = [subject.sample(*which) for which in offered]
-    tiles = [{"url": look.pixels_url(item.image), "title": f"{item.truth} ({item.name})"} for item in shown]
+    tiles = [
+        {"url": look.pixels_url(item.image, 64), "title": f"{item.truth} ({item.name})" if item.truth else item.name}
+        for item in shown
+    ]
+    return [(found.key, index) for found, index in offered], tiles
+
+
+def samples(model: Model) -> None:
+    offered, tiles = _offered(model)
     components.tiles(tiles, lambda position: subject.choose_sample(model, *offered[position]))
     random_buttons(model)
 
@@ -126,7 +151,7 @@ def batch_table(model: Model) -> None:
 
     def selected() -> None:
         for position in st.session_state[key].selection.rows:
-            if rows[position].image is not None:
+            if rows[position].pixels is not None:
                 subject.choose_own(model, batch, position)
 
     words, download = st.columns([4, 1], vertical_alignment="bottom")

@@ -11,7 +11,9 @@ from app.store import Model
 from app.subject import Subject
 from gaussviz.analysis.bracket import Bracket
 from gaussviz.analysis.verdicts import Verdicts
-from gaussviz.analysis.wording import ceiled, confidence_text, floored, linf_levels, picture_radius
+from gaussviz.analysis.wording import ceiled, confidence_text, floored, linf_levels, picture_radius, ratio_text
+
+TOP_CLASSES = 10
 
 
 def answer(verdict: Verdicts) -> Markup:
@@ -43,14 +45,14 @@ def _meaning(model: Model, chosen: Subject, verdict: Verdicts) -> str:
     effect = "make any class accept it" if verdict.outlier else "change its class"
     return (
         f"{standing} It is proven that no change to the network's input smaller than {floored(radius)} (L2 norm, "
-        f"pixels from 0 to 1) can {effect}. That is as much as {picture_radius(radius, chosen.image.numel())}."
+        f"pixels from 0 to 1) can {effect}. That is as much as {picture_radius(radius, chosen.image.numel(), len(chosen.image) > 1)}."
     )
 
 
 def card(model: Model, chosen: Subject, verdict: Verdicts) -> None:
     pictures, origin = (
-        [look.figure(look.pixels_url(chosen.image), "What the network sees", 128)],
-        f"labelled {chosen.truth}",
+        [look.figure(look.pixels_url(chosen.image), "What the network sees", 128, crisp=chosen.image.shape[1] < 128)],
+        f"labelled {chosen.truth}" if chosen.truth else "no label",
     )
     if chosen.prepared:
         preview = chosen.prepared.preview
@@ -91,11 +93,7 @@ def bracket_bar(found: Bracket) -> None:
         bar.insert(0, html('<span class="gv-proven" style="width:{:.2f}%"></span>', 100 * proven / full))
     if broken:
         bar.append(html('<span class="gv-broken" style="width:20%"></span>'))
-    gap = (
-        f" The attack is {broken / proven:,.{1 if broken < 20 * proven else 0}f} times the proven radius."
-        if proven and broken
-        else ""
-    )
+    gap = f" The attack is {ratio_text(broken / proven)} times the proven radius." if proven and broken else ""
     look.show(
         '<div class="gv-row gv-card"><div class="gv-grow"><b>How much change can it take?</b>'
         '<div class="gv-bracket">{}</div><div class="gv-bracket-labels"><span><i class="gv-proven"></i>{}</span>'
@@ -116,8 +114,11 @@ def _now(after: Verdicts) -> Markup:
 
 def class_table(verdict: Verdicts) -> None:
     rows = []
-    for k, name in enumerate(verdict.classes):
-        log_confidence = float(verdict.log_confidences[0, k])
+    classes = list(range(len(verdict.classes)))
+    if len(classes) > look.MANY_CLASSES:
+        classes = verdict.log_confidences[0].topk(TOP_CLASSES).indices.tolist()
+    for k in classes:
+        name, log_confidence = verdict.classes[k], float(verdict.log_confidences[0, k])
         meter = html(
             '<span class="gv-meter"><span style="width:{:.1%};background:{}"></span></span>',
             math.exp(log_confidence),
@@ -144,7 +145,7 @@ def radii_table(model: Model, verdict: Verdicts, pixels: int) -> None:
             {
                 "Promise": promise,
                 "L2 radius": floored(float(radius)) if radius else "does not apply",
-                "In L∞, grey levels": floored(linf_levels(float(radius), pixels), 2) if radius else "",
+                "In L∞, levels of 255": floored(linf_levels(float(radius), pixels), 2) if radius else "",
             }
             for promise, radius in promises.items()
         ]

@@ -1,5 +1,6 @@
 """Attack: step an image, or a crowd, across the islands."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -7,15 +8,17 @@ import streamlit as st
 import torch
 from torch import Tensor
 
-from app import components, link, look, subject
+from app import components, link, look, subject, waiting
 from app.maps import Map
 from app.parts import atlas, lanes, models, plan, sources
 from app.store import Model, cached
 from app.subject import Subject
+from gaussviz import InputError
 from gaussviz.analysis.journey import Journey, Plan, proven_limit, record
+from gaussviz.analysis.overview import has_use
 from gaussviz.analysis.survey import familiar_images
 from gaussviz.analysis.verdicts import Verdicts
-from gaussviz.analysis.wording import ceiled
+from gaussviz.analysis.wording import ceiled, stretch_text
 from gaussviz.attacks.geometry import LINF
 
 MODES = {"one": "One image", "crowd": "Crowd"}
@@ -42,10 +45,10 @@ def show() -> None:
         mode = link.choice(link.segments, "Attack", "mode", MODES, label_visibility="collapsed", width="stretch")
         crowded, controls = mode == "crowd", st.container()
         racers = [model, *_rival(model)]
-        overview = not all(racer.flat for racer in racers) and _wants_overview(crowded)
+        overview = any(has_use(racer.familiar.features) for racer in racers) and _wants_overview(crowded)
         if not crowded:
             sources.random_buttons(model)
-        size, step_size, seed = _expert(crowded)
+        size, step_size, seed = _expert(model, crowded)
     with notices:
         chosen = subject.current(model)
     verdicts = [] if crowded else [racer.judge(chosen.image[None]) for racer in racers]
@@ -79,10 +82,10 @@ def _wants_overview(crowded: bool) -> bool:
     return link.choice(link.segments, "View", name, VIEWS, usual, label_visibility="collapsed") == "overview"
 
 
-def _expert(crowded: bool) -> tuple[int, float | None, int | None]:
+def _expert(model: Model, crowded: bool) -> tuple[int, float | None, int | None]:
     """The crowd's size, the step as a share of ε, and the seed of a random start."""
     with st.popover("Expert", icon=":material/tune:"):
-        size = link.number("Images in a crowd", "crowd", 300, 10, 1000, step=50, disabled=not crowded)
+        size = link.number("Images in a crowd", "crowd", model.effort.crowd, 10, 1000, step=10, disabled=not crowded)
         stride = link.number(
             "Step size, in % of ε", "stride", 0, 0, 100, help="0 stands for 2.5 ε divided by the steps."
         )
@@ -90,15 +93,25 @@ def _expert(crowded: bool) -> tuple[int, float | None, int | None]:
     return size, stride / 100 or None, seed or None
 
 
-@cached(24, "Attacking")
-def _journey(model: Model, key: str, _images: Tensor, _labels: Tensor, planned: Plan) -> Journey:
-    return record(model.network, _images, _labels, planned, model.judge.model if len(_images) == 1 else None)
+@cached(24)
+def _recording(model: Model, key: str, planned: Plan) -> list[Journey]:
+    """A box for the journey. It is filled outside the cache, so that the page can show its progress."""
+    return []
+
+
+def _journey(model: Model, key: str, images: Tensor, labels: Tensor, planned: Plan) -> Journey:
+    if not (box := _recording(model, key, planned)):
+        with waiting.bar() as listener:
+            box.append(
+                record(model.network, images, labels, planned, model.judge if len(images) == 1 else None, listener)
+            )
+    return box[0]
 
 
 def _single(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, overview: bool) -> Run:
     _forewarn(model, chosen, verdict, planned)
     journey = _journey(model, chosen.key, chosen.image[None], verdict.presumed_labels(), planned)
-    shown = atlas.choose_map(model, journey.pair(), overview=overview)
+    shown = atlas.choose_map(model, journey.pair(), overview=overview, around=journey.features[:, 0])
     return shown, lanes.single(shown, journey, planned, verdict.headline_radius() or 0)
 
 
@@ -106,14 +119,14 @@ def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model
     """The first test images; for the two-island view, the first of the two classes that the `leader` confuses most."""
     first, second = leader.familiar.most_confused()
     pair = (first, second) if planned.target in (None, first, second) else (first, planned.target)
-    test = familiar_images(model.network)
+    test, shown = familiar_images(model.network).images, atlas.choose_map(model, pair, overview=overview)
     wanted = torch.ones_like(test.labels, dtype=torch.bool) if planned.target is None else test.labels != planned.target
     if not (overview or leader.flat):
         wanted &= torch.isin(test.labels, torch.tensor(pair))
     index = wanted.nonzero()[:size, 0]
-    journey = _journey(model, repr(index.tolist()), *test.take(index), planned)
-    shown = atlas.choose_map(model, pair, overview=overview)
-    return shown, lanes.crowd(shown, journey)
+    if len(index) == 0:
+        raise InputError("There are no test images of another class than the target.")
+    return shown, lanes.crowd(shown, _journey(model, repr(index.tolist()), *test.take(index), planned))
 
 
 def _forewarn(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan) -> None:
@@ -126,7 +139,7 @@ def _forewarn(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan) -
         )
     if not verdict.outlier and chosen.truth not in (None, model.classes[label]):
         look.notice(
-            f"{model.name} is wrong from the start: this is a {chosen.truth}. The attack sets out from its answer."
+            f"{model.name} is wrong from the start: this is labelled {chosen.truth}. The attack sets out from its answer."
         )
     if limit := proven_limit(verdict.proof, label, reach):
         size = f"an L2 change of at most {ceiled(reach)}" if planned.ball is LINF else f"L2 {reach:g}"
@@ -142,8 +155,9 @@ def _footnote(crowded: bool, chosen: Subject, model: Model, planned: Plan) -> st
             "These counts are this one attack's; the Compare page has the worst case."
         )
     reach, lipschitz = planned.ball.l2_reach(planned.eps, chosen.image.numel()), model.judge.lipschitz
-    return (
-        f"The image is {chosen.name}, and each step is judged as an 8-bit file. In the change, orange is lighter "
-        f"and blue darker. The budget allows an L2 change of {ceiled(reach)}, which moves the point at most "
-        f"L = {lipschitz:,.3f} times as far: that is the dashed leash, where it fits on the map. Arrow keys step too."
-    )
+    grey = " In the change, orange is lighter and blue darker." * (len(chosen.image) == 1)
+    leash = (
+        f" The budget allows an L2 change of {ceiled(reach)}, which moves the point at most "
+        f"L = {stretch_text(lipschitz)} times as far: that is the dashed leash, where it fits on the map."
+    ) * math.isfinite(lipschitz)
+    return f"The image is {chosen.name}, and each step is judged as an 8-bit file.{grey}{leash} Arrow keys step too."

@@ -7,15 +7,18 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from app import charts, link, look
-from app.parts import models
+from app.parts import jobs, models
 from app.store import Model, is_private
 from gaussviz.analysis import paper, results, tables
-from gaussviz.analysis.evaluation import GALLERY_CONFIDENCE, evaluate
+from gaussviz.analysis.evaluation import GALLERY_CONFIDENCE
 from gaussviz.analysis.report import html_report
 from gaussviz.analysis.results import Evaluation
 from gaussviz.analysis.tables import Evaluations
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.settings import PAPER_EPS
+from gaussviz.data.sets import DATA_SETS
+from gaussviz.jobs import board
+from gaussviz.models.catalogue import Entry
 
 
 def show() -> None:
@@ -24,17 +27,25 @@ def show() -> None:
         "The paper's claims, measured again on these models and then put under a stronger attack.",
         "mnist-gauss",
     )
-    part = link.choice(
-        link.segments, "Show", "part", {name: title for name, (title, _) in PARTS.items()}, label_visibility="collapsed"
+    titles, first = (
+        {name: title for name, (title, _) in PARTS.items()},
+        "claims" if model.data in DATA_SETS else "accuracy",
     )
-    entries = {name: entry for name, entry in models.listed().items() if name != model.name}
+    part = link.choice(link.segments, "Show", "part", titles, first, label_visibility="collapsed")
+    entries = models.listed()
     relatives = models.relatives(model, flat=model.flat)
     usual = [name for name, entry in relatives.items() if results.stored(entry.weights_hash)]
-    others = usual if part == "claims" else link.several("Beside it", "against", list(entries), usual)
+    others = (
+        usual
+        if part == "claims"
+        else link.several("Beside it", "against", [name for name in entries if name != model.name], usual)
+    )
     evaluations = {}
     for shown in [model, *models.open_all([entries[name] for name in others])]:
-        if evaluation := shown.evaluation() or _offer_evaluation(shown):
+        if evaluation := shown.evaluation():
             evaluations[shown.name] = evaluation
+        else:
+            _offer_evaluation(shown, entries[shown.name])
     if evaluations:
         PARTS[part][1](evaluations)
         report = partial(html_report, evaluations)
@@ -48,20 +59,19 @@ def show() -> None:
         )
 
 
-def _offer_evaluation(model: Model) -> Evaluation | None:
-    look.notice(
-        f"{model.name} has not been evaluated yet."
-        + " Its host can do that with `gaussviz evaluate`." * (not is_private())
-    )
-    if is_private() and st.button("Evaluate it (a few minutes)", key=f"evaluate_{hash(model.name)}", type="primary"):
-        bar = st.progress(0.0)
-
-        def report(stage: str, done: float) -> None:
-            bar.progress(done, f"{stage}. Stay on this page until it ends.")
-
-        results.store(evaluate(model.network, report))
-        st.rerun()
-    return None
+def _offer_evaluation(model: Model, entry: Entry) -> None:
+    if model.images(model.data) is None:
+        look.notice(f"{model.name} has no test images here to evaluate it on. `gaussviz adopt` takes a folder of them.")
+    elif not is_private():
+        look.notice(f"{model.name} has not been evaluated yet. Its host can do that with `gaussviz evaluate`.")
+    elif (job := board.find("evaluate", entry.path)) and job.state != "done":
+        look.note(f"Evaluating {model.name}. You can leave this page and return.")
+        jobs.status(job)
+    else:
+        look.notice(f"{model.name} has not been evaluated yet. That takes from minutes to hours, as the network grows.")
+        if st.button("Evaluate it", key=f"evaluate_{hash(model.name)}", type="primary"):
+            board.launch("evaluate", entry.path, ["evaluate", str(entry.path.resolve())])
+            st.rerun()
 
 
 def _claims(_: Evaluations) -> None:
@@ -69,7 +79,7 @@ def _claims(_: Evaluations) -> None:
     tested = list(paper.claims({name: evaluation for name, evaluation in stored.items() if evaluation}))
     look.section(
         "Which of the paper's claims hold here?",
-        "Tested on the shipped MNIST and Fashion-MNIST LeNets. Gauss figures come first. "
+        "Tested on the shipped LeNets, and for CIFAR-10 on compact networks where the paper has ResNet-18. Gauss figures come first. "
         "“Unclear” means that the 95% intervals overlap.",
     )
     badge = partial(look.html, '<span class="gv-badge gv-{}">{}</span>')
@@ -106,10 +116,8 @@ def _attacks(evaluations: Evaluations) -> None:
 
 def _grid(evaluations: Evaluations) -> Iterator[tuple[DeltaGenerator, str, str, Evaluation]]:
     """A column, a key, and the model's name and evaluation, three to a row."""
-    for position, (name, evaluation) in enumerate(evaluations.items()):
-        if position % 3 == 0:
-            columns = st.columns(3, gap="medium")
-        yield columns[position % 3], f"chart_{position}", name, evaluation
+    for position, (cell, name) in enumerate(zip(look.grid(len(evaluations), 3), evaluations, strict=True)):
+        yield cell, f"chart_{position}", name, evaluations[name]
 
 
 def _budgets(evaluations: Evaluations) -> None:
@@ -152,11 +160,16 @@ def _galleries(evaluations: Evaluations) -> None:
 def _centroids(evaluations: Evaluations) -> None:
     look.section("Are near centroids confused more?", "If they are, the strong cells match from left to right.")
     for position, (name, evaluation) in enumerate(evaluations.items()):
-        clean, (left, right) = evaluation.clean, st.columns(2, gap="medium")
+        shown = tables.class_matrices(evaluation)
+        if len(shown.classes) < len(evaluation.classes):
+            look.note(
+                f"{name}: the {len(shown.classes)} of its {len(evaluation.classes):,} classes that are confused most."
+            )
+        left, right = st.columns(2, gap="medium")
         with left:
-            if clean.centroid_distances:
+            if shown.distances:
                 figure = charts.class_matrix(
-                    clean.centroid_distances, evaluation.classes, f"{name}: distance between centroids", distances=True
+                    shown.distances, shown.classes, f"{name}: distance between centroids", distances=True
                 )
                 charts.draw(figure, f"apart_{position}")
             else:
@@ -165,9 +178,7 @@ def _centroids(evaluations: Evaluations) -> None:
                 )
         with right:
             charts.draw(
-                charts.class_matrix(
-                    clean.confusions, evaluation.classes, f"{name}: test images confused", distances=False
-                ),
+                charts.class_matrix(shown.confusions, shown.classes, f"{name}: test images confused", distances=False),
                 f"mixed_{position}",
             )
 

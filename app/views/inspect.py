@@ -13,7 +13,7 @@ from app.subject import Subject
 from gaussviz.analysis.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.analysis.tables import certified_curves
 from gaussviz.analysis.verdicts import Verdicts
-from gaussviz.analysis.wording import ceiled
+from gaussviz.analysis.wording import ceiled, stretch_text
 from gaussviz.certificates.lipschitz import layer_bounds
 
 
@@ -34,20 +34,30 @@ def show() -> None:
     with bringing:
         _bring(model, chosen, judged)
     sources.batch_table(model)
-    found = _bracket(model, chosen.key, chosen.image)
     with bracket_slot:
-        verdict.bracket_bar(found)
+        found = _bracket(model, chosen.key, chosen.image) if model.effort.brisk or _asked_for(model, chosen) else None
+        if found:
+            verdict.bracket_bar(found)
     picture, numbers = st.columns([1.7, 1], gap="medium")
     with picture:
         _map(model, judged, found)
     with numbers:
-        look.section("Every class")
+        look.section("Every class" if len(model.classes) <= look.MANY_CLASSES else "The nearest classes")
         verdict.class_table(judged)
         _nearest(model, judged)
     _certificate(model, chosen, judged)
 
 
-@cached(64)
+def _asked_for(model: Model, chosen: Subject) -> bool:
+    """A large network's smallest attack takes a while, so it waits for a click."""
+    asked = model.key, chosen.key
+    if st.session_state.get("bracket_for") != asked:
+        label = "Find the smallest change that breaks it"
+        st.button(label, icon=":material/straighten:", on_click=st.session_state.update, kwargs={"bracket_for": asked})
+    return st.session_state.get("bracket_for") == asked
+
+
+@cached(64, "Searching for the smallest attack")
 def _bracket(model: Model, key: str, _image: Tensor) -> Bracket:
     return bracket(model.network, model.judge, _image)
 
@@ -61,11 +71,14 @@ def _peers(model: Model) -> list[Model]:
 
 
 def _bring(model: Model, chosen: Subject, judged: Verdicts) -> None:
-    uploading, drawing, sampling = st.tabs(["Upload", "Draw", "Samples"])
+    uploading, *drawing, sampling = st.tabs(
+        ["Upload", *["Draw"] * (model.network.card.preparation != "photo"), "Samples"]
+    )
     with uploading:
-        sources.upload()
-    with drawing:
-        sources.draw()
+        sources.upload(model)
+    for tab in drawing:
+        with tab:
+            sources.draw()
     with sampling:
         sources.samples(model)
     sources.cleaning_switch()
@@ -79,18 +92,23 @@ def _bring(model: Model, chosen: Subject, judged: Verdicts) -> None:
         st.switch_page(pages.page("attack"))
 
 
-def _map(model: Model, judged: Verdicts, found: Bracket) -> None:
-    look.section("On the map", "No change within the certified radius can move the point out of the green disc.")
-    shown = maps.exact_map(model, found.pair)
+def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:
+    disc = "No change within the certified radius can move the point out of the green disc."
+    look.section("On the map", disc * judged.proof.proven)
+    shown = maps.exact_map(model, found.pair if found else judged.top_two(), judged.features)
     marks = [atlas.mark(shown, judged, "this image")]
-    if found.broken:
+    if found and found.broken:
         marks.append(atlas.mark(shown, found.after, "smallest attack", shape=3))
-    discs = shown.disc(torch.tensor(marks[0]["at"]), found.proven or 0, "certified", "certified:")
+    discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "certified:")
     slot = st.container()
-    terms = found.theorem_two if shown.centroid(found.pair[0]) else None
+    terms = found.theorem_two if found and shown.centroid(found.pair[0]) else None
     segments = []
-    if terms and link.toggle(
-        "Show Theorem 2's terms", "terms", help="The paper's Figure 2b, for this image and its smallest attack."
+    if (
+        found
+        and terms
+        and link.toggle(
+            "Show Theorem 2's terms", "terms", help="The paper's Figure 2b, for this image and its smallest attack."
+        )
     ):
         segments = _segments(shown, found, terms, marks)
         look.note(_theorem_two(terms, found))
@@ -120,7 +138,7 @@ def _segments(shown: maps.Map, found: Bracket, terms: TheoremTwo, marks: list[di
 def _theorem_two(terms: TheoremTwo, found: Bracket) -> str:
     says = (
         f"Theorem 2 bounds an attack by (a − b − c) / L = ({terms.between:.2f} − {terms.from_attacked:.2f} − "
-        f"{terms.from_image:.2f}) / {terms.lipschitz:,.3f} = {terms.bound:.2g}, "
+        f"{terms.from_image:.2f}) / {stretch_text(terms.lipschitz)} = {terms.bound:.2g}, "
         f"and this one has size {ceiled(found.broken or 0)}."
     )
     empty = " A bound below zero says nothing." * (terms.bound < 0)
@@ -128,12 +146,14 @@ def _theorem_two(terms: TheoremTwo, found: Bracket) -> str:
 
 
 def _nearest(model: Model, judged: Verdicts) -> None:
+    if (images := model.images(model.data)) is None:
+        return
     look.section("Nearest test images", "With their labels and their distances in feature space.")
     figures = []
     for distance, index in zip(*model.familiar.nearest(judged.features[0], 6), strict=True):
-        near, label = subject.sample(model.data, int(index)), int(model.familiar.labels[index])
+        near, label = subject.sample(images, int(index)), int(model.familiar.labels[index])
         caption = look.html("{}<br>{:.2f}", look.chip(label, model.classes[label]), float(distance))
-        figures.append(look.figure(look.pixels_url(near.image), caption, 62))
+        figures.append(look.figure(look.pixels_url(near.image, 64), caption, 62))
     look.gallery(figures)
 
 
@@ -149,7 +169,7 @@ def _certificate(model: Model, chosen: Subject, judged: Verdicts) -> None:
         verdict.radii_table(model, judged, chosen.image.numel())
     with layers:
         look.section(
-            f"L = {judged.proof.lipschitz:,.3f}",
+            f"L = {stretch_text(judged.proof.lipschitz)}",
             "The most that the network can stretch a change: the product of its layers' bounds.",
         )
         bounds = {name: bound for name, bound in layer_bounds(model.network).items() if bound != 1}

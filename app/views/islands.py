@@ -2,10 +2,11 @@
 
 import streamlit as st
 
-from app import link, look, maps, subject
+from app import link, look, maps, subject, waiting
 from app.parts import atlas, models
 from app.store import Model
-from gaussviz.data.sets import DATA_SETS
+from gaussviz.analysis.overview import has_use
+from gaussviz.analysis.verdicts import Verdicts
 
 VIEWS = {"overview": "Overview", "pair": "Two islands"}
 ABREAST = 3
@@ -22,15 +23,17 @@ def show() -> None:
     with panel:
         strangers = link.toggle("Overlay outliers", "strangers", help="Images of something else. They belong at sea.")
         abreast = link.toggle("Side by side", "abreast", help="Other methods on the same data: the paper's Figure 1.")
-        pair = None if model.flat else _chosen_pair(model)
+        chosen = subject.current(model)
+        judged = model.judge(chosen.image[None])
+        pair = None if model.flat else _chosen_pair(model, judged)
         companions = _companions(model) if abreast else []
     if companions:
         with picture:
             _side_by_side([model, *companions], pair, strangers)
         return
     with picture:
-        shown, chosen = atlas.choose_map(model, pair, overview=pair is None), subject.current(model)
-        marks = [atlas.mark(shown, model.judge(chosen.image[None]), "chosen image")]
+        shown = atlas.choose_map(model, pair, overview=pair is None, around=judged.features)
+        marks = [atlas.mark(shown, judged, "chosen image")]
         height = "max(400px, 100vh - 205px)"
         atlas.show_map("map", shown, height, strangers=strangers, marks=marks, focus=[marks[0]["at"]])
     with panel:
@@ -39,16 +42,20 @@ def show() -> None:
         look.show(
             '<div class="gv-row gv-hint">{}<p class="gv-note">{}</p></div>',
             look.figure(look.pixels_url(chosen.image), "chosen image", 84),
-            "Hover over a dot to see its image. Click it to inspect or attack it. Drag to pan.",
+            "Hover over a dot to see its image. Click it to inspect or attack it. Drag to pan."
+            if model.familiar
+            else "This model has no test images here, so there are no dots. Bring a photo on the Inspect page.",
         )
         _theorem_one(model)
 
 
-def _chosen_pair(model: Model) -> tuple[int, int] | None:
+def _chosen_pair(model: Model, judged: Verdicts) -> tuple[int, int] | None:
     """The two classes to show, or None for the overview."""
-    if link.choice(link.segments, "View", "view", VIEWS, label_visibility="collapsed") == "overview":
+    offered = has_use(model.familiar.features)
+    if offered and link.choice(link.segments, "View", "view", VIEWS, label_visibility="collapsed") == "overview":
         return None
-    names, usual = {str(k): name for k, name in enumerate(model.classes)}, model.familiar.most_confused()
+    names = {str(k): name for k, name in enumerate(model.classes)}
+    usual = model.familiar.most_confused() if model.familiar else judged.top_two()
     left, right = st.columns(2)
     first = link.choice(left.selectbox, "Class", "first", names, str(usual[0]))
     del names[first]
@@ -69,35 +76,32 @@ def _companions(model: Model) -> list[Model]:
 
 def _side_by_side(shown: list[Model], pair: tuple[int, int] | None, strangers: bool) -> None:
     across = 2 if len(shown) == 4 else min(len(shown), ABREAST)
-    for first in range(0, len(shown), across):
-        for position, (column, model) in enumerate(zip(st.columns(across), shown[first:], strict=False), first):
-            with column:
-                look.section(models.title(model), model.name)
-                atlas.show_map(
-                    f"map_{position}",
-                    atlas.choose_map(model, pair, overview=pair is None),
-                    f"{1000 // across - 40}px",
-                    strangers=strangers,
-                )
-                _figures(model)
+    for position, (cell, model) in enumerate(zip(look.grid(len(shown), across), shown, strict=True)):
+        with cell:
+            look.section(models.title(model), model.name)
+            with waiting.bar() as listener:
+                model.survey(model.data, listener)
+            chosen = atlas.choose_map(model, pair, overview=pair is None)
+            atlas.show_map(f"map_{position}", chosen, f"{1000 // across - 40}px", strangers=strangers)
+            _figures(model)
 
 
 def _figures(model: Model) -> None:
     familiar, strange = model.familiar, maps.overlaid(model)
-    correct = (familiar.predicted == familiar.labels).double().mean()
+    if not familiar:
+        return
+    agrees = "Agrees with its own labels" if model.network.card.recipe.get("model_labelled") else "Test accuracy"
     look.stats(
         {
-            "Test accuracy": f"{correct:.2%}",
+            agrees: f"{(familiar.predicted == familiar.labels).double().mean():.2%}",
             "Test images rejected": f"{familiar.outlier.double().mean():.1%}",
-            f"{DATA_SETS[DATA_SETS[model.data].stranger].title} rejected, of {len(strange.labels):,}": (
-                f"{strange.outlier.double().mean():.1%}"
-            ),
+            f"{model.title(model.strangers['other'])} rejected, of {len(strange):,}": f"{strange.outlier.double().mean():.1%}",
         }
     )
 
 
 def _theorem_one(model: Model) -> None:
-    if model.has_sea:
+    if model.has_sea or not model.familiar:
         return
     if model.agreement is None:
         look.notice("Theorem 1 has no solution for this many classes in so few dimensions, so no centroids are drawn.")

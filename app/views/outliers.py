@@ -9,34 +9,34 @@ import streamlit as st
 import torch
 from torch import Tensor
 
-from app import charts, link, look, maps, subject, uploads
+from app import charts, link, look, maps, subject, uploads, waiting
 from app.parts import atlas, models, sources
 from app.store import Model, cached
 from gaussviz import InputError
 from gaussviz.analysis.histograms import Histogram
-from gaussviz.analysis.strangers import Detection, as_strangers, detection, disguise, strange_images, strange_sets
-from gaussviz.analysis.survey import Survey, familiar_images, survey
+from gaussviz.analysis.strangers import Detection, detection, disguise
+from gaussviz.analysis.survey import Survey, familiar_images, scored
 from gaussviz.analysis.tables import DETECTION_CONVENTION
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.settings import check_eps, parse_eps
-from gaussviz.data.sets import DATA_SETS
+from gaussviz.data.split import Split
 
 OWN = "own"
-DISGUISED = 300  # how many strange images are attacked
 SHOWN = 12  # images of each set for a selection
 
 
 @dataclass(frozen=True)
 class Strange:
     title: str
-    key: str  # tells these images from any others
-    images: Tensor
+    key: str  # of a set, or else something that tells these images from any others
+    images: Split | None  # None where only their features are here
     eps: float  # of the attack that makes them look familiar; 0 for none
+    own: bool = False
 
 
 @dataclass(frozen=True)
 class Scored:
-    attacked: Tensor | None
+    images: Split | None  # as they were scored
     survey: Survey
     histogram: Histogram
     detection: Detection
@@ -48,80 +48,83 @@ def show() -> None:
         "Can the model tell what it knows from what it has never seen? The less the histograms overlap, the better.",
         "fashion-gauss",
     )
+    if not model.familiar:
+        familiar_images(model.network)  # says what is missing
     strange = _controls(model)
     if strange is None:
         return
-    scored, names = (
-        _scored(model, strange.key, strange.images, strange.eps),
-        (DATA_SETS[model.data].title, strange.title),
-    )
-    bins = _focus(model, scored, names)
-    _selection(model, strange, scored, bins, names)
+    result, names = _score(model, strange), (model.title(model.data), strange.title)
+    _selection(model, strange, result, _focus(model, result, names), names)
+    others = models.open_all(list(models.relatives(model, flat=model.flat).values()))
+    if not others:
+        return
     look.section(
         "Every method on the same images",
         f"Each by its own score. {names[0]} is solid teal; {names[1]} is hatched orange.",
     )
-    others = models.open_all(list(models.relatives(model, flat=model.flat).values()))
-    across = 4 if len(others) == 3 else 3
-    for first in range(0, len(others) + 1, across):
-        for column, other in zip(st.columns(across), [model, *others][first:], strict=False):
-            with column:
-                result = _scored(other, strange.key, strange.images, strange.eps)
-                title = f"{other.name}: AUROC {result.detection.auroc:.3f}"
-                charts.draw(
-                    charts.histogram(result.histogram, names, other.network.head.score_name, 250, title),
-                    f"all_{first}_{hash(other.name)}",
-                )
-
-
-@cached(4)
-def _strange_images(data: str, key: str) -> Tensor:
-    return strange_images(data, key).images
+    shown = [model, *(other for other in others if strange.images or other.survey(strange.key))]
+    for position, (cell, other) in enumerate(
+        zip(look.grid(len(shown), 4 if len(shown) == 4 else 3), shown, strict=True)
+    ):
+        with cell:
+            result = _score(other, strange)
+            title = f"{other.name}: AUROC {result.detection.auroc:.3f}"
+            charts.draw(
+                charts.histogram(result.histogram, names, other.network.head.score_name, 250, title), f"all_{position}"
+            )
 
 
 def _controls(model: Model) -> Strange | None:
-    offered = strange_sets(model.data) | {OWN: "My own images"}
+    keys = model.strangers
+    offered = {part: model.title(key) for part, key in keys.items()} | {OWN: "My own images"}
     which, whether, how_much = st.columns([1.2, 1.3, 1.6], vertical_alignment="bottom", gap="medium")
     with which:
-        key = link.choice(st.selectbox, "Strange images", "strange", offered)
+        part = link.choice(st.selectbox, "Strange images", "strange", offered)
+    found = None if part == OWN else model.images(keys[part])
+    possible = part == OWN or found is not None
+    explanation = f"The first {model.effort.crowd}, by PGD against each model's own score."
     with whether:
-        attacked = link.toggle(
-            "Attack them to look familiar",
-            "disguised",
-            help=f"The first {DISGUISED}, by PGD against each model's own score.",
-        )
+        attacked = possible and link.toggle("Attack them to look familiar", "disguised", help=explanation)
     eps = 0.0
     if attacked:
-        eps = link.setting("disguise", 0.1, lambda text: check_eps(parse_eps(text), LINF, model.network.card.shape))
-        how_much.slider(
-            f"L∞ budget: {255 * eps:.3g} grey levels", 0.0, max(0.3, eps), step=0.01, **link.bind("disguise", eps)
-        )
-    if key != OWN:
-        return Strange(
-            offered[key] + ", attacked" * attacked, f"{model.data}-{key}", _strange_images(model.data, key), eps
-        )
-    images = _own_images(model)
-    if images is None:
+        usual, shape = model.sizes.disguise, model.network.card.shape
+        eps = link.setting("disguise", usual, lambda text: check_eps(parse_eps(text), LINF, shape))
+        label = f"L∞ budget: {255 * eps:.3g} of a pixel's 255 levels"
+        how_much.slider(label, 0.0, max(3 * usual, eps), step=usual / 10, format="%.3g", **link.bind("disguise", eps))
+    if part != OWN:
+        return Strange(offered[part] + ", attacked" * attacked, keys[part], found.images if found else None, eps)
+    if (pixels := _own_pixels(model)) is None:
         return None
-    return Strange("Yours" + ", attacked" * attacked, hashlib.sha256(images.numpy().tobytes()).hexdigest(), images, eps)
+    key, images = hashlib.sha256(pixels.numpy().data).hexdigest(), Split.of(pixels, torch.zeros(len(pixels)))
+    return Strange("Yours" + ", attacked" * attacked, key, images, eps, own=True)
 
 
-def _own_images(model: Model) -> Tensor | None:
+def _own_pixels(model: Model) -> Tensor | None:
     sources.take_in(model)
     batch = uploads.current()
     with st.expander("Bring images", expanded=batch is None):
-        sources.upload()
+        sources.upload(model)
         sources.cleaning_switch()
-    images = [row.image for row in batch.rows(model, subject.is_cleaned()) if row.image is not None] if batch else []
-    return torch.stack(images) if images else None
+    pixels = [row.pixels for row in batch.rows(model, subject.is_cleaned()) if row.pixels is not None] if batch else []
+    return torch.stack(pixels) if pixels else None
+
+
+def _score(model: Model, strange: Strange) -> Scored:
+    with waiting.bar() as listener:
+        for key in (model.data, *[strange.key] * (not (strange.own or strange.eps))):
+            model.survey(key, listener)
+    return _scored(model, strange.key, strange.eps, strange.images is None, strange)
 
 
 @cached(24, "Scoring the images")
-def _scored(model: Model, key: str, _images: Tensor, eps: float) -> Scored:
-    attacked = disguise(model.network, _images[:DISGUISED], eps) if eps else None
-    surveyed = survey(model.network, as_strangers(_images if attacked is None else attacked))
+def _scored(model: Model, key: str, eps: float, blind: bool, _strange: Strange) -> Scored:
+    network, images = model.network, _strange.images
+    if images and eps:
+        attacked = disguise(network, images.take(slice(model.effort.crowd)).images, eps)
+        images = Split.of(attacked, torch.zeros(len(attacked)))
+    surveyed = scored(network, network.embed_all(images)) if images and (eps or _strange.own) else model.survey(key)
     scores = model.familiar.score, surveyed.score
-    return Scored(attacked, surveyed, Histogram(model.network.head, *scores), detection(*scores))
+    return Scored(images, surveyed, Histogram(network.head, *scores), detection(*scores))
 
 
 def _threshold(model: Model, counted: Histogram) -> float:
@@ -145,9 +148,9 @@ def _threshold(model: Model, counted: Histogram) -> float:
     return value
 
 
-def _focus(model: Model, scored: Scored, names: tuple[str, str]) -> set[int]:
+def _focus(model: Model, result: Scored, names: tuple[str, str]) -> set[int]:
     """The histogram, threshold and ROC curve. Returns the selected bins."""
-    counted, detected = scored.histogram, scored.detection
+    counted, detected = result.histogram, result.detection
     left, right = st.columns([2.2, 1], gap="medium")
     with left:
         chart = st.container()
@@ -174,26 +177,32 @@ def _focus(model: Model, scored: Scored, names: tuple[str, str]) -> set[int]:
     return {point["point_index"] for point in event.selection.points}
 
 
-def _selection(model: Model, strange: Strange, scored: Scored, bins: set[int], names: tuple[str, str]) -> None:
-    counted = scored.histogram
+def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], names: tuple[str, str]) -> None:
+    counted = result.histogram
     if bins:
         members = counted.members(bins)
         look.section("The selected images", "They are lit on the map. Double-click the histogram to let go of them.")
     else:
-        members = [model.familiar.score.topk(SHOWN).indices, scored.survey.score.argsort()[:SHOWN]]
+        members = [model.familiar.score.argsort(descending=True)[:SHOWN], result.survey.score.argsort()[:SHOWN]]
         look.section(
             "The hardest cases",
             "The strangest familiar images, and the most familiar strange ones. Click or drag over bars to see others.",
         )
     gallery, picture = st.columns([1, 1.4], gap="medium")
-    sets = (familiar_images(model.network).images, strange.images if scored.attacked is None else scored.attacked)
+    own = model.images(model.data)
     with gallery:
-        for name, images, readings, index in zip(names, sets, counted.readings, members, strict=True):
+        for name, images, readings, index in zip(
+            names, (own.images if own else None, result.images), counted.readings, members, strict=True
+        ):
+            if images is None:
+                look.note(f"{name}: these images are not on this computer, so the map shows only where they lie.")
+                continue
             look.note(
                 f"{name}: {min(len(index), SHOWN)} of {len(index):,}, each with its {model.network.head.score_name}"
             )
             look.gallery(
-                look.figure(look.pixels_url(images[n]), f"{readings[n]:.3g}", 62) for n in index[:SHOWN].tolist()
+                look.figure(look.pixels_url(image, 64), f"{readings[n]:.3g}", 62)
+                for n, image in zip(index.tolist(), images.take(index[:SHOWN]).images, strict=False)
             )
     with picture:
         shown = atlas.choose_map(model, overview=True)
@@ -204,7 +213,7 @@ def _selection(model: Model, strange: Strange, scored: Scored, bins: set[int], n
             for k in labels.unique().tolist()
         ]
         if len(strangers):
-            places = shown.place(scored.survey.features[strangers], scored.survey.log_confidences[strangers])
+            places = shown.place(result.survey.features[strangers], result.survey.log_confidences[strangers])
             lit.append({"places": maps.numbers(places), "shape": "cross", "name": strange.title})
         atlas.show_map(
             "map", shown, "440px", lit=lit, faint=True, focus=[at for group in lit for at in group["places"][:SHOWN]]

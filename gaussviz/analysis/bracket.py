@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from gaussviz.analysis.scale import effort
 from gaussviz.analysis.verdicts import Judge, Verdicts
 from gaussviz.attacks.geometry import L2
 from gaussviz.attacks.smallest import smallest_attack
@@ -41,11 +42,11 @@ class Bracket:
 def bracket(model: Classifier, judge: Judge, image: Tensor) -> Bracket:
     before = judge(image[None])
     proof, outlier = before.proof, bool(before.outlier)
-    found = smallest_attack(model, image[None], before.presumed_labels(), targets=5).images.cpu()
+    found = smallest_attack(model, image[None], before.presumed_labels(), targets=effort(model).rivals).images.cpu()
     after, own = judge(found), int(proof.label)
     succeeded = not after.outlier if outlier else int(after.proof.label) != own
     rival = next(k for k in after.log_confidences[0].topk(2).indices.tolist() if k != own)
-    head, terms = judge.model.head, None
+    head, terms = judge.head, None
     centres = None if isinstance(head, DuqHead) else head.centres()
     if succeeded and not outlier and centres is not None and math.isfinite(proof.lipschitz):
         home, away = centres[[own, rival]].cpu()

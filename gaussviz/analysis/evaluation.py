@@ -2,68 +2,63 @@
 
 import base64
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from gaussviz.analysis import scale
 from gaussviz.analysis.results import LETTERS, Attacked, Certificates, Clean, Evaluation, Example, Strangers
-from gaussviz.analysis.strangers import as_strangers, detection, disguise, strange_images, strange_sets
-from gaussviz.analysis.survey import Survey, centroid_agreement, familiar_images, survey
+from gaussviz.analysis.strangers import detection, disguise, strange_sets
+from gaussviz.analysis.survey import Survey, centroid_agreement, familiar_images, images_of, set_survey, survey
 from gaussviz.analysis.views import centroid_distances
+from gaussviz.analysis.wording import size_text
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import BALLS, L2, LINF, per_image, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.settings import METHODS, PAPER_EPS
 from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.attacks.worst import summit, worst_case, worst_cases
-from gaussviz.certificates.radii import certify
+from gaussviz.certificates.radii import Prover
 from gaussviz.data.prepare import to_png
-from gaussviz.data.sets import Labelled
-from gaussviz.models.classifier import BATCH, Classifier
+from gaussviz.data.split import Labelled, Split
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.classifier import Classifier
 
-ATTACKED_IMAGES = 1000
-BUDGETS = {"linf": (0.025, 0.05, PAPER_EPS, 0.15, 0.2, 0.3), "l2": (PAPER_EPS, 0.5, 1.0, 1.58, 2.0, 3.0)}
-HEADLINE_RADII = (0.5, 1.0, 1.58)
 OUTLIER_RADIUS = 0.5
 GALLERY_SIZE, GALLERY_CONFIDENCE = 12, 0.7
-STAGES = 4 + len(METHODS) + sum(map(len, BUDGETS.values()))
 
 
 @torch.no_grad()
-def evaluate(
-    model: Classifier, report: Callable[[str, float], None] = lambda *_: None, count: int = ATTACKED_IMAGES
-) -> Evaluation:
-    """Attacks take the first `count` test images; everything else takes them all.
-
-    `report` hears each stage's name and the share of the stages that are done.
-    """
+def evaluate(model: Classifier, listener: Listener = QUIET, count: int | None = None) -> Evaluation:
+    """Attacks take the first `count` test images, by default as many as is bearable. Everything else takes them all."""
     from gaussviz.attacks.reference import paper_attack  # advertorch is slow to import
 
-    stages = iter(range(STAGES))
+    test, weights_hash, prover = familiar_images(model).images, model.weights_hash(), Prover(model)
+    count, sweeps = count or scale.effort(model).evaluated, scale.sizes(model).budgets
+    total = 4 + len(METHODS) + sum(map(len, sweeps.values()))
+    stages = iter(range(total))
 
     def announce(stage: str) -> None:
-        report(stage, next(stages) / STAGES)
+        listener.stage(stage, next(stages) / total)
 
     announce("Accuracy and outliers")
-    test = familiar_images(model)
-    surveyed = survey(model, test)
-    sample = Labelled(*(part[:count].to(model.device) for part in test))
-    strangers = measure_strangers(model, surveyed, count)
+    surveyed = set_survey(model, weights_hash, model.card.data)
+    sample = test.take(slice(count), model.device)
+    strangers = _measure_strangers(model, prover, surveyed, count)
 
     found = {}
     for name, method in METHODS.items():
         announce(f"The paper's {method.title}")
         found[name] = paper_attack(model, *sample, name)
     announce("Smallest attacks")
-    parts = zip(sample.images.split(BATCH), sample.labels.split(BATCH), strict=True)
+    parts = zip(sample.images.split(model.batch), sample.labels.split(model.batch), strict=True)
     known = [*found.values(), torch.cat([smallest_attack(model, *part, targets=3).images for part in parts])]
 
-    swept: dict[str, dict[float, Tensor]] = {norm: {} for norm in BUDGETS}
-    for norm, budgets in BUDGETS.items():
+    swept: dict[str, dict[float, Tensor]] = {norm: {} for norm in sweeps}
+    for norm, budgets in sweeps.items():
         search = worst_cases(model, *sample, norm, budgets, known)
         for eps in budgets:
-            announce(f"Worst case, {BALLS[norm].symbol} {eps:g}")
+            announce(f"Worst case, {BALLS[norm].symbol} {size_text(eps)}")
             swept[norm][eps] = next(search)
 
     announce("Most confident mistakes")
@@ -86,13 +81,13 @@ def evaluate(
 
     announce("Certificates")
     return Evaluation(
-        weights_hash=model.weights_hash(),
+        weights_hash=weights_hash,
         data=model.card.data,
         method=model.card.method,
         classes=model.classes,
         clean=measure_clean(model, surveyed),
         strangers=strangers,
-        certificates=_measure_certificates(model, test, sample, known + list(swept["l2"].values())),
+        certificates=_measure_certificates(model, prover, test, sample, known + list(swept["l2"].values())),
         protocol=judged(found),
         worst=judged(worst),
         sweeps={
@@ -123,30 +118,34 @@ def measure_clean(model: Classifier, surveyed: Survey) -> Clean:
     )
 
 
-def measure_strangers(model: Classifier, familiar: Survey, count: int) -> dict[str, Strangers]:
-    data = model.card.data
-    sets = {key: (title, strange_images(data, key)) for key, title in strange_sets(data).items()}
-    title, other = sets["other"]
-    sets["disguised"] = (
-        f"{title}, attacked at L∞ {PAPER_EPS:g}",
-        as_strangers(disguise(model, other.images[:count], PAPER_EPS)),
-    )
-    measured = {}
-    for key, (title, images) in sets.items():
-        strange = survey(model, images)
+def _measure_strangers(model: Classifier, prover: Prover, familiar: Survey, count: int) -> dict[str, Strangers]:
+    def measured(title: str, strange: Survey, images: Split) -> Strangers:
         detected = detection(familiar.score, strange.score)
-        measured[key] = Strangers(
+        # Float64 is slow, so it is spent only on the images that have a chance.
+        rough = prover.prove(strange.features.to(next(prover.head.parameters()))).outlier_radius.cpu()
+        proof = prover.prove(prover.embed(images.part(rough > OUTLIER_RADIUS / 2)))
+        return Strangers(
             title=title,
-            count=len(strange.score),
+            count=len(strange),
             auroc=detected.auroc,
             aupr=detected.aupr,
             fpr95=detected.fpr95,
             rejected=int(strange.outlier.sum()),
             mean_confidence=float(strange.confidence.mean()),
             confident=int((strange.confidence > 0.5).sum()),
-            certified=int((certify(model, images.images).outlier_radius > OUTLIER_RADIUS).sum()),
+            certified=int((proof.outlier_radius > OUTLIER_RADIUS).sum()),
         )
-    return measured
+
+    weights_hash, results = model.weights_hash(), {}
+    present = {
+        part: found for part, key in strange_sets(model, weights_hash).items() if (found := images_of(model, key))
+    }
+    for part, found in present.items():
+        results[part] = measured(found.title, set_survey(model, weights_hash, found.key), found.images)
+    first, eps = next(iter(present.values())), scale.sizes(model).disguise
+    disguised = disguise(model, first.images.take(slice(count)).images, eps)
+    title, unlabelled = f"{first.title}, attacked at L∞ {size_text(eps)}", torch.zeros(len(disguised))
+    return results | {"disguised": measured(title, survey(model, disguised), Split.of(disguised, unlabelled))}
 
 
 def _ends(model: Classifier, sample: Labelled, attacked: Tensor) -> tuple[Tensor, Tensor]:
@@ -176,8 +175,10 @@ def _embolden(model: Classifier, sample: Labelled, attacked: Tensor, norm: str, 
     return attacked.index_put((fooled,), torch.where(still_fooled, bolder, attacked[fooled]))
 
 
-def _measure_certificates(model: Classifier, test: Labelled, sample: Labelled, attacks: list[Tensor]) -> Certificates:
-    proof = certify(model, test.images)
+def _measure_certificates(
+    model: Classifier, prover: Prover, test: Split, sample: Labelled, attacks: list[Tensor]
+) -> Certificates:
+    proof = prover.prove(prover.embed(test)).to("cpu")
     correct = proof.label == test.labels
     radii = proof.radius * correct
     sizes = [
@@ -189,12 +190,18 @@ def _measure_certificates(model: Classifier, test: Labelled, sample: Labelled, a
     return Certificates(
         lipschitz=proof.lipschitz if proof.proven else None,
         median_radius=float(radii[correct].median().nan_to_num()),
-        certified={f"{radius:g}": int((radii > radius).sum()) for radius in HEADLINE_RADII},
-        radii=((radii[: len(sample.labels)] * 1e6).floor() / 1e6).tolist(),
+        certified={size_text(radius): int((radii > radius).sum()) for radius in scale.sizes(model).radii},
+        radii=(_floored(radii[: len(sample.labels)])).tolist(),
         smallest_attacks=[
             round(size, 6) if size < math.inf else None for size in torch.stack(sizes).amin(dim=0).tolist()
         ],
     )
+
+
+def _floored(radii: Tensor) -> Tensor:
+    """To six decimals or, where that would leave nothing, to three digits."""
+    unit = (10 ** (radii.log10().floor() - 2)).clamp(1e-300, 1e-6)
+    return (radii / unit).floor() * unit
 
 
 def _gallery(model: Classifier, sample: Labelled, attacked: Tensor) -> list[Example]:

@@ -12,6 +12,7 @@ from gaussviz.analysis.views import ExactView
 from gaussviz.models.heads import Head
 
 Extent = tuple[float, float, float, float]  # left, right, bottom, top
+_GRID_VALUES = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def frame(places: Tensor, margin: float = 0.05) -> Extent:
 def confidence_field(view: ExactView, head: Head, around: Extent, cells: int = 480) -> Field:
     """The field over a square two and a half times the size of `around`, so that there is room to zoom out."""
     left, right, bottom, top = around
+    cells = min(cells, math.isqrt(_GRID_VALUES // len(view.classes)))
     side = 2.5 * max(right - left, top - bottom)
     left, bottom = max((left + right - side) / 2, view.floor[0]), max((bottom + top - side) / 2, view.floor[1])
     corner, cell = np.array([left, bottom]), side / (cells - 1)

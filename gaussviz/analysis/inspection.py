@@ -4,13 +4,12 @@ import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from gaussviz.analysis.verdicts import Judge
-from gaussviz.data.decode import MAX_BYTES, SUFFIXES
 from gaussviz.data.prepare import Prepared, prepare
 from gaussviz.errors import InputError
+from gaussviz.models.card import Card
 
 COLUMNS = ("file", "label", "confidence", "outlier", "radius", "outlier_radius", "error")
 
@@ -23,38 +22,15 @@ class Inspected:
     prepared: Prepared | None
 
 
-def read_file(path: Path) -> bytes:
-    """At most one byte past the limit: enough for decoding to refuse the file."""
-    try:
-        with path.open("rb") as file:
-            return file.read(min(path.stat().st_size or MAX_BYTES, MAX_BYTES) + 1)
-    except IsADirectoryError as error:
-        raise InputError("This folder holds no image files.") from error
-    except OSError as error:
-        raise InputError(f"The file cannot be opened: {(error.strerror or 'unknown cause').lower()}.") from error
-
-
-def is_image_name(relative: Path) -> bool:
-    """Whether a file found in a folder should be read. Hidden files, such as macOS's ._ companions, are not."""
-    return relative.suffix.lower() in SUFFIXES and not any(part.startswith(".") for part in relative.parts)
-
-
-def images_under(folder: Path) -> Iterator[Path]:
-    return (file for file in folder.rglob("*") if is_image_name(file.relative_to(folder)) and file.is_file())
-
-
-def expand(paths: Iterable[Path]) -> Iterator[Path]:
-    """Each path as it is, but a folder as the images anywhere under it."""
-    for path in paths:
-        yield from sorted(images_under(path)) or [path]
+def prepare_for(card: Card, content: bytes, clean: bool = True) -> Prepared:
+    return prepare(content, card.shape, card.preparation, clean=clean, crop=card.crop)
 
 
 def inspect(judge: Judge, sources: Iterable[Source], *, clean: bool = True) -> Iterator[Inspected]:
     """One result for each file, in order. A file that cannot be read does not stop the rest."""
-    card = judge.model.card
     for name, read in sources:
         try:
-            prepared = prepare(read(), card.shape, card.preparation, clean=clean)
+            prepared = prepare_for(judge.model.card, read(), clean)
         except InputError as error:
             yield Inspected({"file": name, "error": str(error)}, None)
         else:

@@ -9,7 +9,8 @@ from gaussviz.attacks.geometry import Ball, round_to_8_bits
 from gaussviz.attacks.outcomes import STRANGER, Outcome, outcomes
 from gaussviz.attacks.settings import METHODS
 from gaussviz.attacks.stepping import attack
-from gaussviz.certificates.radii import Proof
+from gaussviz.certificates.radii import Proof, Prover
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
 
@@ -59,16 +60,24 @@ def _first_change(flags: Tensor) -> int | None:
 
 
 @torch.no_grad()
-def record(model: Classifier, images: Tensor, labels: Tensor, plan: Plan, referee: Classifier | None = None) -> Journey:
-    """Attack 8-bit `images`. The frames are judged by `referee`, such as the model's float64 copy, if one is given."""
-    referee = referee or model
-    steps = attack(model, images, labels, **vars(plan))
-    first_images, features = [images[0]], [referee.embed_all(images)]
-    for step in steps:
+def record(
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    plan: Plan,
+    referee: Prover | None = None,
+    listener: Listener = QUIET,
+) -> Journey:
+    """Attack 8-bit `images`. With a `referee`, each frame gets exactly the verdict that its saved file would."""
+    embed, head = (referee.embed, referee.head) if referee else (model.embed_all, model.head)
+    listener.stage("Attacking", 0)
+    first_images, features = [images[0]], [embed(images)]
+    for step in attack(model, images, labels, **vars(plan)):
         saved = round_to_8_bits(step.images, images, plan.ball, plan.eps)
         first_images.append(saved[0].clone())
-        features.append(referee.embed_all(saved))
-    log_confidences = torch.stack([referee.head(frame) for frame in features]).cpu()
+        features.append(embed(saved))
+        listener.stage("Attacking", step.number / (plan.steps or METHODS[plan.method].steps))
+    log_confidences = torch.stack([head(frame) for frame in features]).cpu()
     return Journey(
         labels,
         torch.stack(first_images),

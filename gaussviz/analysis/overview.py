@@ -14,6 +14,12 @@ from gaussviz.storage import write_atomically
 KIND = "overview.npy"
 RING = 1.25  # the layout fits the unit disc, and outliers are drawn outside this circle
 NEIGHBOURS, ANCHORS = 8, 2500
+FEWEST, MOST = 30, 10_000  # images that UMAP lays out; any more are placed among them
+
+
+def has_use(features: Tensor) -> bool:
+    """At d = 2 the plane itself is shown."""
+    return features.shape[1] > 2 and len(features) >= FEWEST
 
 
 def build_layout(features: Tensor, weights_hash: str, *, shipped: bool = False) -> None:
@@ -21,7 +27,7 @@ def build_layout(features: Tensor, weights_hash: str, *, shipped: bool = False) 
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a seed rules out threads, and that islands are not connected
-        layout = UMAP(n_neighbors=20, min_dist=0.6, random_state=0).fit_transform(features.cpu().numpy())
+        layout = UMAP(n_neighbors=20, min_dist=0.6, random_state=0).fit_transform(features[:MOST].cpu().numpy())
     layout -= (layout.max(axis=0) + layout.min(axis=0)) / 2
     file = io.BytesIO()
     np.save(file, (layout / np.linalg.norm(layout, axis=1).max()).astype(np.float16))
@@ -37,13 +43,19 @@ class Overview:
     """Places new points among their nearest test images: UMAP's own transform jumps about as a point moves."""
 
     def __init__(self, layout: Tensor, features: Tensor, log_confidences: Tensor, outlier: Tensor) -> None:
-        self.places = self._offshore(layout, log_confidences, outlier)
-        kept = (~outlier).nonzero()[:, 0] if (~outlier).sum() >= NEIGHBOURS else torch.arange(len(layout))
-        kept = kept[:ANCHORS]
+        laid, rest = slice(len(layout)), slice(len(layout), None)
+        ashore = (~outlier[laid]).nonzero()[:, 0]
+        kept = (ashore if len(ashore) >= NEIGHBOURS else torch.arange(len(layout)))[:ANCHORS]
         self._features, self._layout, self._classes = (
             features[kept].float(),
             layout[kept],
             log_confidences[kept].argmax(1),
+        )
+        self.places = torch.cat(
+            [
+                self._offshore(layout, log_confidences[laid], outlier[laid]),
+                self.place(features[rest], log_confidences[rest], outlier[rest]),
+            ]
         )
 
     def place(self, features: Tensor, log_confidences: Tensor, outlier: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from gaussviz.analysis.results import Attacked, Evaluation
 from gaussviz.analysis.wording import floored, interval
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.settings import METHODS
+from gaussviz.data.shelf import title
 
 # Table 1: accuracy and mean confidence.
 TABLE_1 = {
@@ -16,6 +17,8 @@ TABLE_1 = {
     "mnist-at": (0.990, 0.99),
     "mnist-duq": (0.984, 0.87),
     "mnist-gauss": (0.993, 0.93),
+    "cifar10-softmax": (0.944, 0.98),
+    "cifar10-gauss": (0.943, 0.91),
 }
 # Table 2: the share of images fooled, and their mean confidence.
 TABLE_2 = {
@@ -23,6 +26,8 @@ TABLE_2 = {
     "mnist-at": {"cw": (0.11, 0.83), "fgsm": (0.03, 0.78), "pgd-linf": (0.04, 0.83), "pgd-l2": (0.00, 0.62)},
     "mnist-duq": {"cw": (0.20, 0.69), "fgsm": (0.38, 0.67), "pgd-linf": (0.92, 0.91), "pgd-l2": (0.00, 0.22)},
     "mnist-gauss": {"cw": (0.02, 0.12), "fgsm": (0.04, 0.44), "pgd-linf": (0.20, 0.52), "pgd-l2": (0.00, 0.00)},
+    "cifar10-softmax": {"cw": (0.93, 0.84), "fgsm": (0.76, 0.84), "pgd-linf": (0.93, 1.00), "pgd-l2": (0.40, 0.96)},
+    "cifar10-gauss": {"cw": (0.09, 0.44), "fgsm": (0.43, 0.66), "pgd-linf": (0.88, 0.72), "pgd-l2": (0.21, 0.89)},
 }
 
 CAVEAT = (
@@ -118,10 +123,10 @@ def _beats_training(gauss: Evaluation, adversarial: Evaluation) -> Finding:
 
 def _half_separates(gauss: Evaluation) -> Finding:
     familiar = gauss.clean.confident / gauss.clean.count
-    strange, disguised = (gauss.strangers[key].confident / gauss.strangers[key].count for key in ("other", "disguised"))
-    return _status(familiar > 0.5 > strange), (
-        f"Above 0.5: {familiar:.1%} of Fashion-MNIST and {strange:.1%} of MNIST. "
-        f"Attacked at L∞ 0.1, {disguised:.1%} of MNIST is above it."
+    other, attacked = gauss.strangers["other"], gauss.strangers["disguised"]
+    return _status(familiar > 0.5 > other.confident / other.count), (
+        f"Above 0.5: {familiar:.1%} of {title(gauss.data)}; {other.confident / other.count:.1%} of {other.title}; "
+        f"{attacked.confident / attacked.count:.1%} of {attacked.title}."
     )
 
 
@@ -154,6 +159,7 @@ def _near_means_confused(gauss: Evaluation) -> Finding:
 
 
 _AGAINST_SOFTMAX = ("mnist-gauss", "mnist-softmax")
+_ON_CIFAR = ("cifar10-gauss", "cifar10-softmax")
 _CLAIMS: list[tuple[str, tuple[str, ...], Callable[..., Finding]]] = [
     ("Gauss networks are as accurate as softmax", _AGAINST_SOFTMAX, _accuracy),
     ("They are less confident", _AGAINST_SOFTMAX, _modesty),
@@ -166,6 +172,10 @@ _CLAIMS: list[tuple[str, tuple[str, ...], Callable[..., Finding]]] = [
     ("Softmax is a nearest-centroid classifier (Theorem 1)", ("mnist-softmax",), _theorem_one),
     ("Gauss confidence gives a robustness certificate (Theorem 2)", ("mnist-gauss",), _theorem_two),
     ("The classes with the nearest centroids are the ones confused", ("mnist-gauss",), _near_means_confused),
+    ("On CIFAR-10, Gauss networks are as accurate as softmax", _ON_CIFAR, _accuracy),
+    ("On CIFAR-10, they are fooled less by the paper's four attacks", _ON_CIFAR, _protocol),
+    ("On CIFAR-10, they are more robust in the worst case too", _ON_CIFAR, _worst_case),
+    ("On CIFAR-10, a confidence of 0.5 separates strange from familiar", ("cifar10-gauss",), _half_separates),
 ]
 
 

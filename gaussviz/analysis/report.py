@@ -15,6 +15,7 @@ def html_report(evaluations: tables.Evaluations) -> str:
         claims=list(claims(evaluations)),
         caveat=CAVEAT,
         tables=tables.all_tables(evaluations),
+        class_matrices=tables.class_matrices,
         sweep_curves=tables.sweep_curves,
         certified_curves=tables.certified_curves,
     )

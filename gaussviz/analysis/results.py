@@ -1,5 +1,7 @@
 """What an evaluation holds, and where it is stored."""
 
+from functools import lru_cache
+
 from pydantic import ValidationError
 
 from gaussviz.analysis.derived import derived_path, find_derived
@@ -87,10 +89,15 @@ def store(evaluation: Evaluation, *, shipped: bool = False) -> None:
     write_atomically(path, evaluation.model_dump_json().encode())
 
 
+@lru_cache(64)
+def _parsed(content: bytes) -> Evaluation | None:
+    try:
+        return Evaluation.model_validate_json(content)
+    except ValidationError:
+        return None
+
+
 def stored(weights_hash: str) -> Evaluation | None:
     """None also for a file that cannot be read: it can be computed again."""
     path = find_derived(weights_hash, KIND)
-    try:
-        return None if path is None else Evaluation.model_validate_json(path.read_bytes())
-    except ValidationError:
-        return None
+    return None if path is None else _parsed(path.read_bytes())

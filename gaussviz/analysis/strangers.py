@@ -6,37 +6,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gaussviz.analysis.survey import can_survey
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import LINF, round_to_8_bits
-from gaussviz.attacks.outcomes import STRANGER
 from gaussviz.attacks.worst import summit
-from gaussviz.data.sets import DATA_SETS, Labelled, evaluation_split
 from gaussviz.models.classifier import Classifier
 
-NOISE_IMAGES = 2000
+_USUAL = {
+    "mnist": {"other": "fashion"},
+    "mnist5": {"other": "fashion", "unseen": "unseen-digits"},
+    "fashion": {"other": "mnist"},
+    "cifar10": {"other": "svhn-recropped", "near": "cifar100-test"},
+    "cifar100": {"other": "svhn-recropped", "near": "cifar10"},
+}
 
 
-def strange_sets(data: str) -> dict[str, str]:
-    """The titles of the strange sets for a data set, by key."""
-    own = DATA_SETS[data]
-    unseen = {"unseen": "Unseen digits 5–9"} if data == "mnist5" else {}
-    return {"other": DATA_SETS[own.stranger].title, **unseen, "noise": "Uniform noise"}
-
-
-def as_strangers(images: Tensor) -> Labelled:
-    return Labelled(images, torch.full((len(images),), STRANGER))
-
-
-def strange_images(data: str, key: str) -> Labelled:
-    own = DATA_SETS[data]
-    if key == "noise":
-        return as_strangers(
-            torch.randint(256, (NOISE_IMAGES, *own.shape), generator=torch.Generator().manual_seed(0)) / 255
-        )
-    if key == "unseen":
-        digits = evaluation_split("mnist")
-        return as_strangers(digits.images[digits.labels >= len(own.classes)])
-    return as_strangers(evaluation_split(own.stranger).images)
+def strange_sets(model: Classifier, weights_hash: str) -> dict[str, str]:
+    """The keys of the sets that can play the outliers here, by their part. There is always an "other"."""
+    usual = {part: key for part, key in _USUAL.get(model.card.data, {}).items() if can_survey(model, weights_hash, key)}
+    return {"other": "photos"} | usual | {"noise": "noise"}
 
 
 @torch.no_grad()
@@ -46,7 +34,7 @@ def disguise(model: Classifier, images: Tensor, eps: float) -> Tensor:
     nearest = head(model.embed_all(originals)).argmax(dim=1)
     # Entropy is flat wherever softmax is sure, so climb toward the nearest class first and the score itself after.
     found = summit(model, originals, objectives.confidence(head, nearest), LINF, eps, originals, steps=10)
-    found = summit(model, originals, lambda features: -head.outlier_score(features), LINF, eps, found, steps=20)
+    found = summit(model, originals, objectives.familiarity(head), LINF, eps, found, steps=20)
     return round_to_8_bits(found.cpu(), images, LINF, eps)
 
 

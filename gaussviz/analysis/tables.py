@@ -7,13 +7,14 @@ import numpy as np
 
 from gaussviz.analysis.paper import TABLE_1, TABLE_2, attack_gap
 from gaussviz.analysis.results import Attacked, Evaluation
-from gaussviz.analysis.wording import floored, share
+from gaussviz.analysis.wording import floored, ratio_text, share, size_text, stretch_text
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.settings import METHODS
 
 Evaluations = Mapping[str, Evaluation]  # by model name
 NONE = "–"
+MATRIX_CLASSES = 14
 SHARES = "Each share is followed by its count and 95% Wilson interval."
 DETECTION_CONVENTION = (
     "Strange images are the positive class. AUPR is average precision. "
@@ -31,6 +32,12 @@ class Curve(NamedTuple):
     name: str
     x: list[float]
     y: list[float]  # shares, 0 to 1
+
+
+def _aligned(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Models of different images are measured at different sizes, so each row gets every row's columns."""
+    blank = {heading: NONE for row in rows for heading in row}
+    return [blank | row for row in rows]
 
 
 def accuracy_table(evaluations: Evaluations) -> Table:
@@ -71,9 +78,9 @@ def attack_table(evaluations: Evaluations) -> Table:
             row["Paper's protocol"], row["Protocol's confidence"] = _fooled(protocol)
             row["Paper"], row["Paper's confidence"] = (f"{paper[0]:.0%}", f"{paper[1]:.2f}") if paper else (NONE, NONE)
             rows.append(row)
-    count = max(evaluation.protocol["fgsm"].count for evaluation in evaluations.values())
+    count = " or ".join(f"{n:,}" for n in sorted({each.protocol["fgsm"].count for each in evaluations.values()}))
     note = (
-        f"Images fooled (accepted by a wrong class) among the first {count:,} test images, and their mean confidence. "
+        f"Images fooled (accepted by a wrong class) among the first {count} test images, and their mean confidence. "
         "Images that were wrong from the start do not count. The worst case is the most harm that any of our searches "
         f"did within the same budget; C&W has none, so neither has its worst case. {SHARES}"
     )
@@ -105,10 +112,10 @@ def certificate_table(evaluations: Evaluations) -> Table:
         rows.append(
             {
                 "Model": name,
-                "L": "no proof" if measured.lipschitz is None else f"{measured.lipschitz:,.3f}",
+                "L": "no proof" if measured.lipschitz is None else stretch_text(measured.lipschitz),
                 "Median certified radius": floored(measured.median_radius),
                 "Median smallest attack": f"{gap[0]:.2f}" if gap else NONE,
-                "Attack ÷ radius": f"{gap[1]:,.2f}" if gap else NONE,
+                "Attack ÷ radius": ratio_text(gap[1]) if gap else NONE,
             }
             | {f"Certified at {radius}": share(n, evaluation.clean.count) for radius, n in measured.certified.items()}
         )
@@ -116,15 +123,16 @@ def certificate_table(evaluations: Evaluations) -> Table:
         "Sizes are L2 norms, with pixels from 0 to 1. Certified means correct and proven to stay so, among all test "
         f"images. The attack columns are medians over the attacked images that start out correct. {SHARES}"
     )
-    return Table("Certificates", note, rows)
+    return Table("Certificates", note, _aligned(rows))
 
 
 def sweep_table(evaluations: Evaluations, norm: str) -> Table:
     rows = [
-        {"Model": name} | {f"ε {run.eps:g}": share(run.total(), run.count) for run in evaluation.sweeps[norm]}
+        {"Model": name}
+        | {f"ε {size_text(run.eps or 0)}": share(run.total(), run.count) for run in evaluation.sweeps[norm]}
         for name, evaluation in evaluations.items()
     ]
-    return Table(f"Fooled in the worst case, by {BALLS[norm].symbol} budget", SHARES, rows)
+    return Table(f"Fooled in the worst case, by {BALLS[norm].symbol} budget", SHARES, _aligned(rows))
 
 
 def all_tables(evaluations: Evaluations) -> list[Table]:
@@ -141,10 +149,30 @@ def sweep_curves(evaluation: Evaluation, norm: str) -> Iterator[Curve]:
         )
 
 
-def certified_curves(evaluation: Evaluation, largest: float = 3.5) -> Iterator[Curve]:
+def certified_curves(evaluation: Evaluation) -> Iterator[Curve]:
     """Accuracy against L2 radius on the attacked images. The true robust accuracy lies between the two curves."""
     measured = evaluation.certificates
-    radii = np.linspace(0, largest, 176)
+    radii = np.linspace(0, 7 / 6 * (evaluation.sweeps["l2"][-1].eps or 1), 176)
     attacks = [np.inf if size is None else size for size in measured.smallest_attacks]
     for name, sizes in (("certified", measured.radii), ("under attack", attacks)):
         yield Curve(name, radii.tolist(), (np.array(sizes) > radii[:, None]).mean(axis=1).tolist())
+
+
+class Matrices(NamedTuple):
+    classes: list[str]
+    distances: list[list[float]] | None  # between centroids
+    confusions: list[list[int]]  # [true class][nearest class]
+
+
+def class_matrices(evaluation: Evaluation) -> Matrices:
+    """For all the classes or, where that would be unreadable, for those of the pairs that are confused most."""
+    confusions, distances = np.array(evaluation.clean.confusions), evaluation.clean.centroid_distances
+    kept = list(range(len(confusions)))
+    if len(kept) > MATRIX_CLASSES:
+        pairs = np.argsort(-np.triu(confusions + confusions.T + 1, 1), axis=None, kind="stable")[: MATRIX_CLASSES**2]
+        kept = list(dict.fromkeys(np.column_stack(np.unravel_index(pairs, confusions.shape)).ravel().tolist()))[
+            :MATRIX_CLASSES
+        ]
+    cells = np.ix_(kept, kept)
+    apart = None if distances is None else np.array(distances)[cells].tolist()
+    return Matrices([evaluation.classes[k] for k in kept], apart, confusions[cells].tolist())

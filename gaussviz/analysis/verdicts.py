@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks.outcomes import STRANGER
-from gaussviz.certificates.lipschitz import lipschitz_bound
-from gaussviz.certificates.radii import Proof, radii
+from gaussviz.certificates.radii import Proof, Prover
 from gaussviz.models.classifier import Classifier
 
 
@@ -30,6 +29,11 @@ class Verdicts:
     def headline_radius(self, index: int = 0) -> float | None:
         return headline_radius(self.record(index))
 
+    def top_two(self) -> tuple[int, int]:
+        """The first image's nearest class and its nearest rival."""
+        first, second = self.log_confidences[0].topk(2).indices.tolist()
+        return first, second
+
     def presumed_labels(self) -> Tensor:
         """(N,): the model's answers, taken as the truth that an attack sets out to break."""
         return self.proof.label.masked_fill(self.outlier, STRANGER)
@@ -46,24 +50,23 @@ class Verdicts:
         }
 
 
-class Judge:
-    """A model's float64 copy and its Lipschitz bound, made once for any number of verdicts."""
+class Judge(Prover):
+    """Gives any number of verdicts for one model."""
 
     def __init__(self, model: Classifier) -> None:
-        self.model = model.exact()
-        self.lipschitz = lipschitz_bound(model)
+        super().__init__(model)
+        self.model = model
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Verdicts:
-        model = self.model
-        model.check(images)
-        features = model.embed_all(images)
-        log_confidences, distances = model.head(features), model.head.distances(features)
+        self.model.check(images)
+        features = self.embed(images)
+        log_confidences, distances = self.head(features), self.head.distances(features)
         return Verdicts(
-            model.classes,
+            self.model.classes,
             features.cpu(),
             log_confidences.cpu(),
             None if distances is None else distances.cpu(),
-            model.is_outlier(log_confidences).cpu(),
-            radii(model.head, features, self.lipschitz).to("cpu"),
+            self.model.is_outlier(log_confidences).cpu(),
+            self.prove(features).to("cpu"),
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gaussviz.certificates.lipschitz import matrix_bound
 from gaussviz.errors import InputError
-from gaussviz.models.heads import DuqHead, GaussHead, Head, SoftmaxHead, voronoi_centroids
+from gaussviz.models.heads import DuqHead, GaussHead, Head, SoftmaxHead, by_rows, squared_distances, voronoi_centroids
 
 
 class ExactView(ABC):
@@ -37,13 +37,13 @@ class Plane(ExactView):
         self._head, self._like = head, next(head.parameters())
         centres = head.centres()
         self.centroids = None if centres is None else centres.cpu()
-        self.classes = list(range(head(self._like.new_zeros(1, 2)).shape[1]))
+        self.classes = list(range(head.classes))
 
     def place(self, features: Tensor) -> Tensor:
         return features.cpu().double()
 
     def field(self, places: Tensor) -> Tensor:
-        return self._head(places.to(self._like)).cpu()
+        return by_rows(self._head, self._head, places.to(self._like)).cpu()
 
     def axes(self, names: tuple[str, ...]) -> tuple[str, str]:
         return "feature 1", "feature 2"
@@ -97,7 +97,7 @@ class TwoDistances(ExactView):
         self.stretch = matrix_bound(head.projections[self.classes].flatten(0, 1))
 
     def place(self, features: Tensor) -> Tensor:
-        return self._head.distances(features.to(self._head.sums))[:, self.classes].cpu()
+        return by_rows(self._head, self._head.distances, features.to(self._head.sums))[:, self.classes].cpu()
 
     def field(self, places: Tensor) -> Tensor:
         return -self._head.gamma[self.classes].cpu() * places.square()
@@ -117,4 +117,4 @@ def exact_view(head: Head, dim: int, pair: tuple[int, int]) -> ExactView:
 def centroid_distances(head: Head) -> Tensor | None:
     """(c, c), in feature space."""
     centres = head.centres()
-    return None if centres is None else (centres[:, None] - centres).norm(dim=2).cpu()
+    return None if centres is None else squared_distances(centres, centres).sqrt().fill_diagonal_(0).cpu()

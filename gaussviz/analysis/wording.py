@@ -6,12 +6,28 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 def floored(value: float, digits: int = 3) -> str:
     """`value` cut, never rounded up, to `digits` significant digits."""
-    return f"{Context(digits, ROUND_FLOOR).create_decimal(Decimal(repr(value))).normalize():f}"
+    cut = Context(digits, ROUND_FLOOR).create_decimal(Decimal(repr(value))).normalize()
+    return f"{cut:e}" if 0 < value < 1e-5 else f"{cut:f}"
+
+
+def stretch_text(lipschitz: float) -> str:
+    """L, which runs from 1 to beyond billions."""
+    return f"{lipschitz:,.3f}" if lipschitz < 1e6 else f"{lipschitz:.2e}"
 
 
 def ceiled(value: float, digits: int = 3) -> str:
     """`value` rounded up, for the size of an attack."""
     return f"{Context(digits, ROUND_CEILING).create_decimal(Decimal(repr(value))).normalize():f}"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.2f}" if ratio < 20 else f"{ratio:,.0f}" if ratio < 1e6 else f"{ratio:.1e}"
+
+
+def size_text(size: float) -> str:
+    """A budget or radius as people write it: 0.1, or 8/255."""
+    in_levels = math.isclose(255 * size, round(255 * size), rel_tol=1e-6) and not math.isclose(size, round(size, 3))
+    return f"{round(255 * size)}/255" if in_levels else f"{size:g}"
 
 
 def linf_levels(radius: float, pixels: int) -> float:
@@ -26,14 +42,15 @@ def confidence_text(log_confidence: float) -> str:
     return f"{Context(2).exp(Decimal(log_confidence)):.1e}" if log_confidence > -2e6 else "0"
 
 
-def picture_radius(radius: float, pixels: int) -> str:
+def picture_radius(radius: float, pixels: int, colour: bool = False) -> str:
     """What an L2 change of this size looks like on an image of so many values."""
+    unit, levels = ("colour value", "levels") if colour else ("pixel", "grey levels")
     if radius >= 1:
         flips = math.floor(radius**2)
-        few = f"{flips} pixel{'s' if flips > 1 else ''} turned from black to white"
+        few = f"{flips} {unit}{'s' if flips > 1 else ''} turned from {'off to full' if colour else 'black to white'}"
     else:
-        few = f"one pixel changed by {floored(255 * radius, 2)} of its 255 grey levels"
-    return f"{few}, or every pixel changed by {floored(linf_levels(radius, pixels), 2)} grey levels"
+        few = f"one {unit} changed by {floored(255 * radius, 2)} of its 255 {levels}"
+    return f"{few}, or every {unit} changed by {floored(linf_levels(radius, pixels), 2)} {levels}"
 
 
 def interval(count: int, total: int) -> tuple[float, float]:

@@ -6,10 +6,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gaussviz.attacks import fused
 from gaussviz.attacks.geometry import Ball
 from gaussviz.models.classifier import Classifier
 
-Objective = Callable[[Tensor], Tensor]  # features (N, d) → what the attack wants higher, (N,)
+# The features (n, d) of some rows of the attacked images, and which rows → what the attack wants higher, (n,)
+Objective = Callable[[Tensor, slice], Tensor]
+ALL = slice(None)
 
 
 class Iterate(NamedTuple):
@@ -20,12 +23,16 @@ class Iterate(NamedTuple):
 
 def gradient_at(model: Classifier, images: Tensor, objective: Objective) -> tuple[Iterate, Tensor]:
     """The objective and its gradient with respect to the images only: nothing lands on the model."""
-    with torch.inference_mode(False), torch.enable_grad():
-        probe = images.detach().clone().requires_grad_()
-        features = model.embed(probe)
-        value = objective(features)
-        (gradient,) = torch.autograd.grad(value.sum(), probe)
-    return Iterate(images, features.detach(), value.detach()), gradient
+
+    def batch(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+        with torch.inference_mode(False), torch.enable_grad():
+            probe = images[rows].detach().clone().requires_grad_()
+            features = fused.embed(model, probe)
+            value = objective(features, rows)
+            return features.detach(), value.detach(), torch.autograd.grad(value.sum(), probe)[0]
+
+    features, value, gradient = (torch.cat(parts) for parts in zip(*model.in_batches(len(images), batch), strict=True))
+    return Iterate(images, features, value), gradient
 
 
 def step_within(ball: Ball, eps: float | Tensor, originals: Tensor, images: Tensor) -> Tensor:
@@ -49,6 +56,6 @@ def climb(
         yield iterate
         images = step_within(ball, eps, originals, images + step_size * ball.steepest(gradient))
     with torch.no_grad():
-        features = model.embed(images)
-        last = Iterate(images, features, objective(features))
+        features = fused.embed_all(model, images)
+        last = Iterate(images, features, objective(features, ALL))
     yield last

@@ -50,7 +50,7 @@ class LinfBall(Ball):
         return change.clamp(-eps, eps)  # type: ignore[arg-type]
 
     def sample(self, like: Tensor, rng: Generator) -> Tensor:
-        return (2 * torch.rand(like.shape, generator=rng) - 1).to(like)
+        return (2 * torch.rand(like.shape, generator=rng) - 1).to(like, non_blocking=True)
 
     def l2_reach(self, eps: float, pixels: int) -> float:
         return eps * pixels**0.5
@@ -72,7 +72,7 @@ class L2Ball(Ball):
 
     def sample(self, like: Tensor, rng: Generator) -> Tensor:
         length = per_image(torch.rand(len(like), generator=rng))
-        return (length * self.steepest(torch.randn(like.shape, generator=rng))).to(like)
+        return (length * self.steepest(torch.randn(like.shape, generator=rng))).to(like, non_blocking=True)
 
     def l2_reach(self, eps: float, pixels: int) -> float:
         return eps

@@ -27,15 +27,15 @@ def _or_sea(head: Head, scores: Tensor) -> Tensor:
 
 def push(head: Head, labels: Tensor) -> Objective:
     """Off the island: the model's own training loss, as in the paper."""
-    return lambda features: head_loss(head, features, labels)
+    return lambda features, rows: head_loss(head, features, labels[rows])
 
 
 def pull(head: Head, targets: Tensor) -> Objective:
     """Onto the target's island. Positive exactly when the target accepts the image."""
 
-    def lead(features: Tensor) -> Tensor:
+    def lead(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
-        return pick(scores, targets) - _or_sea(head, best_other(scores, targets))
+        return pick(scores, targets[rows]) - _or_sea(head, best_other(scores, targets[rows]))
 
     return lead
 
@@ -43,10 +43,10 @@ def pull(head: Head, targets: Tensor) -> Objective:
 def margin(head: Head, labels: Tensor) -> Objective:
     """Onto whichever wrong island is nearest. Positive exactly when the model is fooled."""
 
-    def lead(features: Tensor) -> Tensor:
+    def lead(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
-        own = scores.masked_fill(~own_class(scores, labels), -math.inf).amax(dim=1)
-        return best_other(scores, labels) - _or_sea(head, own)
+        own = scores.masked_fill(~own_class(scores, labels[rows]), -math.inf).amax(dim=1)
+        return best_other(scores, labels[rows]) - _or_sea(head, own)
 
     return lead
 
@@ -54,11 +54,13 @@ def margin(head: Head, labels: Tensor) -> Objective:
 def confidence(head: Head, classes: Tensor, sign: float = 1) -> Objective:
     """Toward each class's centroid, or with a `sign` of −1 away from it."""
     if head.has_sea:
-        return lambda features: sign * pick(head.scores(features), classes)
+        return lambda features, rows: sign * pick(head.scores(features), classes[rows])
 
-    def log_odds(features: Tensor) -> Tensor:
+    def log_odds(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
-        return sign * (pick(scores, classes) - scores.masked_fill(own_class(scores, classes), -math.inf).logsumexp(1))
+        return sign * (
+            pick(scores, classes[rows]) - scores.masked_fill(own_class(scores, classes[rows]), -math.inf).logsumexp(1)
+        )
 
     return log_odds
 
@@ -66,8 +68,13 @@ def confidence(head: Head, classes: Tensor, sign: float = 1) -> Objective:
 def overtake(head: Head, labels: Tensor, targets: Tensor) -> Objective:
     """Across the border from the label to the target, at sea or not."""
 
-    def gap(features: Tensor) -> Tensor:
+    def gap(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
-        return pick(scores, targets) - pick(scores, labels)
+        return pick(scores, targets[rows]) - pick(scores, labels[rows])
 
     return gap
+
+
+def familiarity(head: Head) -> Objective:
+    """Down the head's own outlier score."""
+    return lambda features, _: -head.outlier_score(features)

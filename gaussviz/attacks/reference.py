@@ -23,6 +23,7 @@ CW_CONFIDENCE = -math.log(0.2)
 # The paper's protocol keeps advertorch's defaults, whose 100 small steps cannot lift a black pixel and mostly fail.
 BRISK_CW = {"learning_rate": 0.3, "initial_const": 1.0, "binary_search_steps": 5, "abort_early": False}
 PAPER_STEPS, PAPER_STEP_SIZE = 40, 0.01
+_BATCHES = 2  # of the model's own go to advertorch at once
 _GLOBAL_RANDOM_STATE = threading.Lock()
 
 
@@ -58,6 +59,13 @@ def paper_attack(
     model: Classifier, images: Tensor, labels: Tensor, method: str, eps: float = PAPER_EPS, seed: int | None = 0
 ) -> Tensor:
     """The last iterate of one of the paper's four attacks. PGD starts at random, or at the image if `seed` is None."""
+    groups = zip(images.split(_BATCHES * model.batch), labels.split(_BATCHES * model.batch), strict=True)
+    return torch.cat([_paper_attack(model, *group, method, eps, seed) for group in groups])
+
+
+def _paper_attack(
+    model: Classifier, images: Tensor, labels: Tensor, method: str, eps: float, seed: int | None
+) -> Tensor:
     if method == "cw":
         return carlini_wagner(model, images, labels, None, iterations=100, settings={})
     victim = _expendable(model)

@@ -31,8 +31,8 @@ def smallest_attack(model: Classifier, images: Tensor, labels: Tensor, targets: 
     ashore = objectives.pull(model.head, rivals.flatten())
     across = objectives.overtake(model.head, own.clamp(min=0), rivals.flatten())
 
-    def lead(features: Tensor) -> Tensor:
-        return torch.where(own == STRANGER, ashore(features), across(features)) - SPARE
+    def lead(features: Tensor, rows: slice) -> Tensor:
+        return torch.where(own[rows] == STRANGER, ashore(features, rows), across(features, rows)) - SPARE
 
     points, best, sizes = originals, originals, originals.new_full((len(own),), math.inf)
     for step in range(steps):

@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gaussviz.attacks import objectives
-from gaussviz.attacks.climb import Objective, climb, step_within
+from gaussviz.attacks import fused, objectives
+from gaussviz.attacks.climb import ALL, Objective, climb, step_within
 from gaussviz.attacks.geometry import BALLS, Ball, per_image
 from gaussviz.attacks.outcomes import SPARE, STRANGER, Outcome
 from gaussviz.attacks.settings import check_choice, check_classes, check_eps
 from gaussviz.certificates.radii import certify
-from gaussviz.models.classifier import BATCH, Classifier
+from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import Head
 
 OPENING_STEPS = 20  # up the margin
@@ -45,7 +45,7 @@ class _Search:
 
     def _judge(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         head = self.model.head
-        margins = objectives.margin(head, labels)(features)
+        margins = objectives.margin(head, labels)(features, ALL)
         ends = torch.where(self.model.is_outlier(head(features) + SPARE), Outcome.REJECTED, Outcome.HELD)
         return ends.masked_fill(margins > SPARE, Outcome.FOOLED), margins
 
@@ -98,7 +98,8 @@ class _Search:
             points = self.run(objectives.confidence, target, wanted, eps, sizes, self.originals, Outcome.FOOLED)
             wanted = wanted & (self.outcomes < Outcome.FOOLED)
             lead = objectives.pull(self.model.head, target[wanted])
-            left[wanted] = lead(self.model.embed_all(points[wanted])) / lead(self.features[wanted]).clamp(max=-SPARE)
+            now, before = lead(fused.embed_all(self.model, points[wanted]), ALL), lead(self.features[wanted], ALL)
+            left[wanted] = now / before.clamp(max=-SPARE)
             wanted = wanted & (left < WORTH_SCOUTING)
         return points, left
 
@@ -133,7 +134,7 @@ def worst_cases(
     labels = check_classes(model, labels, len(images), "labels")
     budgets = sorted(check_eps(eps, ball, model.card.shape) for eps in budgets)
     originals = images.detach().to(model.normalise.mean)
-    batches = [slice(first, first + BATCH) for first in range(0, len(images), BATCH)]
+    batches = [slice(first, first + model.batch) for first in range(0, len(images), model.batch)]
     searches = [_Search(model, originals[batch], labels[batch], ball) for batch in batches]
     for eps in budgets:
         for batch, search in zip(batches, searches, strict=True):

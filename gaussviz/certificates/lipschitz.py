@@ -1,35 +1,31 @@
 """A proven upper bound on φ's L2 Lipschitz constant: the product of a bound for each layer, all in float64."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from cachetools import LRUCache, cached
 from torch import Tensor, nn
 
-from gaussviz.models.backbones import Fold, Normalise
-from gaussviz.models.classifier import Classifier, tensors_hash
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.hashing import cached_by_content
+from gaussviz.models.layers import Fold, Lift, Normalise
 
 # Float64 FFTs and singular values are off by some 1e-14 of the result at these sizes. We round against ourselves.
 SLACK = 1e-9
+GELU_SLOPE = 1.128905  # Φ(√2) + √2 φ(√2) = 1.1289041…, its steepest
 
 Pair = tuple[int, int]
 
 
-def _by_content(weight: Tensor, *geometry: Any) -> tuple[Any, ...]:
-    return tensors_hash({"weight": weight}), *geometry
-
-
-@cached(LRUCache(512), key=_by_content, lock=threading.Lock())
+@cached_by_content(512)
 def matrix_bound(weight: Tensor) -> float:
     """The largest singular value."""
     return float(torch.linalg.matrix_norm(weight.detach().cpu().double(), 2)) * (1 + SLACK)
 
 
-@cached(LRUCache(512), key=_by_content, lock=threading.Lock())
+@cached_by_content(512)
 def convolution_bound(kernel: Tensor, padded: Pair, stride: Pair) -> float:
     """A bound for a convolution over an input that is `padded` large, zero padding included.
 
@@ -60,6 +56,14 @@ def _max_pool(layer: Any, _inputs: Tensor) -> float:
     return 1.0 if windows == 1 else math.sqrt(windows) * (1 + SLACK)
 
 
+def _batch_norm(layer: Any, _inputs: Tensor) -> float:
+    """With fixed statistics it scales each channel. In training they depend on the batch."""
+    if layer.training or layer.running_var is None:
+        return math.inf
+    gain = 1 if layer.weight is None else layer.weight.cpu().double()
+    return float((gain / (layer.running_var.cpu().double() + layer.eps).sqrt()).abs().max()) * (1 + SLACK)
+
+
 # Keyed on the exact type: a subclass may compute anything.
 _RULES: dict[type[nn.Module], Callable[[Any, Tensor], float]] = {
     Normalise: lambda layer, _: float((1 / layer.std.cpu().double()).abs().max()) * (1 + SLACK),
@@ -68,7 +72,13 @@ _RULES: dict[type[nn.Module], Callable[[Any, Tensor], float]] = {
     nn.MaxPool2d: _max_pool,
     nn.ReLU: lambda *_: 1.0,
     nn.Flatten: lambda *_: 1.0,
+    nn.Identity: lambda *_: 1.0,
+    nn.Dropout: lambda layer, _: math.inf if layer.training else 1.0,
+    nn.GELU: lambda layer, _: GELU_SLOPE if layer.approximate == "none" else math.inf,
+    nn.BatchNorm1d: _batch_norm,
+    nn.BatchNorm2d: _batch_norm,
     Fold: lambda *_: 1.0,
+    Lift: lambda layer, _: abs(float(layer.scale)),
 }
 
 

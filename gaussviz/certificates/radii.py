@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from gaussviz.certificates.lipschitz import SLACK, is_altered, lipschitz_bound, matrix_bound
+from gaussviz.data.split import Split
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import DduHead, DuqHead, GaussHead, Head, SoftmaxHead
+from gaussviz.models.heads import DduHead, DuqHead, GaussHead, Head, SoftmaxHead, by_rows, row_groups
 from gaussviz.models.losses import own_class, pick
 
 
@@ -42,15 +43,14 @@ Distances = tuple[Tensor, Tensor | None]
 def _linear(head: SoftmaxHead, features: Tensor, label: Tensor) -> Distances:
     """The logit gap over ‖W_k − W_l‖."""
     scores, weight = head.scores(features), head.linear.weight
-    apart = torch.cdist(weight, weight, compute_mode="donot_use_mm_for_euclid_dist")
-    return (pick(scores, label)[:, None] - scores) / apart[label], None
+    return (pick(scores, label)[:, None] - scores) / (weight[label, None] - weight).norm(dim=2), None
 
 
 def _gauss(head: GaussHead, features: Tensor, label: Tensor) -> Distances:
     """ρ_l = (γ_l d_l² − γ_k d_k²) / (‖γ_l (φ − Z_l) − γ_k (φ − Z_k)‖ + √(γ_k γ_l) ‖Z_k − Z_l‖)."""
-    gamma, centroids, scores = head.gamma, head.centroids, head.scores(features)
+    gamma, centroids = head.gamma, head.centroids
     offsets = features[:, None] - centroids
-    slopes = gamma[:, None] * offsets
+    scores, slopes = -gamma * offsets.square().sum(dim=2), gamma[:, None] * offsets
     own_slope = slopes[torch.arange(len(label)), label][:, None]
     apart = (gamma[label, None] * gamma).sqrt() * (centroids[label, None] - centroids).norm(dim=2)
     borders = (pick(scores, label)[:, None] - scores) / ((slopes - own_slope).norm(dim=2) + apart)
@@ -75,7 +75,7 @@ _RULES: dict[type[Head], Callable[[Any, Tensor, Tensor], Distances]] = {
 
 def radii(head: Head, features: Tensor, lipschitz: float) -> Proof:
     """The proof for float64 features (N, d) under a float64 head."""
-    label = head(features).argmax(dim=1)
+    label = by_rows(head, head, features).argmax(dim=1)
     rule = _RULES.get(type(head))
     if rule is None or math.isinf(lipschitz) or any(is_altered(part) for part in head.modules()):
         nothing = features.new_zeros(len(label))
@@ -84,7 +84,10 @@ def radii(head: Head, features: Tensor, lipschitz: float) -> Proof:
     def in_pixels(distance: Tensor) -> Tensor:
         return ((distance * (1 - SLACK) - SLACK) / lipschitz).nan_to_num(0).clamp(min=0)
 
-    borders, shores = rule(head, features, label)
+    groups = row_groups(head, features)
+    found = [rule(head, *group) for group in zip(groups, label.split([len(rows) for rows in groups]), strict=True)]
+    borders, shores = (None if parts[0] is None else torch.cat(parts) for parts in zip(*found, strict=True))
+    assert borders is not None
     borders = borders.masked_fill(own_class(borders, label), math.inf)
     radius = in_pixels(borders.amin(dim=1))
     if shores is None:  # the top class of a softmax is never below τ
@@ -93,10 +96,29 @@ def radii(head: Head, features: Tensor, lipschitz: float) -> Proof:
     return Proof(label, radius, in_pixels(-pick(shores, label)), unfooled, in_pixels(shores.amin(dim=1)), lipschitz)
 
 
-@torch.no_grad()
+class Prover:
+    """A model's Lipschitz bound and its float64 copy, made once for any number of proofs.
+
+    Where there is no proof to protect, the backbone stays as it is: float64 is many times slower.
+    """
+
+    def __init__(self, model: Classifier) -> None:
+        self.lipschitz = lipschitz_bound(model)
+        self._network = model.exact() if math.isfinite(self.lipschitz) else model
+        self.head = model.exact_head()
+
+    def embed(self, images: Tensor | Split) -> Tensor:
+        """(N, d) in float64, on the head's device."""
+        return self._network.embed_all(images).to(next(self.head.parameters()).device).double()
+
+    @torch.no_grad()
+    def prove(self, features: Tensor) -> Proof:
+        return radii(self.head, features, self.lipschitz)
+
+
 def certify(model: Classifier, images: Tensor) -> Proof:
     """Prove what can be proven about each image, in float64 whatever precision the model runs in."""
     model.check(images)
-    exact = model.exact()
-    proof = radii(exact.head, exact.embed_all(images), lipschitz_bound(model))
+    prover = Prover(model)
+    proof = prover.prove(prover.embed(images))
     return proof if images.is_mps else proof.to(images.device)

@@ -12,7 +12,7 @@ from torch import Tensor
 from gaussviz.data.decode import decode
 from gaussviz.data.ground import flatten, is_blank, levels, resized, rim
 from gaussviz.data.objects import clean_object
-from gaussviz.data.sets import Preparation
+from gaussviz.data.split import Preparation, Shape
 from gaussviz.data.strokes import clean_strokes
 from gaussviz.errors import InputError
 
@@ -29,8 +29,11 @@ class Prepared:
     steps: tuple[str, ...]  # what was done; empty when the file is used pixel for pixel
 
 
-def prepare(content: bytes, shape: tuple[int, int, int], preparation: Preparation, *, clean: bool = True) -> Prepared:
-    """The input of `shape` (C, H, W) that a file stands for. With `clean` off it is only resized."""
+def prepare(content: bytes, shape: Shape, preparation: Preparation, *, clean: bool = True, crop: float = 1) -> Prepared:
+    """The input of `shape` (C, H, W) that a file stands for. With `clean` off it is only resized.
+
+    crop: how much of a photo's shorter side is kept.
+    """
     channels, height, width = shape
     size, mode = (width, height), "L" if channels == 1 else "RGB"
     picture = decode(content)
@@ -40,30 +43,44 @@ def prepare(content: bytes, shape: tuple[int, int, int], preparation: Preparatio
         picture = flatten(picture)
     preview = resized(picture, min(PREVIEW_SIDE, max(picture.size)))
 
-    fits = not steps and picture.size == size and (mode == "RGB" or _is_grey(picture))
+    fits = not steps and picture.size == size and (mode == "RGB" or is_grey(picture))
     if fits and (marked or _is_native(picture, preparation)):
         result = picture
     elif is_blank(picture):
         raise InputError("The image is blank: there is nothing in it to classify.")
     else:
-        result, done = _cleaned(picture, size, preparation) if clean else _stretched(picture, size)
+        result, done = _cleaned(picture, size, preparation, crop) if clean else _stretched(picture, size)
         steps += done
-    if mode == "L" and not _is_grey(result):
+    if mode == "L" and not is_grey(result):
         steps.append("turned it grey")
-    pixels = torch.from_numpy(np.atleast_3d(np.array(result.convert(mode))))
-    return Prepared(pixels.permute(2, 0, 1).contiguous().float() / 255, preview, tuple(steps))
+    return Prepared(_tensor(result, channels).float() / 255, preview, tuple(steps))
+
+
+def _tensor(picture: Image.Image, channels: int) -> Tensor:
+    pixels = torch.from_numpy(np.atleast_3d(np.array(picture.convert("L" if channels == 1 else "RGB"))))
+    return pixels.permute(2, 0, 1).contiguous()
+
+
+def photo_pixels(picture: Image.Image, shape: Shape, crop: float) -> Tensor:
+    """Bytes (C, H, W) for a training image: what `prepare` makes of the same photo, though it may be blank."""
+    size, opaque = (shape[2], shape[1]), flatten(picture) if picture.mode == "RGBA" else picture
+    return _tensor(_cropped(opaque, size, crop)[0], shape[0])
+
+
+def to_picture(image: Tensor) -> Image.Image:
+    pixels = (image.detach().cpu().clamp(0, 1) * 255).round().byte()
+    return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
 
 
 def to_png(image: Tensor) -> bytes:
     """A network input (C, H, W), rounded to 8 bits and marked so that `prepare` reads it back pixel for pixel."""
-    pixels = (image.detach().cpu().clamp(0, 1) * 255).round().byte()
     mark, file = PngInfo(), io.BytesIO()
     mark.add_text(_MARK, "1")
-    Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy()).save(file, "PNG", pnginfo=mark)
+    to_picture(image).save(file, "PNG", pnginfo=mark)
     return file.getvalue()
 
 
-def _is_grey(picture: Image.Image) -> bool:
+def is_grey(picture: Image.Image) -> bool:
     return not np.ptp(np.atleast_3d(np.asarray(picture)), axis=-1).any()
 
 
@@ -75,19 +92,23 @@ def _is_native(picture: Image.Image, preparation: Preparation) -> bool:
     return bool(on_dark and not is_blank(picture))
 
 
-def _cleaned(picture: Image.Image, size: tuple[int, int], preparation: Preparation) -> tuple[Image.Image, list[str]]:
+def _cleaned(
+    picture: Image.Image, size: tuple[int, int], preparation: Preparation, crop: float
+) -> tuple[Image.Image, list[str]]:
     if preparation == "photo":
-        return _cropped(picture, size)
+        return _cropped(picture, size, crop)
     if found := _CLEANERS[preparation](picture, size):
         return found
     result, steps = _cropped(picture, size)
     return result, [f"found no {preparation} on a plain ground", *steps]
 
 
-def _cropped(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:
-    cropped = picture.width * size[1] != picture.height * size[0]
-    steps = ["cropped it to the centre"] * cropped + [_resizing(size)] * (picture.size != size)
-    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC), steps
+def _cropped(picture: Image.Image, size: tuple[int, int], crop: float = 1) -> tuple[Image.Image, list[str]]:
+    if picture.size == size:
+        return picture, []
+    cropped = crop < 1 or picture.width * size[1] != picture.height * size[0]
+    steps = ["cropped it to the centre"] * cropped + [_resizing(size)]
+    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC, bleed=(1 - crop) / 2), steps
 
 
 def _stretched(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:

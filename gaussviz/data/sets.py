@@ -1,77 +1,98 @@
-"""The named data sets. Test images ship with the package; training images come through torchvision."""
+"""The named data sets. The grey ones' test images ship with the package; the rest comes through torchvision."""
 
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from gaussviz.data.split import VALIDATION_SHARE, Description, Labelled, Preparation, Split, TrainingData, shuffled
 from gaussviz.errors import InputError
 from gaussviz.storage import data_folder
 
-Preparation = Literal["strokes", "object", "photo"]
 SAMPLES = Path(__file__).with_name("samples")
-VALIDATION_SHARE = 1 / 12
-
-
-class Labelled(NamedTuple):
-    images: Tensor  # (N, C, H, W) in [0, 1]
-    labels: Tensor  # (N,)
-
-    def take(self, index: Tensor | slice) -> "Labelled":
-        return Labelled(self.images[index], self.labels[index])
 
 
 @dataclass(frozen=True)
 class DataSet:
     title: str
     source: str  # torchvision's name for it
-    classes: tuple[str, ...]  # fewer names than the source has classes keeps only the first ones
     preparation: Preparation
-    stranger: str  # the set that plays the outliers
-    shape: tuple[int, int, int] = (1, 28, 28)
+    classes: tuple[str, ...] = ()  # by default the source's. Fewer names than it has keeps only its first classes.
+    unpacked: str | None = None  # the folder that a download makes, for a set whose test images do not ship
 
 
 _DIGITS = tuple("0123456789")
 _CLOTHES = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 DATA_SETS = {
-    "mnist": DataSet("MNIST", "MNIST", _DIGITS, "strokes", stranger="fashion"),
-    "mnist5": DataSet("MNIST 0–4", "MNIST", _DIGITS[:5], "strokes", stranger="fashion"),
-    "fashion": DataSet("Fashion-MNIST", "FashionMNIST", _CLOTHES, "object", stranger="mnist"),
+    "mnist": DataSet("MNIST", "MNIST", "strokes", _DIGITS),
+    "mnist5": DataSet("MNIST 0–4", "MNIST", "strokes", _DIGITS[:5]),
+    "fashion": DataSet("Fashion-MNIST", "FashionMNIST", "object", _CLOTHES),
+    "cifar10": DataSet("CIFAR-10", "CIFAR10", "photo", unpacked="cifar-10-batches-py"),
+    "cifar100": DataSet("CIFAR-100", "CIFAR100", "photo", unpacked="cifar-100-python"),
 }
+Named = tuple[tuple[str, ...], Split]  # the classes' names, and the images
 
 
-def _labelled(pixels: Tensor, labels: Tensor, data_set: DataSet) -> Labelled:
-    kept = labels < len(data_set.classes)
-    return Labelled(pixels[kept].unsqueeze(1) / 255, labels[kept].long())
+def _named(data_set: DataSet, pixels: Any, labels: Any, classes: tuple[str, ...] = ()) -> Named:
+    pixels, labels, classes = torch.as_tensor(pixels), torch.as_tensor(labels).long(), data_set.classes or classes
+    whole = Split.of(pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2).contiguous(), labels)
+    return classes, whole.part(labels < len(classes))
+
+
+def _from_torchvision(name: str, root: Path, *, train: bool, download: bool) -> Named:
+    from torchvision import datasets  # takes seconds to import
+
+    data_set = DATA_SETS[name]
+    loader = getattr(datasets, data_set.source)
+    try:
+        source = loader(root, train=train, download=download)
+    except (RuntimeError, OSError) as error:
+        if data_set.unpacked:
+            remedy = f"unpack {loader.filename} in {root}"
+        else:
+            files = ", ".join(file.removesuffix(".gz") for file, _ in loader.resources)
+            remedy = f"put the unzipped files {files} in {root / data_set.source / 'raw'}"
+        cause = "could not be downloaded" if download else "is missing or damaged"
+        raise InputError(
+            f"{data_set.title} {cause}: {remedy}, or point GAUSSVIZ_DATA at a folder that has it."
+        ) from error
+    return _named(data_set, source.data, source.targets, tuple(source.classes))
+
+
+def is_here(name: str) -> bool:
+    """Whether the test images can be had without a download."""
+    unpacked = DATA_SETS[name].unpacked
+    return unpacked is None or (data_folder() / unpacked).is_dir()
+
+
+def download(name: str) -> None:
+    _from_torchvision(name, data_folder(), train=False, download=True)
 
 
 @cache
+def _test_images(name: str, root: Path | None) -> Named:
+    if root:
+        return _from_torchvision(name, root, train=False, download=False)
+    with np.load(SAMPLES / f"{DATA_SETS[name].source}.npz") as stored:
+        return _named(DATA_SETS[name], stored["images"], stored["labels"])
+
+
+def official_test(name: str) -> Named:
+    return _test_images(name, data_folder() if DATA_SETS[name].unpacked else None)
+
+
 def evaluation_split(name: str) -> Labelled:
-    """The official test images in their official order. The tensors are shared: do not write to them."""
-    data_set = DATA_SETS[name]
-    with np.load(SAMPLES / f"{data_set.source}.npz") as stored:
-        return _labelled(torch.from_numpy(stored["images"]), torch.from_numpy(stored["labels"]), data_set)
+    """The official test images in their official order."""
+    return official_test(name)[1].take()
 
 
-def training_splits(name: str) -> tuple[Labelled, Labelled]:
-    """The official training images, as a training part and a validation twelfth that no seed changes."""
-    from torchvision import datasets  # takes seconds to import, and only training needs it
-
-    data_set, root = DATA_SETS[name], data_folder()
-    loader = getattr(datasets, data_set.source)
-    try:
-        source = loader(root, train=True, download=True)
-    except (RuntimeError, OSError) as error:
-        files = ", ".join(file.removesuffix(".gz") for file, _ in loader.resources)
-        raise InputError(
-            f"{data_set.title} could not be downloaded: put the unzipped files {files} "
-            f"in {root / data_set.source / 'raw'}, or point GAUSSVIZ_DATA at a folder that has them."
-        ) from error
-    whole = _labelled(source.data, source.targets, data_set)
-    order = torch.randperm(len(whole.labels), generator=torch.Generator().manual_seed(0))
-    held_out = round(len(order) * VALIDATION_SHARE)
-    return whole.take(order[held_out:]), whole.take(order[:held_out])
+def training_data(name: str) -> TrainingData:
+    """The official splits, with a twelfth of the training images held out for validation."""
+    classes, whole = _from_torchvision(name, data_folder(), train=True, download=True)
+    order, held_out = shuffled(len(whole)), round(len(whole) * VALIDATION_SHARE)
+    channels, height, width = whole.pixels.shape[1:]
+    description = Description(name, classes, (channels, height, width), DATA_SETS[name].preparation)
+    return TrainingData(description, whole.part(order[held_out:]), whole.part(order[:held_out]), official_test(name)[1])

@@ -1,4 +1,4 @@
-"""Random variations of training images, and outliers made from those images and noise alone."""
+"""Outliers made from training images and noise alone."""
 
 import math
 from collections.abc import Callable
@@ -7,37 +7,20 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-
-def _uniform(low: float, high: float, shape: tuple[int, ...], like: Tensor, rng: Generator) -> Tensor:
-    return (low + (high - low) * torch.rand(shape, generator=rng)).to(like.device)
+from gaussviz.data.augment import resample, uniform
 
 
 def _each(low: float, high: float, images: Tensor, rng: Generator) -> Tensor:
     """One random number for each image, shaped to broadcast over it."""
-    return _uniform(low, high, (len(images), 1, 1, 1), images, rng)
-
-
-def _resample(images: Tensor, affine: Tensor) -> Tensor:
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, align_corners=False)
-
-
-def jitter(images: Tensor, strength: float, rng: Generator) -> Tensor:
-    """Turn, stretch and shift every other image. At strength 1: up to about 11°, 12% and 7% of the side."""
-    reach = torch.tensor([[0.12, 0.2, 0.14], [0.2, 0.12, 0.14]], device=images.device)
-    half = images[::2]
-    change = strength * reach * _uniform(-1, 1, (len(half), 2, 3), images, rng)
-    varied = images.clone()
-    varied[::2] = _resample(half, torch.eye(2, 3, device=images.device) + change)
-    return varied
+    return uniform(low, high, (len(images), 1, 1, 1), images, rng)
 
 
 def _turned(images: Tensor, rng: Generator) -> Tensor:
     """Each image at any angle, off centre."""
-    angle = _uniform(0, 2 * math.pi, (len(images),), images, rng)
-    x, y = _uniform(-0.35, 0.35, (2, len(images)), images, rng)
+    angle = uniform(0, 2 * math.pi, (len(images),), images, rng)
+    x, y = uniform(-0.35, 0.35, (2, len(images)), images, rng)
     affine = torch.stack([angle.cos(), -angle.sin(), x, angle.sin(), angle.cos(), y], dim=1)
-    return _resample(images, affine.view(-1, 2, 3))
+    return resample(images, affine.view(-1, 2, 3))
 
 
 def shuffled_tiles(images: Tensor, rng: Generator) -> Tensor:
@@ -45,7 +28,7 @@ def shuffled_tiles(images: Tensor, rng: Generator) -> Tensor:
     size = images.shape[-2:]
     across = 2 << int(torch.randint(2, (), generator=rng))
     tile = (size[0] // across, size[1] // across)
-    order = torch.randperm(across**2, generator=rng).to(images.device)
+    order = torch.randperm(across**2, generator=rng).to(images.device, non_blocking=True)
     order = order.roll(1)[order.argsort()]  # one cycle through all tiles, so that none stays in place
     return F.fold(F.unfold(images, tile, stride=tile)[..., order], size, tile, stride=tile)
 
@@ -53,7 +36,7 @@ def shuffled_tiles(images: Tensor, rng: Generator) -> Tensor:
 def smooth_noise(images: Tensor, rng: Generator) -> Tensor:
     """Clouds of any grain, brightness and contrast."""
     grain = int(torch.randint(2, 15, (), generator=rng))
-    coarse = _uniform(-1, 1, (*images.shape[:2], grain, grain), images, rng)
+    coarse = uniform(-1, 1, (*images.shape[:2], grain, grain), images, rng)
     cloud = F.interpolate(coarse, images.shape[-2:], mode="bilinear")
     return (_each(0, 0.7, images, rng) + _each(0, 1.5, images, rng) * cloud).clamp(0, 1)
 
@@ -71,7 +54,7 @@ def blots(images: Tensor, rng: Generator) -> Tensor:
 
 def wisps(images: Tensor, rng: Generator) -> Tensor:
     """Thin winding lines, where a cloud crosses its middle level."""
-    coarse = _uniform(-1, 1, (*images.shape[:2], 4, 4), images, rng)
+    coarse = uniform(-1, 1, (*images.shape[:2], 4, 4), images, rng)
     cloud = F.interpolate(coarse, images.shape[-2:], mode="bicubic")
     lines = (1.5 - cloud.abs() / _each(0.06, 0.16, images, rng)).clamp(0, 1)
     return F.pad(lines[..., 3:-3, 3:-3], (3, 3, 3, 3))

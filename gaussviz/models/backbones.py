@@ -2,40 +2,11 @@
 
 from collections import OrderedDict
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
+from gaussviz.data.split import Shape
 from gaussviz.models.card import Architecture
-
-Shape = tuple[int, int, int]
-
-
-class Normalise(nn.Module):
-    """(images − mean) / std, for each channel."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, channels: int, mean: float) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.full((channels, 1, 1), mean))
-        self.register_buffer("std", torch.ones(channels, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
-
-
-class Fold(nn.Module):
-    """The absolute value of the first half of the channels; the rest pass through.
-
-    This is MaxMin with each pair of channels turned by 45°, a turn that the orthogonal layers on either side
-    absorb. It keeps the gradient's length just as MaxMin does, and its backward pass is one multiplication.
-    """
-
-    def forward(self, values: Tensor) -> Tensor:
-        signs = values.detach().sign()
-        signs[:, values.shape[1] // 2 :] = 1
-        return values * signs
+from gaussviz.models.layers import Fold
 
 
 def lenet(shape: Shape, architecture: Architecture) -> nn.Sequential:
@@ -77,6 +48,32 @@ def lipschitz(shape: Shape, architecture: Architecture) -> nn.Sequential:
     return nn.Sequential(layers)
 
 
-BACKBONES = {"lenet": lenet, "lipschitz": lipschitz}
-# Digits sit on a black ground. Left at zero, it matches the zero padding, which would otherwise draw a frame.
-INPUT_MEAN = {"lenet": 0.5, "lipschitz": 0.0}
+def _block(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(
+        OrderedDict(
+            conv1=nn.Conv2d(inputs, width, 3, padding=1, bias=False),
+            pool=nn.MaxPool2d(2),
+            norm1=nn.BatchNorm2d(width),
+            gelu1=nn.GELU(),
+            conv2=nn.Conv2d(width, width, 3, padding=1, bias=False),
+            norm2=nn.BatchNorm2d(width),
+            gelu2=nn.GELU(),
+        )
+    )
+
+
+def compact(shape: Shape, architecture: Architecture) -> nn.Sequential:
+    """A whitening layer and conv–pool–conv blocks: a small net that learns photos in about ten epochs.
+
+    The design is that of Keller Jordan's "94% on CIFAR-10 in 3.29 seconds on a single GPU" (2024).
+    """
+    inputs = 8 * shape[0]
+    layers = OrderedDict[str, nn.Module](whiten=nn.Conv2d(shape[0], inputs, 2, bias=False), gelu=nn.GELU())
+    for number, width in enumerate(architecture.widths, 1):
+        layers[f"block{number}"], inputs = _block(inputs, width), width
+    rows, columns = ((side - 1) >> len(architecture.widths) for side in shape[1:])
+    layers.update(pool=nn.MaxPool2d((rows, columns)), flatten=nn.Flatten(), project=nn.Linear(inputs, architecture.dim))
+    return nn.Sequential(layers)
+
+
+BACKBONES = {"lenet": lenet, "lipschitz": lipschitz, "compact": compact}

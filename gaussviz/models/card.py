@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
-from gaussviz.data.sets import Preparation
+from gaussviz.data.split import Preparation
 
 
 class Record(BaseModel):
@@ -21,19 +21,26 @@ class Convolution(Record):
 
 
 class Architecture(Record):
-    backbone: Literal["lenet", "lipschitz"]
+    backbone: Literal["lenet", "lipschitz", "compact", "timm", "torchvision", "custom"]
     head: Literal["softmax", "gauss", "duq", "ddu"]
     dim: PositiveInt  # d, the length of φ(x)
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
-    widths: tuple[PositiveInt, ...] = ()  # of its hidden dense layers
+    widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of a borrowed network's end
+    # A borrowed network, which is one from timm, torchvision or the user:
+    name: str = ""  # in its library; for a custom one, the `module:function` that builds it
+    last: str = ""  # the name of its last linear layer, which is taken off
+    small_stem: bool = False  # a ResNet for 32×32 images: a 3×3 first convolution, and no pooling after it
+    lifted: bool = False  # adopted, and so with one more feature than the network has
 
 
 class Card(Record):
     data: str
+    title: str | None = None  # of data that is not one of the named sets
     method: str
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]  # C, H, W
     preparation: Preparation
+    crop: Annotated[float, Field(gt=0, le=1)] = 1.0  # how much of a photo's shorter side is kept
     architecture: Architecture
     seed: int = 0
     recipe: dict[str, Any] = {}

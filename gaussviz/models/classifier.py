@@ -1,29 +1,43 @@
 """The one classifier: normalise → backbone → head."""
 
 import copy
-import hashlib
-from collections.abc import Mapping
+import math
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from gaussviz.data.split import Split
 from gaussviz.errors import InputError
-from gaussviz.models.backbones import BACKBONES, INPUT_MEAN, Normalise
+from gaussviz.models import borrowed
+from gaussviz.models.backbones import BACKBONES
 from gaussviz.models.card import Card
-from gaussviz.models.heads import HEADS, Head
+from gaussviz.models.hashing import tensors_hash
+from gaussviz.models.heads import HEADS, Head, by_rows
+from gaussviz.models.layers import Normalise
 
-BATCH = 500
+T = TypeVar("T")
+M = TypeVar("M", bound=nn.Module)
+_BATCH_VALUES = 392_000  # of pixels, on a CPU: 500 digits, or a few photos
+_GPU_FACTOR = 16
 
 
 class Classifier(nn.Module):
     """Images (N, C, H, W) in [0, 1] → log-confidences (N, c)."""
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, network: nn.Module | None = None) -> None:
+        """`network` stands in for a borrowed one that would otherwise be built by its name."""
         super().__init__()
         architecture = card.architecture
-        self.card = card
-        self.normalise = Normalise(card.shape[0], INPUT_MEAN[architecture.backbone])
-        self.backbone = BACKBONES[architecture.backbone](card.shape, architecture)
+        self.card, self._halvings = card, 0
+        # Digits sit on a black ground. Left at zero, it matches the zero padding, which would otherwise draw a frame.
+        on_black = architecture.backbone == "lipschitz" and card.shape[0] == 1
+        self.normalise = Normalise(card.shape[0], 0.0 if on_black else 0.5)
+        if architecture.backbone in BACKBONES:
+            self.backbone = BACKBONES[architecture.backbone](card.shape, architecture)
+        else:
+            self.backbone = borrowed.backbone(architecture, network)
         self.head: Head = HEADS[architecture.head](architecture.dim, len(card.classes))
 
     @property
@@ -34,9 +48,32 @@ class Classifier(nn.Module):
     def device(self) -> torch.device:
         return self.normalise.mean.device
 
+    @property
+    def batch(self) -> int:
+        """How many images go through the network at once."""
+        values = _BATCH_VALUES * (_GPU_FACTOR if self.device.type == "cuda" else 1)
+        return max(1, max(4, values // math.prod(self.card.shape)) >> self._halvings)
+
+    def in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
+        """`work` for each batch of `count` images. When the device's memory runs out, batches are halved for good."""
+        results: list[T] = []
+        first = 0
+        while first < count or not results:
+            size = self.batch
+            try:
+                results.append(work(slice(first, first + size)))
+                first += size
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise InputError("The device has too little memory for even one image.") from None
+                self._halvings += 1
+        return results
+
     def embed(self, images: Tensor) -> Tensor:
         """φ, (N, d), on the model's device."""
         inputs = self.normalise(images.to(self.normalise.mean))
+        if self.card.architecture.backbone == "custom":  # it may call view(), which needs the usual layout
+            return self.backbone(inputs.contiguous())
         # Pooling and narrow convolutions run several times faster with the channels innermost.
         return self.backbone(inputs.to(memory_format=torch.channels_last))
 
@@ -44,18 +81,32 @@ class Classifier(nn.Module):
         return self.head(self.embed(images))
 
     @torch.no_grad()
-    def embed_all(self, images: Tensor) -> Tensor:
+    def embed_all(self, images: Tensor | Split) -> Tensor:
         """`embed` for any number of images, a batch at a time and without gradients."""
-        return torch.cat([self.embed(batch) for batch in images.split(BATCH)])
+        take = images.__getitem__ if isinstance(images, Tensor) else lambda rows: images.take(rows, self.device).images
+        return torch.cat(self.in_batches(len(images), lambda rows: self.embed(take(rows))))
+
+    @torch.no_grad()
+    def scores_all(self, features: Tensor) -> Tensor:
+        """The log-confidences (N, c) for any number of features."""
+        return by_rows(self.head, self.head, features)
+
+    def with_parts(self, **parts: nn.Module) -> "Classifier":
+        """A classifier with another `backbone` or `head`, which shares everything else with this one."""
+        other = copy.copy(self)
+        other._modules = {**self._modules, **parts}
+        return other
 
     def is_outlier(self, log_confidences: Tensor) -> Tensor:
         """(N,): whether the top confidence is below τ = 1/c. Softmax's never is."""
         return (log_confidences.amax(dim=-1) < self.head.log_tau) & self.head.has_sea
 
     def exact(self) -> "Classifier":
-        """A float64 copy, which TF32, autocast and the size of a batch leave alone. MPS has no float64."""
-        device = "cpu" if self.device.type == "mps" else self.device
-        return copy.deepcopy(self).to(device).double().eval().requires_grad_(False)
+        """A float64 copy, which TF32, autocast and the size of a batch leave alone."""
+        return _in_float64(self, self.device)
+
+    def exact_head(self) -> Head:
+        return _in_float64(self.head, self.device)
 
     def check(self, images: Tensor) -> None:
         """Refuse anything but a batch of this model's images."""
@@ -69,17 +120,13 @@ class Classifier(nn.Module):
         return tensors_hash(self.state_dict())
 
 
-def tensors_hash(tensors: Mapping[str, Tensor]) -> str:
-    """SHA-256 over the names, shapes and every byte of the tensors."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name}{tuple(tensor.shape)}".encode())
-        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+def _in_float64(module: M, device: torch.device) -> M:
+    """MPS has no float64."""
+    return copy.deepcopy(module).to("cpu" if device.type == "mps" else device).double().eval().requires_grad_(False)
 
 
 def outlier_score(model: Classifier, images: Tensor) -> Tensor:
     """(N,), higher is stranger: −log top confidence (Gauss, DUQ), entropy (softmax) or −log density (DDU)."""
     model.check(images)
     with torch.no_grad():
-        return model.head.outlier_score(model.embed_all(images)).to(images.device)
+        return by_rows(model.head, model.head.outlier_score, model.embed_all(images)).to(images.device)

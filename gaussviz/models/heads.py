@@ -2,9 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+
+from gaussviz.models.hashing import cached_by_content
+
+_OFFSETS_AT_ONCE = 2**23  # values of (image, class, feature)
+_FEW_CENTROID_VALUES = 4096
 
 
 class Head(nn.Module, ABC):
@@ -13,7 +19,7 @@ class Head(nn.Module, ABC):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.tau, self.log_tau = 1 / classes, -math.log(classes)
+        self.classes, self.tau, self.log_tau = classes, 1 / classes, -math.log(classes)
         self.reading_range: tuple[float, float] | None = (0.0, 1.0)
 
     @abstractmethod
@@ -38,11 +44,29 @@ class Head(nn.Module, ABC):
     def distances(self, features: Tensor) -> Tensor | None:
         """(N, c): how far each point is from each centroid."""
         centres = self.centres()
-        return None if centres is None else (features[:, None] - centres).norm(dim=2)
+        return None if centres is None else squared_distances(features, centres).sqrt()
 
     def shore_radii(self) -> Tensor | None:
         """(c,): the value of `distances` at which confidence falls to τ, or None if it never does."""
         return None
+
+
+def row_groups(head: Head, features: Tensor) -> tuple[Tensor, ...]:
+    """Features (N, d) in groups so small that each image's offset from each centroid fits in memory."""
+    return features.split(max(1, _OFFSETS_AT_ONCE // (head.classes * features.shape[1])))
+
+
+def by_rows(head: Head, work: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    return torch.cat([work(group) for group in row_groups(head, features)])
+
+
+def squared_distances(features: Tensor, centroids: Tensor) -> Tensor:
+    """(N, c). With many centroids the square is expanded, in float64 where there is one, as its terms cancel."""
+    if centroids.numel() <= _FEW_CENTROID_VALUES or features.is_mps:
+        return (features[:, None] - centroids).square().sum(dim=2)
+    points, centres = features.double(), centroids.double()
+    squares = points.square().sum(dim=1, keepdim=True) - 2 * points @ centres.T + centres.square().sum(dim=1)
+    return squares.clamp(min=0).to(features.dtype)
 
 
 class SoftmaxHead(Head):
@@ -73,6 +97,7 @@ class SoftmaxHead(Head):
         return outlier_score
 
 
+@cached_by_content(8)
 def voronoi_centroids(weight: Tensor, bias: Tensor) -> Tensor | None:
     """Theorem 1: centroids (c, d) whose nearest-centroid rule decides exactly as the linear layer does.
 
@@ -100,7 +125,7 @@ class GaussHead(Head):
         self.delta = nn.Parameter(torch.full((classes,), 0.9))
 
     def scores(self, features: Tensor) -> Tensor:
-        return -self.gamma * (features[:, None] - self.centroids).square().sum(dim=2)
+        return -self.gamma * squared_distances(features, self.centroids)
 
     def centres(self) -> Tensor:
         return self.centroids
@@ -171,13 +196,18 @@ class DduHead(SoftmaxHead):
 
     @torch.no_grad()
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        """Fit the Gaussians. No variance may fall below a millionth of the features', so none is singular."""
+        """Fit the Gaussians. No variance may fall below a millionth of the features', so none is singular.
+
+        A class with fewer than 2d images makes up the number with the covariance that all classes share.
+        """
         features, labels = features.cpu().double(), labels.cpu()
         floor = max(1e-6 * float(features.var(dim=0).mean()), 1e-12)
-        for k in range(len(self.means)):
-            members = features[labels == k]
-            centred = members - members.mean(dim=0)
-            variances, axes = torch.linalg.eigh(centred.T @ centred / max(len(members) - 1, 1))
+        groups = [features[labels == k] for k in range(self.classes)]
+        shared = torch.cat([members - members.mean(dim=0) for members in groups]).T.cov()
+        for k, members in enumerate(groups):
+            centred, lacking = members - members.mean(dim=0), max(0, 2 * features.shape[1] - len(members))
+            scatter = centred.T @ centred + lacking * shared
+            variances, axes = torch.linalg.eigh(scatter / (len(members) + lacking - 1))
             variances = variances.clamp(min=floor)
             self.means[k].copy_(members.mean(dim=0))
             self.whiteners[k].copy_((axes / variances.sqrt()).T)

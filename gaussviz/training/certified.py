@@ -7,17 +7,19 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
-from gaussviz.data.sets import Labelled
+from gaussviz.data.split import Labelled, Split
 from gaussviz.data.synthetic import synthetic_outliers
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
 from gaussviz.models.losses import own_class, pick
+from gaussviz.training import team
 from gaussviz.training.constraints import make_orthogonal
 from gaussviz.training.methods import Method, class_means, on_a_ring
 from gaussviz.training.orthonormal import OrthonormalDescent
 from gaussviz.training.recipes import Recipe
 
 IMAGES_PER_OUTLIER = 8
+_AVERAGED_VALUES = 2**26  # of pixels, for the classes' mean images
 
 
 class Certified(Method):
@@ -28,22 +30,23 @@ class Certified(Method):
         self.head, self.settings = model.head, recipe.certified
         make_orthogonal(model.backbone)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        biases = [parameter for parameter in self.model.backbone.parameters() if parameter.ndim == 1]
-        return [{"params": [*biases, self.head.centroids]}]
+    def head_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [self.head.centroids]}]
 
     def optimisers(self) -> list[Optimizer]:
-        matrices = [parameter for parameter in self.model.backbone.parameters() if parameter.ndim > 1]
-        return [*super().optimisers(), OrthonormalDescent(matrices, self.settings.angle)]
+        parameters = list(self.model.backbone.parameters())
+        biases, matrices = ([part for part in parameters if (part.ndim > 1) == wanted] for wanted in (False, True))
+        return [self.adam([{"params": biases}]), OrthonormalDescent(matrices, self.settings.angle)]
 
     @torch.no_grad()
-    def begin(self, training: Labelled) -> None:
+    def begin(self, training: Split) -> None:
         """Lay the centroids out as the classes' mean images lie, so that similar classes start as neighbours."""
         classes, dim = self.head.centroids.shape
-        means = class_means(training.images.flatten(1), training.labels, classes).cpu()
+        images, labels = training.at_most(max(classes, _AVERAGED_VALUES // training.pixels[0].numel())).take()
+        means = class_means(images.flatten(1), labels, classes).cpu()
         left, lengths, _ = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False)
-        layout = F.pad(left * lengths, (0, dim - classes))
-        layout = on_a_ring(layout, 1) if dim == 2 else layout / layout.norm(dim=1).mean()
+        layout = F.pad(left * lengths, (0, dim - len(lengths)))
+        layout = on_a_ring(layout, 1) if dim == 2 else layout / layout.norm(dim=1).mean().clamp(min=1e-9)
         self.head.centroids.copy_(self.settings.spread * layout)
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
@@ -70,7 +73,7 @@ class Certified(Method):
         return (robust + settings.accuracy * shortfall(0)).mean()
 
     @torch.no_grad()
-    def finish(self, training: Labelled, validation: Labelled) -> None:
+    def finish(self, training: Split, validation: Split) -> None:
         """One γ for all classes, such that the chosen share of the validation images lies past the shore."""
-        nearest = torch.cdist(self.model.embed_all(validation.images), self.head.centroids).amin(dim=1)
+        nearest = torch.cdist(team.features(self.model, validation), self.head.centroids).amin(dim=1)
         self.head.gamma.fill_(-self.head.log_tau / nearest.quantile(1 - self.settings.rejected) ** 2)

@@ -12,6 +12,8 @@ from torch.nn.utils import parametrize
 
 from gaussviz.training.orthonormal import orthonormal
 
+_FIRST_ITERATIONS = 5  # of the power method, before training adds one a step
+
 
 class OrthogonalKernel(nn.Module):
     """A kernel whose convolution has norm 1, built from matrices that the optimiser keeps orthonormal.
@@ -48,18 +50,24 @@ class CappedNorm(nn.Module):
     def __init__(self, layer: nn.Conv2d | nn.Linear, example: Tensor, cap: float) -> None:
         super().__init__()
         self.cap = cap
-        self.geometry: Any = (layer.stride, layer.padding) if isinstance(layer, nn.Conv2d) else None
+        self.geometry: Any = None
+        if isinstance(layer, nn.Conv2d):
+            self.geometry = layer.stride, layer.padding, layer.dilation, layer.groups
         self.register_buffer("probe", torch.randn_like(example))
 
     def _apply_layer(self, probe: Tensor, weight: Tensor) -> Tensor:
         return F.conv2d(probe, weight, None, *self.geometry) if self.geometry else F.linear(probe, weight)
 
     def forward(self, weight: Tensor) -> Tensor:
-        with torch.enable_grad():
-            probe = self.probe.clone().requires_grad_()
-            (pulled_back,) = torch.autograd.grad(self._apply_layer(probe, weight.detach()).norm(), probe)
-        self.probe = pulled_back / pulled_back.norm()
-        return weight / (self._apply_layer(self.probe, weight).norm() / self.cap).clamp(min=1)
+        if self.training:
+            self.iterate(weight)
+        return weight / (self._apply_layer(self.probe, weight).float().norm() / self.cap).clamp(min=1)
+
+    @torch.enable_grad()
+    def iterate(self, weight: Tensor) -> None:
+        probe = self.probe.clone().requires_grad_()
+        (pulled_back,) = torch.autograd.grad(self._apply_layer(probe, weight.detach()).norm(), probe)
+        self.probe = pulled_back / pulled_back.norm().clamp(min=1e-12)
 
 
 def make_orthogonal(backbone: nn.Sequential) -> None:
@@ -72,15 +80,29 @@ def make_orthogonal(backbone: nn.Sequential) -> None:
             nn.init.orthogonal_(layer.weight)
 
 
+@torch.no_grad()
 def cap_norms(backbone: nn.Sequential, example: Tensor, cap: float) -> None:
-    for layer in backbone:
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            parametrize.register_parametrization(layer, "weight", CappedNorm(layer, example, cap))
-        example = layer(example).detach()
+    """Cap every convolution and dense layer that `example` passes through."""
+    inputs: dict[Any, Tensor] = {}
+    hooks = [
+        layer.register_forward_pre_hook(lambda layer, arguments: inputs.update({layer: arguments[0]}))
+        for layer in backbone.modules()
+        if isinstance(layer, nn.Conv2d | nn.Linear)
+    ]
+    backbone(example)
+    for hook in hooks:
+        hook.remove()
+    for layer, seen in inputs.items():
+        capped = CappedNorm(layer, seen, cap)
+        for _ in range(_FIRST_ITERATIONS):
+            capped.iterate(layer.weight)
+        parametrize.register_parametrization(layer, "weight", capped)
 
 
 def bake(backbone: nn.Sequential) -> None:
     """Replace every constrained weight by its present value."""
-    for layer in backbone:
-        if parametrize.is_parametrized(layer):
+    for layer in list(backbone.modules()):
+        if parametrize.is_parametrized(layer, "weight") and isinstance(
+            layer.get_submodule("parametrizations.weight.0"), OrthogonalKernel | CappedNorm
+        ):
             parametrize.remove_parametrizations(layer, "weight")

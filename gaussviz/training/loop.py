@@ -1,22 +1,27 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from torch import Generator, Tensor
 from torch.optim import Optimizer
 
-from gaussviz.data.sets import Labelled
-from gaussviz.data.synthetic import jitter
+from gaussviz.data import augment
+from gaussviz.data.split import Labelled, Split, TrainingData
 from gaussviz.errors import InputError
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.heads import Head, SoftmaxHead
+from gaussviz.training import team
 from gaussviz.training.certified import Certified
 from gaussviz.training.constraints import bake
 from gaussviz.training.methods import Adversarial, Ddu, Duq, Gauss, Method
 from gaussviz.training.progress import Progress
 from gaussviz.training.recipes import Recipe
+from gaussviz.training.start import starting_model
+from gaussviz.training.step import SMALLEST_PIECE, Gradient
 
 METHODS: dict[str, type[Method]] = {
     "softmax": Method,
@@ -34,99 +39,135 @@ class Epoch:
     number: int  # from 1, the warm start's included
     loss: float
     validation_accuracy: float
+    head: Head  # as it is now: the warm start has its own
+    features: Tensor  # (N, d), of the validation images
+    labels: Tensor  # (N,)
+
+
+@dataclass(frozen=True)
+class Watcher:
+    epoch: Callable[[Epoch], None] = lambda _: None
+    step: Callable[[float], None] = lambda _: None  # hears how many epochs are done, such as 2.25
 
 
 def train(
     recipe: Recipe,
-    training: Labelled,
-    validation: Labelled,
+    data: TrainingData,
     device: torch.device,
-    report: Callable[[Epoch], None] = lambda _: None,
+    watcher: Watcher = Watcher(),
     progress_file: Path | None = None,
+    model: Classifier | None = None,
 ) -> Classifier:
-    """Follow a recipe. With a `progress_file`, an interrupted run resumes and ends with the same weights."""
-    training, validation = (Labelled(*(part.to(device) for part in split)) for split in (training, validation))
-    progress = Progress(progress_file, recipe)
-    with torch.random.fork_rng(devices=[]):
+    """Follow a recipe, from its own start or from a `model` whose head is set up already.
+
+    With a `progress_file`, an interrupted run resumes and ends with the same weights.
+    """
+    progress, prepared = Progress(progress_file, recipe), model is not None
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(recipe.seed)
-        stages = _stages(recipe, device)
-    first = 0
-    for method in stages:
-        _run_stage(method, range(first, first + method.recipe.epochs), training, validation, progress, report)
-        first += method.recipe.epochs
-    method = stages[-1]
-    bake(method.model.backbone)
-    method.finish(training, validation)
-    return method.model.eval().requires_grad_(False)
+        model = (model or starting_model(recipe, data)).to(device).eval()
+        data = replace(data, training=data.training.resident(device), validation=data.validation.resident(device))
+        stages, first = _stages(recipe, model), 0
+        for method in stages:
+            epochs = range(first, first := first + method.recipe.epochs)
+            if progress.epochs_done <= epochs.stop:
+                _run_stage(method, epochs, data, progress, watcher, prepared)
+    bake(model.backbone)
+    if recipe.half:
+        _round_to_half(model)
+    stages[-1].finish(data.training, data.validation)
+    return model.requires_grad_(False)
 
 
-def _stages(recipe: Recipe, device: torch.device) -> list[Method]:
+@torch.no_grad()
+def _round_to_half(model: Classifier) -> None:
+    for parameter in model.backbone.parameters():
+        parameter.copy_(parameter.half())
+
+
+def _stages(recipe: Recipe, model: Classifier) -> list[Method]:
     """The softmax warm start, if there is one, and then the recipe's own method on the same backbone."""
-    model = Classifier(recipe.card()).to(device)
     stages = [METHODS[recipe.method](model, recipe)]
     if recipe.warmup_epochs:
         warmup = recipe.model_copy(
-            update={
-                "epochs": recipe.warmup_epochs,
-                "learning_rate": recipe.warmup_learning_rate,
-                "architecture": recipe.architecture.model_copy(update={"head": "softmax"}),
-            }
+            update={"epochs": recipe.warmup_epochs, "learning_rate": recipe.warmup_learning_rate}
         )
-        softmax = Classifier(warmup.card()).to(device)
-        softmax.backbone = model.backbone
-        stages.insert(0, Method(softmax, warmup))
+        head = SoftmaxHead(recipe.architecture.dim, len(model.classes)).to(model.device)
+        stages.insert(0, Method(model.with_parts(head=head), warmup))
     return stages
 
 
 def _run_stage(
-    method: Method,
-    epochs: range,
-    training: Labelled,
-    validation: Labelled,
-    progress: Progress,
-    report: Callable[[Epoch], None],
+    method: Method, epochs: range, data: TrainingData, progress: Progress, watcher: Watcher, prepared: bool
 ) -> None:
-    if progress.epochs_done > epochs.stop:
-        return
     model, optimisers = method.model, method.optimisers()
     if progress.epochs_done > epochs.start:
         progress.restore(model, optimisers)
-    else:
-        method.begin(training)
+    elif not prepared:
+        method.begin(data.training)
+    gradient, labels = Gradient(method), data.validation.labels.to(model.device)
     for epoch in range(progress.epochs_done, epochs.stop):
-        rng = torch.Generator().manual_seed(method.recipe.seed * 100_003 + epoch)
-        loss = _run_epoch(method, optimisers, training, epoch - epochs.start, rng)
-        if not math.isfinite(loss):
+        model.train()
+        losses = []
+        for done, loss in _steps(method, optimisers, gradient, data.training, epoch, epochs):
+            losses.append(loss)
+            watcher.step(done)
+        model.eval()
+        team.agree_on_statistics(model)
+        mean = team.summed(torch.stack(losses).mean()).item() / team.size()
+        features = team.features(model, data.validation)
+        if not (math.isfinite(mean) and features.isfinite().all()):
             raise InputError(f"Training diverged in epoch {epoch + 1}; try a lower learning rate.")
-        correct = model.head(model.embed_all(validation.images)).argmax(dim=1) == validation.labels
+        accuracy = (model.scores_all(features).argmax(dim=1) == labels).float().mean().item()
         progress.record(model, optimisers)
-        report(Epoch(epoch + 1, loss, correct.float().mean().item()))
+        watcher.epoch(Epoch(epoch + 1, mean, accuracy, model.head, features, labels))
 
 
-def _one_cycle(progress: float) -> float:
-    """The share of the peak learning rate: up over the first tenth, then down to nothing."""
-    return min(progress / 0.1, (1 - progress) / 0.9)
+def _order(training: Split, rng: Generator) -> Tensor:
+    """One epoch's images. Those of a class that is n times rarer than the commonest come about √n times."""
+    labels = training.labels.cpu()
+    counts = labels.bincount()
+    rows = torch.arange(len(labels)).repeat_interleave((counts.max() / counts[labels]).sqrt().round().long())
+    return rows[torch.randperm(len(rows), generator=rng)].to(training.labels.device)
 
 
-def _run_epoch(
-    method: Method, optimisers: list[Optimizer], training: Labelled, epoch: int, rng: torch.Generator
-) -> float:
+def _batches(order: Tensor, size: int) -> list[Tensor]:
+    """A last batch that would leave some process too few images joins the one before it."""
+    least = SMALLEST_PIECE * team.size()
+    if min(size, len(order)) < least:
+        raise InputError(f"A batch needs at least {least} images here.")
+    return list(order.tensor_split(list(range(size, len(order) - least + 1, size))))
+
+
+def _varied(batch: Labelled, index: Tensor, recipe: Recipe, epoch: int, rng: Generator) -> Labelled:
+    images = batch.images
+    if recipe.flip:  # each image in every other epoch, which teaches faster than a coin toss
+        images = augment.mirror(images, (index + epoch) % 2 == 1)
+    if recipe.shift or recipe.zoom < 1:
+        images = augment.reframe(images, recipe.shift, recipe.zoom, rng)
+    return Labelled(augment.jitter(images, recipe.jitter, rng) if recipe.jitter else images, batch.labels)
+
+
+def _steps(
+    method: Method, optimisers: list[Optimizer], gradient: Gradient, training: Split, epoch: int, stage: range
+) -> Iterator[tuple[float, Tensor]]:
+    """One epoch. Yields how many epochs are done and the loss, which stays on the device: no step waits for it."""
     recipe, model = method.recipe, method.model
-    batches = torch.randperm(len(training.labels), generator=rng).to(model.device).split(recipe.batch_size)
-    total = torch.zeros((), device=model.device)
-    for step, index in enumerate(batches):
-        progress = (epoch + (step + 0.5) / len(batches)) / recipe.epochs
-        images, labels = training.take(index)
-        loss = method.loss(
-            Labelled(jitter(images, recipe.jitter, rng) if recipe.jitter else images, labels), progress, rng
-        )
-        model.zero_grad()
-        loss.backward()
+    rng = torch.Generator().manual_seed(recipe.seed * 100_003 + epoch)
+    batches = _batches(_order(training, rng), recipe.batch_size)
+    own_seed = rng.initial_seed() + (team.rank() << 24)
+    torch.manual_seed(own_seed + 1)  # for dropout
+    if team.rank():
+        rng.manual_seed(own_seed)
+    for step, whole in enumerate(batches):
+        progress = (epoch - stage.start + (step + 0.5) / len(batches)) / len(stage)
+        index = whole[team.rank() :: team.size()]
+        batch = _varied(training.take(index, model.device), index, recipe, epoch, rng)
+        loss = gradient(batch, len(whole), progress, rng)
         torch.nn.utils.clip_grad_norm_(model.parameters(), GRADIENT_CLIP)
         for optimiser in optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = optimiser.defaults["lr"] * _one_cycle(progress)
+                group["lr"] = group.setdefault("peak", group["lr"]) * recipe.rate_share(epoch, progress)
             optimiser.step()
         method.after_step()
-        total += loss.detach()
-    return total.item() / len(batches)
+        yield epoch + (step + 1) / len(batches), loss

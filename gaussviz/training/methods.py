@@ -2,21 +2,29 @@
 
 import math
 from collections import deque
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
+from gaussviz.attacks import objectives
 from gaussviz.attacks.climb import climb
 from gaussviz.attacks.geometry import LINF
-from gaussviz.data.sets import Labelled
+from gaussviz.data.split import Labelled, Split
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import DduHead, DuqHead, GaussHead
-from gaussviz.models.losses import head_loss
+from gaussviz.models.heads import DduHead, DuqHead, GaussHead, SoftmaxHead
+from gaussviz.models.losses import head_loss, own_class
+from gaussviz.training import team
 from gaussviz.training.constraints import cap_norms
+from gaussviz.training.orthonormal import Muon
 from gaussviz.training.recipes import Recipe
+
+_WIDEST_START = 8  # how far from their middle the centroids may be scaled
+# With Muon, so many times the recipe's learning rate:
+KERNEL_RATE, SHIFT_RATE = 40, 10  # for the convolutions, and for the biases of batch normalisation
 
 
 class Method:
@@ -24,34 +32,61 @@ class Method:
 
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
+        device = model.device
+        self.mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda" and recipe.architecture.backbone not in ("lipschitz", "custom"):
+            model.backbone.to(memory_format=torch.channels_last)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.model.parameters())}]
+    def head_groups(self) -> list[dict[str, Any]]:
+        return [{"params": list(self.model.head.parameters())}]
 
     def optimisers(self) -> list[Optimizer]:
         """Each with its peak learning rate."""
-        groups, rate, decay = self.parameter_groups(), self.recipe.learning_rate, self.recipe.weight_decay
+        rate, decay = self.recipe.learning_rate, self.recipe.weight_decay
+        free = {name: value for name, value in self.model.backbone.named_parameters() if value.requires_grad}
+        groups: list[dict[str, Any]]
+        if self.recipe.optimiser == "muon":
+            kernels = [free.pop(name) for name in list(free) if free[name].ndim == 4]
+            shifts = [free.pop(name) for name in list(free) if ".norm" in name and name.endswith("bias")]
+            groups = [{"params": list(free.values())}, {"params": shifts, "lr": SHIFT_RATE * rate}]
+            return [self.adam(groups), Muon(kernels, KERNEL_RATE * rate)]
+        groups = [{"params": list(free.values())}]
         if self.recipe.optimiser == "adam":
-            return [AdamW(groups, rate, betas=(0.9, 0.99), weight_decay=decay)]
-        return [SGD(groups, rate, momentum=0.9, weight_decay=decay)]
+            return [self.adam(groups)]
+        return [SGD(groups + self.head_groups(), rate, momentum=0.9, weight_decay=decay)]
 
-    def begin(self, training: Labelled) -> None:
+    def adam(self, groups: list[dict[str, Any]]) -> Optimizer:
+        recipe = self.recipe
+        return AdamW(groups + self.head_groups(), recipe.learning_rate, (0.9, 0.99), weight_decay=recipe.weight_decay)
+
+    def begin(self, training: Split) -> None:
         """Set the head up from the data, before the first step."""
+
+    def before_step(self) -> None:
+        self.model.zero_grad()
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The backbone runs in bfloat16 on a GPU that has it. Distances and losses always get float32."""
+        with torch.autocast("cuda", torch.bfloat16) if self.mixed else nullcontext():
+            return self.model.embed(images).float()
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
         """The batch's mean loss, `progress` (0 to 1) of the way through training."""
-        return head_loss(self.model.head, self.model.embed(batch.images), batch.labels).mean()
+        head, features = self.model.head, self.embed(batch.images)
+        if isinstance(head, SoftmaxHead):
+            return F.cross_entropy(head.scores(features), batch.labels, label_smoothing=self.recipe.smoothing)
+        return head_loss(head, features, batch.labels).mean()
 
     def after_step(self) -> None:
         """Keep the parameters where they belong."""
 
-    def finish(self, training: Labelled, validation: Labelled) -> None:
+    def finish(self, training: Split, validation: Split) -> None:
         """Fit whatever is fitted to the final features."""
 
 
 def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:
-    members = F.one_hot(labels, classes).to(features)
-    return members.T @ features / members.sum(dim=0).clamp(min=1)[:, None]
+    sums = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
+    return sums / labels.bincount(minlength=classes).clamp(min=1)[:, None]
 
 
 def on_a_ring(points: Tensor, radius: float) -> Tensor:
@@ -63,6 +98,17 @@ def on_a_ring(points: Tensor, radius: float) -> Tensor:
     return radius * torch.stack([even.cos(), even.sin()], dim=1)
 
 
+def _aim(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
+    """Set a linear layer, by ridge regression, to take each input as near to its target as it can."""
+    centred = (inputs - inputs.mean(dim=0)).cpu().double()
+    scatter = centred.T @ centred
+    ridge = (1e-3 + inputs.shape[1] / len(inputs)) * scatter.diagonal().mean() + 1e-9
+    layer.weight.copy_(
+        torch.linalg.solve(scatter + ridge * torch.eye(len(scatter)), centred.T @ targets.cpu().double()).T
+    )
+    layer.bias.copy_(targets.mean(dim=0) - layer.weight @ inputs.mean(dim=0))
+
+
 class Gauss(Method):
     """The paper's method: centroids from the warm start's class means, then its loss with learned γ and δ."""
 
@@ -71,18 +117,28 @@ class Gauss(Method):
         assert isinstance(self.model.head, GaussHead)
         return self.model.head
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def head_groups(self) -> list[dict[str, Any]]:
         return [
-            {"params": list(self.model.backbone.parameters())},
             {"params": [self.head.centroids, self.head.gamma], "weight_decay": 0.0},
             {"params": [self.head.delta], "weight_decay": 5e-3},
         ]
 
     @torch.no_grad()
-    def begin(self, training: Labelled) -> None:
-        means = class_means(self.model.embed_all(training.images), training.labels, len(self.model.classes))
+    def begin(self, training: Split) -> None:
+        project = getattr(self.model.backbone, "project", None)
+        trunk = self.model if project is None else self.model.with_parts(backbone=self.model.backbone[:-1])
+        inputs, labels = team.fitting_features(trunk, training)
+        means = class_means(inputs if project is None else project(inputs), labels, len(self.model.classes))
         ring = self.recipe.ring if means.shape[1] == 2 else None
-        self.head.centroids.copy_(on_a_ring(means, ring) if ring else means)
+        centroids = on_a_ring(means, ring) if ring else means
+        if project is not None:
+            _aim(project, inputs, centroids[labels])
+        if project is not None and not ring:  # so that, at γ = 1, a typical image starts on its island
+            scale = 1 / (project(inputs) - centroids[labels]).norm(dim=1).mean().clamp(min=1e-6)
+            scale = scale.clamp(max=_WIDEST_START / (centroids - centroids.mean(dim=0)).norm(dim=1).mean())
+            for part in (project.weight, project.bias, centroids):
+                part.mul_(scale)
+        self.head.centroids.copy_(centroids)
 
     @torch.no_grad()
     def after_step(self) -> None:
@@ -97,15 +153,17 @@ class Adversarial(Method):
         assert self.recipe.at
         eps, steps = self.recipe.at.eps * min(1, 10 * progress), self.recipe.at.steps
         path = climb(
-            self.model,
+            self.model.eval(),
             batch.images,
-            lambda features: head_loss(self.model.head, features, batch.labels),
+            objectives.push(self.model.head, batch.labels),
             LINF,
             eps,
             [2.5 * eps / steps] * steps,
             start=batch.images + eps * LINF.sample(batch.images, rng),
         )
-        return super().loss(Labelled(deque(path, maxlen=1)[0].images, batch.labels), progress, rng)
+        attacked = deque(path, maxlen=1)[0].images
+        self.model.train()
+        return super().loss(Labelled(attacked, batch.labels), progress, rng)
 
 
 class Duq(Method):
@@ -116,35 +174,39 @@ class Duq(Method):
         assert isinstance(model.head, DuqHead)
         assert recipe.duq
         self.head, self.settings = model.head, recipe.duq
+        self._seen: list[tuple[Tensor, Tensor]] = []  # the features and labels of this step
 
     @torch.no_grad()
-    def begin(self, training: Labelled) -> None:
+    def begin(self, training: Split) -> None:
         """Start from the warm start's clusters, with projections that make a typical one σ wide."""
         classes, dim = self.head.sums.shape
-        features = self.model.embed_all(training.images)
-        means = class_means(features, training.labels, classes)
-        scale = self.settings.length_scale / (features - means[training.labels]).std()
+        features, labels = team.fitting_features(self.model, training)
+        means = class_means(features, labels, classes)
+        scale = self.settings.length_scale / (features - means[labels]).std().clamp(min=1e-6)
         self.head.length_scale.fill_(self.settings.length_scale)
         self.head.projections.copy_(scale * torch.eye(dim, device=features.device))
         self.head.counts.fill_(self.recipe.batch_size / classes)
         self.head.sums.copy_(scale * means * self.head.counts[:, None])
 
+    def before_step(self) -> None:
+        super().before_step()
+        self._seen = []
+
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
         images = batch.images.clone().requires_grad_()
-        features = self.model.embed(images)
+        features = self.embed(images)
         (gradient,) = torch.autograd.grad(self.head(features).exp().sum(), images, create_graph=True)
         penalty = (gradient.flatten(1).norm(dim=1) - 1).square().mean()
-        self._seen = features.detach(), batch.labels
+        self._seen.append((features.detach(), batch.labels))
         return head_loss(self.head, features, batch.labels).mean() + self.settings.penalty * penalty
 
     @torch.no_grad()
     def after_step(self) -> None:
-        features, labels = self._seen
-        members = F.one_hot(labels, len(self.head.counts)).to(features)
-        self.head.counts.lerp_(members.sum(dim=0), 1 - self.settings.momentum)
-        self.head.sums.lerp_(
-            torch.einsum("nce,nc->ce", self.head.project(features), members), 1 - self.settings.momentum
-        )
+        features, labels = (torch.cat(parts) for parts in zip(*self._seen, strict=True))
+        members = own_class(self.head.sums.T, labels).to(features)
+        sums = torch.einsum("nce,nc->ce", self.head.project(features), members)
+        self.head.counts.lerp_(team.summed(members.sum(dim=0)), 1 - self.settings.momentum)
+        self.head.sums.lerp_(team.summed(sums.contiguous()), 1 - self.settings.momentum)
 
 
 class Ddu(Method):
@@ -155,6 +217,6 @@ class Ddu(Method):
         assert recipe.norm_cap
         cap_norms(model.backbone, torch.zeros(1, *model.card.shape, device=model.device), recipe.norm_cap)
 
-    def finish(self, training: Labelled, validation: Labelled) -> None:
+    def finish(self, training: Split, validation: Split) -> None:
         assert isinstance(self.model.head, DduHead)
-        self.model.head.fit(self.model.embed_all(training.images), training.labels)
+        self.model.head.fit(*team.fitting_features(self.model, training))

@@ -1,4 +1,4 @@
-"""An optimiser for matrices that must stay orthonormal."""
+"""Two optimisers that make every direction of a step about equally long, after Keller Jordan's Muon."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -16,10 +16,14 @@ def _wide(matrix: Tensor) -> Tensor:
     return matrix.mT if matrix.shape[-2] > matrix.shape[-1] else matrix
 
 
+def _identity(like: Tensor) -> Tensor:
+    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
+
+
 def orthonormal(matrix: Tensor) -> Tensor:
     """C⁻¹W, where CCᵀ = WWᵀ is a Cholesky factorisation: the rows, made orthonormal one after another."""
     factor, _ = torch.linalg.cholesky_ex(matrix @ matrix.mT)
-    identity = torch.eye(factor.shape[-1]).to(factor)
+    identity = _identity(factor)
     return torch.linalg.solve_triangular(factor, identity, upper=False) @ matrix
 
 
@@ -27,13 +31,31 @@ def levelled(matrix: Tensor, rounds: int = 4) -> Tensor:
     """A wide matrix with all but its faintest singular values brought near 1. The rounds work on its Gram matrix."""
     matrix = matrix / torch.linalg.matrix_norm(matrix, keepdim=True).clamp(min=1e-20)
     gram = matrix @ matrix.mT
-    identity, total = torch.eye(gram.shape[-1]).to(gram), None
+    identity, total = _identity(gram), None
     for remaining in reversed(range(rounds)):
         lift = _LIFT[0] * identity + _LIFT[1] * gram + _LIFT[2] * (gram @ gram)
         total = lift if total is None else lift @ total
         gram = lift @ gram @ lift if remaining else gram
     assert total is not None
     return total @ matrix
+
+
+class Muon(Optimizer):
+    """For kernels before a batch normalisation. Their size means nothing, so each filter is held at a norm near 1."""
+
+    def __init__(self, kernels: Iterable[Tensor], rate: float, momentum: float = 0.6) -> None:
+        super().__init__(kernels, {"lr": rate, "momentum": momentum})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for kernel in group["params"]:
+                gradient = kernel.grad.flatten(1)
+                average = self.state[kernel].setdefault("average", torch.zeros_like(gradient))
+                average.lerp_(gradient, 1 - group["momentum"])
+                direction = gradient.lerp(average, group["momentum"])
+                _wide(direction).copy_(levelled(_wide(direction), rounds=3))
+                kernel.mul_(len(kernel) ** 0.5 / kernel.norm()).sub_(group["lr"] * direction.view(kernel.shape))
 
 
 class OrthonormalDescent(Optimizer):

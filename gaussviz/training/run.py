@@ -1,32 +1,34 @@
-"""A whole run: fetch the data, train, measure, and save the checkpoint."""
+"""A whole run: join the team, train and measure."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from gaussviz.data.sets import Labelled, evaluation_split, training_splits
-from gaussviz.models.checkpoint import save
+from gaussviz.data.split import Split, TrainingData
 from gaussviz.models.classifier import Classifier
-from gaussviz.training.loop import Epoch, train
+from gaussviz.training import team
+from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import Recipe
 
 
-def _accuracy(model: Classifier, split: Labelled) -> float:
-    labels = model.head(model.embed_all(split.images)).argmax(dim=1).cpu()
+def _accuracy(model: Classifier, split: Split) -> float:
+    labels = model.scores_all(team.features(model, split)).argmax(dim=1).cpu()
     return int((labels == split.labels).sum()) / len(labels)
 
 
-def run(recipe: Recipe, path: Path, device: torch.device, report: Callable[[Epoch], None]) -> Classifier:
-    """Train into `path`. Until the run ends, its progress is kept beside that file."""
-    training, validation = training_splits(recipe.data)
-    progress_file = path.with_suffix(".progress")
-    model = train(recipe, training, validation, device, report, progress_file)
-    results = {
-        "validation_accuracy": _accuracy(model, validation),
-        "test_accuracy": _accuracy(model, evaluation_split(recipe.data)),
-    }
-    model.card = model.card.model_copy(update={"results": results})
-    save(model, path)
-    progress_file.unlink()
+def measure(model: Classifier, data: TrainingData) -> None:
+    """Write the accuracies on the model's card."""
+    results = {"validation_accuracy": _accuracy(model, data.validation), "test_accuracy": _accuracy(model, data.test)}
+    model.card = model.card.model_copy(update={"results": model.card.results | results})
+
+
+def progress_file(checkpoint: Path) -> Path:
+    """Until a run's model is saved, its progress is kept beside where that will be."""
+    return checkpoint.with_suffix(".progress")
+
+
+def run(recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, watcher: Watcher) -> Classifier:
+    with team.formed(device) as own_device:
+        model = train(recipe, data, own_device, watcher, progress)
+        measure(model, data)
     return model

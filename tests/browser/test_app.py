@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import gaussviz
 from gaussviz.analysis import results
 from gaussviz.analysis.journey import Plan, record
+from gaussviz.analysis.verdicts import Judge
 from gaussviz.analysis.wording import confidence_text, floored
 from gaussviz.data.prepare import prepare, to_png
 
@@ -130,10 +131,10 @@ def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digi
 
 def test_a_click_while_files_are_being_read_loses_none_of_them(visit, digits):
     page, photo = visit("/inspect"), on_paper(digits.images[1])
-    upload(page, {f"{number}.jpg": photo for number in range(60)})
+    upload(page, {f"{number}.jpg": photo for number in range(120)})
     expect(page.get_by_text("Reading file")).to_be_visible()
     page.get_by_text("Clean up my images").click()
-    expect(page.get_by_text("Your 60 files")).to_be_visible()
+    expect(page.get_by_text("Your 120 files")).to_be_visible()
     expect(page.locator(".gv-verdict")).to_contain_text("resized it to 28 × 28")
 
 
@@ -158,6 +159,9 @@ def test_a_classrooms_visitors_cannot_read_folders_or_start_jobs(visit, classroo
     expect(page.get_by_text("odd has not been evaluated yet")).to_be_visible()
     settled(page)
     expect(page.get_by_role("button", name="Evaluate it")).to_have_count(0)
+    page = visit("/train", classroom)
+    expect(page.get_by_text("starts no training")).to_be_visible()
+    expect(page.get_by_role("button", name="Start training")).to_have_count(0)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +200,7 @@ def test_eight_visitors_each_get_their_own_result(visit, digits, gauss):
         page.get_by_role("link", name="Attack").click()
     for index, page in enumerate(pages):
         alone = record(
-            gauss, *digits.take(slice(20 + index, 21 + index)), Plan("pgd-linf", 0.2, 40, "pull"), gauss.exact()
+            gauss, *digits.take(slice(20 + index, 21 + index)), Plan("pgd-linf", 0.2, 40, "pull"), Judge(gauss)
         )
         expect(to_the_end(page)).to_contain_text(
             f"confidence {confidence_text(alone.log_confidences[-1].max().item())}"

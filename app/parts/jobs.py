@@ -1,0 +1,54 @@
+"""Watching a job that runs in a process of its own."""
+
+import math
+from pathlib import Path
+
+import streamlit as st
+
+from app import look
+from gaussviz.jobs import board
+from gaussviz.jobs.board import Job
+
+_LOG_TAIL = 1500  # characters
+
+
+def _time_left(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 5400:
+        return f" · about {math.ceil(seconds / 60)} min left" if seconds > 50 else " · under a minute left"
+    return f" · about {seconds / 3600:.1f} hours left"
+
+
+@st.fragment(run_every=1)
+def _live(seen: Job) -> None:
+    """Only the bar is redrawn, until there is more to show."""
+    job = board.find(seen.kind, Path(seen.target))
+    if job is None or (job.state, job.laps, job.notes) != (seen.state, seen.laps, seen.notes):
+        st.rerun()
+    look.show("{}", look.progress(job.stage + _time_left(job.left), job.done))
+
+
+def status(job: Job) -> None:
+    """How it is going, or how it ended, with the button that fits."""
+    words, action = st.columns([4, 1], vertical_alignment="center")
+    if job.state == "running":
+        with words:
+            _live(job)
+        if action.button("Stop", icon=":material/stop:", key=f"stop_{job.folder.name}", width="stretch"):
+            board.stop(job)
+            st.rerun()
+        return
+    with words:
+        if job.state == "failed":
+            look.notice(job.message, "problem")
+        else:
+            after = f" after epoch {job.laps[-1].number}, and goes on from there" if job.laps else ""
+            look.notice(f"It was stopped{after}.")
+    label = "Resume" if job.state == "stopped" else "Try again"
+    if action.button(label, icon=":material/play_arrow:", key=f"resume_{job.folder.name}", width="stretch"):
+        board.resume(job)
+        st.rerun()
+    log = job.folder / "log.txt"
+    if log.is_file() and (text := log.read_text(encoding="utf-8", errors="replace")[-_LOG_TAIL:].strip()):
+        st.expander("Its last lines").code(text, language=None)

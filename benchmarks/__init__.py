@@ -1,0 +1,1 @@
+"""Speed and memory, each beside its peer or its target. `make bench` runs them all on a quiet machine."""

@@ -1,0 +1,108 @@
+"""The app as a visitor feels it, and the server's memory."""
+
+import io
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from PIL import Image, ImageOps
+from playwright.sync_api import Browser, Page
+
+from benchmarks.browser import PAINTED, chromium, click_to_details, frame_rate, rest, serving, until, visit
+from benchmarks.timing import report, timed
+from gaussviz.data.prepare import to_picture
+from gaussviz.data.sets import evaluation_split
+from gaussviz.training.recipes import tables
+
+_RANDOM_IMAGES = 60
+
+
+def _photo(index: int) -> bytes:
+    """A digit in ink on a sheet of 1,600 × 1,200 pixels."""
+    ink = to_picture(evaluation_split("mnist").images[index]).resize((600, 600), Image.Resampling.BICUBIC)
+    sheet, file = Image.new("RGB", (1600, 1200), (210, 205, 200)), io.BytesIO()
+    sheet.paste(ImageOps.colorize(ink, (210, 205, 200), (30, 30, 60)), (700, 200))
+    sheet.save(file, "jpeg")
+    return file.getvalue()
+
+
+def _upload(page: Page, index: int) -> float:
+    file = {"name": f"photo-{index}.jpg", "mimeType": "image/jpeg", "buffer": _photo(index)}
+    chooser = page.locator("input[type=file]").first
+    began = time.perf_counter()
+    chooser.set_input_files([file])  # type: ignore[list-item]
+    until(page, f"document.querySelector('.gv-verdict')?.textContent.includes('photo-{index}.jpg')")
+    return time.perf_counter() - began
+
+
+def _attack(page: Page) -> float:
+    page.get_by_role("button", name="Attack this image").hover()
+    began = time.perf_counter()
+    page.mouse.down()
+    page.mouse.up()
+    until(page, "document.querySelector('.gv-lane[data-place] .gv-map[data-zoom]')")
+    return time.perf_counter() - began
+
+
+def _playback(page: Page) -> float:
+    rest(page)
+    page.get_by_role("button", name="Play").click()
+    return frame_rate(page)
+
+
+def _go(page: Page, name: str) -> None:
+    page.get_by_role("link", name=name).click()
+    page.wait_for_url(f"**/{name.lower()}?*")
+    until(page, PAINTED)
+    rest(page)
+
+
+def _one_visit(browser: Browser, folder: Path, figures: dict[str, list[float]], last: bool) -> None:
+    began = time.perf_counter()
+    with serving(folder) as (address, server):
+        page = visit(browser, address)
+        figures["Server start to a painted map, s"].append(time.perf_counter() - began)
+        rest(page)
+        seconds, later = timed(lambda: visit(browser, address))
+        figures["A later visitor's painted map, s"].append(seconds)
+        rest(later)
+        figures["Click on a point to its details, s"] += [click_to_details(later) for _ in range(5)]
+        later.context.close()
+        page.goto(f"{address}/inspect")
+        until(page, PAINTED)
+        for index in range(3):
+            rest(page)
+            figures["Upload to verdict and radius, s"].append(_upload(page, index))
+            rest(page)
+            figures["“Attack” to the first frame, s"].append(_attack(page))
+            if index == 0:
+                figures["Playback, frames a second"].append(_playback(page))
+            _go(page, "Inspect")
+        page.goto(f"{address}/attack?mode=crowd&crowd=500")
+        until(page, PAINTED)
+        figures["Playback of 500 points, frames a second"].append(_playback(page))
+        if last:
+            _wander(page, address)
+            figures["Memory with every digit model open, MB"].append(server.memory_info().rss / 1e6)
+        page.context.close()
+
+
+def _wander(page: Page, address: str) -> None:
+    for name in (name for name in tables("shipped") if name.startswith("mnist")):
+        page.goto(f"{address}/attack?model={name}")
+        until(page, PAINTED)
+    for _ in range(_RANDOM_IMAGES):
+        before = page.url
+        page.get_by_role("button", name="Random").click()
+        page.wait_for_url(before.__ne__)  # the address is the last thing that a page writes
+
+
+def main(runs: int) -> None:
+    figures: dict[str, list[float]] = defaultdict(list)
+    with chromium() as browser, TemporaryDirectory() as folder:
+        for run in range(runs):
+            _one_visit(browser, Path(folder), figures, run == runs - 1)
+    for work, values in figures.items():
+        report(work, f"{median(values):.4g} (at worst {(min if 'frames a' in work else max)(values):.4g})")

@@ -1,0 +1,27 @@
+"""LeNet as a tutorial would write it."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gaussviz.models.classifier import Classifier
+
+
+class LeNet(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = nn.Conv2d(1, 6, 5, padding=2), nn.Conv2d(6, 16, 5)
+        self.dense1, self.dense2, self.linear = nn.Linear(400, 120), nn.Linear(120, 10), nn.Linear(10, 10)
+
+    @classmethod
+    def like(cls, softmax: Classifier) -> "LeNet":
+        plain = cls()
+        plain.load_state_dict(softmax.backbone.state_dict() | softmax.head.state_dict())
+        return plain.to(softmax.device).eval()
+
+    def embed(self, images: Tensor) -> Tensor:
+        values = F.max_pool2d(F.relu(self.conv1(images - 0.5)), 2)
+        values = F.max_pool2d(F.relu(self.conv2(values)), 2)
+        return F.relu(self.dense2(F.relu(self.dense1(values.flatten(1)))))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.linear(self.embed(images))

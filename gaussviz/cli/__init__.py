@@ -1,0 +1,32 @@
+"""The `gaussviz` command."""
+
+import sys
+
+import typer
+
+from gaussviz.cli.catalogue import download, evaluate, models
+from gaussviz.cli.console import say
+from gaussviz.cli.images import attack, inspect
+from gaussviz.cli.serve import app
+from gaussviz.cli.training import adopt, train
+from gaussviz.errors import InputError
+
+cli = typer.Typer(
+    help="See when an image classifier can be trusted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (app, models, inspect, attack, train, adopt, evaluate, download):
+    cli.command()(command)
+
+
+def main() -> None:
+    try:
+        cli(prog_name="gaussviz")
+    except InputError as error:
+        say(str(error))
+        sys.exit(1)
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        sys.exit(1)

@@ -1,0 +1,38 @@
+"""Random variations of training images. The numbers are drawn on the CPU, and sent on without waiting for the device."""
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+
+def uniform(low: float, high: float, shape: tuple[int, ...], like: Tensor, rng: Generator) -> Tensor:
+    return (low + (high - low) * torch.rand(shape, generator=rng)).to(like.device, non_blocking=True)
+
+
+def resample(images: Tensor, affine: Tensor, padding: str = "zeros") -> Tensor:
+    """Each image, seen through its own (2, 3) matrix."""
+    grid = F.affine_grid(affine.to(images.device, non_blocking=True), list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
+
+
+def jitter(images: Tensor, strength: float, rng: Generator) -> Tensor:
+    """Turn, stretch and shift every other image. At strength 1: up to about 11°, 12% and 7% of the side."""
+    reach, half = torch.tensor([[0.12, 0.2, 0.14], [0.2, 0.12, 0.14]]), images[::2]
+    varied = images.clone()
+    varied[::2] = resample(half, torch.eye(2, 3) + strength * reach * uniform(-1, 1, (len(half), 2, 3), reach, rng))
+    return varied
+
+
+def reframe(images: Tensor, shift: int, zoom: float, rng: Generator) -> Tensor:
+    """Move each image by up to `shift` whole pixels, and enlarge a part of it that has at least `zoom` of its area."""
+    count, sides = len(images), torch.tensor(images.shape[:1:-1])
+    kept = uniform(zoom, 1, (count, 1), sides, rng).sqrt()
+    moves = 2 * torch.randint(-shift, shift + 1, (count, 2), generator=rng) / sides
+    moves = moves + (1 - kept) * uniform(-1, 1, (count, 2), sides, rng)
+    affine = torch.cat([kept[..., None] * torch.eye(2), moves[..., None]], dim=2)
+    return resample(images, affine, "reflection").clamp_(0, 1)
+
+
+def mirror(images: Tensor, chosen: Tensor) -> Tensor:
+    """The `chosen` (N,) images, flipped left to right."""
+    return torch.where(chosen.to(images.device, non_blocking=True).view(-1, 1, 1, 1), images.flip(3), images)

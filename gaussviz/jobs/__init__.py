@@ -1,0 +1,1 @@
+"""Long work in a process of its own, which any other process can watch and stop."""

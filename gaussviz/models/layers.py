@@ -1,0 +1,51 @@
+"""The few layers that torch does not have."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Normalise(nn.Module):
+    """(images − mean) / std, for each channel."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, channels: int, mean: float) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.full((channels, 1, 1), mean))
+        self.register_buffer("std", torch.ones(channels, 1, 1))
+
+    def set(self, mean: Tensor | tuple[float, ...], std: Tensor | tuple[float, ...]) -> None:
+        """One number for each channel, or one for all."""
+        self.mean.copy_(torch.as_tensor(mean).view(-1, 1, 1))
+        self.std.copy_(torch.as_tensor(std).view(-1, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - self.mean) / self.std
+
+
+class Fold(nn.Module):
+    """The absolute value of the first half of the channels; the rest pass through.
+
+    This is MaxMin with each pair of channels turned by 45°, a turn that the orthogonal layers on either side
+    absorb. It keeps the gradient's length just as MaxMin does, and its backward pass is one multiplication.
+    """
+
+    def forward(self, values: Tensor) -> Tensor:
+        signs = values.detach().sign()
+        signs[:, values.shape[1] // 2 :] = 1
+        return values * signs
+
+
+class Lift(nn.Module):
+    """φ → scale · (φ, 0). In the extra coordinate, an adopted model's centroids make up for its biases."""
+
+    scale: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.tensor(1.0))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return F.pad(self.scale * features, (0, 1))

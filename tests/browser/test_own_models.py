@@ -1,0 +1,66 @@
+"""Training from the page, and models without the usual images."""
+
+import io
+import re
+
+import pytest
+from playwright.sync_api import expect
+from test_app import field, settled, to_the_end, upload
+from trees import COLOURS, picture, plant
+
+
+def test_train_stop_reload_resume_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
+    folder = plant(
+        tmp_path / "colours", colours={odd_name: COLOURS["red"], "sea": COLOURS["blue"], "moss": COLOURS["green"]}
+    )
+    (folder / "sea" / "**torn**.png").write_bytes(b"junk")
+    page = visit("/train")
+    settled(page)
+    page.get_by_role("button", name="Start training").click()
+    expect(page.locator(".gv-problem")).to_contain_text("Name the folder")
+    page.get_by_role("textbox", name="Folder").fill(str(folder))
+    page.get_by_role("spinbutton", name="Features").fill("2")
+    page.get_by_role("spinbutton", name="Epochs").fill("25")
+    page.get_by_role("button", name="Start training").click()
+    expect(page.locator(".st-key-islands")).to_contain_text(odd_name)
+    page.get_by_role("button", name="Stop").filter(has=page.get_by_text("Stop", exact=True)).last.click()
+    expect(page.get_by_text("It was stopped after epoch")).to_be_visible()
+    stopped = int(re.search(r"\d+", page.get_by_text("It was stopped after epoch").inner_text())[0])
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".gv-progress")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("colours-gauss-2d is trained")).to_be_visible(timeout=180_000)
+    expect(page.get_by_text("**torn**.png was skipped")).to_be_visible()
+    assert 1 <= stopped < 50
+
+    page.get_by_role("button", name="Open it").click()
+    expect(page.locator(".gv-map .gv-legend")).to_contain_text(odd_name)
+    page.get_by_role("link", name="Inspect").click()
+    expect(page.locator(".gv-verdict")).to_contain_text("colours test image 0")
+    page.get_by_role("link", name="Attack").click()
+    expect(to_the_end(page)).to_contain_text("confidence")
+    page.get_by_role("link", name="Outliers").click()
+    expect(page.get_by_text("The hardest cases")).to_be_visible()
+    settled(page)
+    page.get_by_role("link", name="Compare").click()
+    expect(page.get_by_role("button", name="Evaluate it")).to_be_visible()
+    expect(page.locator("img[src=x]")).to_have_count(0)
+
+
+@pytest.mark.parametrize("name", ["cifar10-gauss", "cifar10-certified"])
+def test_cifar_models_work_without_the_images_and_offer_them(visit, name):
+    page, file = visit(f"/?model={name}"), io.BytesIO()
+    expect(page.locator(".gv-map .gv-legend")).to_contain_text("airplane")
+    expect(page.get_by_role("button", name="Download them")).to_be_visible()
+    assert page.locator(".gv-root").evaluate("({ mounted }) => mounted.still.layers[0].places.length") == 10_000
+    settled(page)
+    page.get_by_role("link", name="Outliers").click()
+    expect(page.locator(".gv-stats", has_text="Strange images caught")).to_contain_text("of 1,952")
+    expect(page.get_by_text("Every method on the same images")).to_be_visible()
+    page.get_by_role("link", name="Inspect").click()
+    expect(field(page, "confidence")).to_be_visible()
+    picture(COLOURS["blue"], (200, 150)).save(file, "png")
+    upload(page, {"sky.png": file.getvalue()})
+    expect(page.locator(".gv-verdict")).to_contain_text("sky.png: cropped it to the centre, resized it to 32 × 32")
+    page.get_by_role("link", name="Attack").click()
+    expect(to_the_end(page)).to_contain_text("confidence")

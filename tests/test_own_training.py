@@ -1,0 +1,144 @@
+"""`gaussviz train --data`, and the paper's recipes."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from trees import COLOURS, picture, plant
+
+import gaussviz
+from gaussviz.analysis.survey import familiar_images
+from gaussviz.data.split import Split
+from gaussviz.jobs import board
+from gaussviz.jobs.snapshots import snapshot
+from gaussviz.training.loop import _order
+from gaussviz.training.recipes import recipe, tables
+
+
+@pytest.fixture(scope="module")
+def colours(tmp_path_factory):
+    return plant(tmp_path_factory.mktemp("trees") / "My colours!")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--method softmax --backbone lenet --epochs 12",
+        "--method gauss --epochs 2",
+        "--method gauss --dim 2 --epochs 3",
+        "--method at --epochs 3",
+        "--method duq --epochs 2",
+        "--method ddu --epochs 4",
+        "--method certified --epochs 2",
+        "--backbone test_resnet --no-pretrained --size 32 --epochs 4",
+    ],
+)
+def test_every_method_learns_a_folder_and_keeps_its_own_samples(options, colours, run, models_folder):
+    code, summary = run("train", "--data", colours, *options.split(), "--name", "mine", "--json")
+    model = gaussviz.load("mine")
+    assert (code, model.classes) == (0, ("blue", "green", "red"))
+    images, labels = familiar_images(model).images.take()
+    assert (model(images).argmax(dim=1) == labels).double().mean() == summary["test_accuracy"] > 0.9
+    assert str(colours) not in model.card.model_dump_json()
+    assert gaussviz.outlier_score(model, images).isfinite().all()
+    assert gaussviz.certify(model, images).proven == ("test_resnet" not in options)
+
+
+def test_a_run_leaves_a_record_and_replaces_nothing_unasked(colours, run, models_folder, tmp_path):
+    command = ("train", "--data", colours, "--dim", "2", "--epochs", "2")
+    assert run(*command)[0] == 0
+    (job,) = board.jobs("train")
+    assert (job.name, job.state, [lap.warm for lap in job.laps]) == (
+        "my-colours-gauss-2d",
+        "done",
+        [True, True, False, False],
+    )
+    model, last = gaussviz.load(job.name), snapshot(job, 4)
+    assert torch.allclose(torch.tensor(last.centroids), model.head.centroids)
+    assert (snapshot(job, 1).centroids, last.radii) == ([], pytest.approx(model.head.shore_radii().tolist()))
+    picture(COLOURS["green"], (30, 20), seed=500).save(tmp_path / "new.bmp")
+    assert run("inspect", tmp_path / "new.bmp", "--model", job.name, "--json")[1][0]["label"] == "green"
+    for again in (command, (*command, "--name", "mnist-gauss")):
+        code, printed = run(*again)
+        assert (code, "exists already" in printed) == (1, True)
+    assert gaussviz.load(job.name).weights_hash() == model.weights_hash()
+    assert run("evaluate", job.name, "--images", "2", "--json")[1][job.name]["clean"]["count"] == 12
+
+
+def test_divergence_is_recorded_and_saves_nothing(colours, run, models_folder):
+    code, printed = run(
+        "train", "--data", colours, "--backbone", "lenet", "--learning-rate", "1e30", "--method", "softmax"
+    )
+    assert (code, "diverged" in printed, list(models_folder.glob("*.safetensors"))) == (1, True, [])
+    assert [(job.state, "diverged" in job.message) for job in board.jobs("train")] == [("failed", True)]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--method zap", "no method 'zap'"),
+        ("--backbone nonesuch", "no timm or torchvision model"),
+        ("--method certified --backbone lenet", "its own 1-Lipschitz backbone"),
+        ("--size 3", "from 16 to 1024"),
+        ("--dim 0", "dim is wrong"),
+        ("--epochs 0", "epochs is wrong"),
+        ("--name ../x", "cannot name a model"),
+    ],
+)
+def test_a_mistake_gets_one_sentence(options, cause, colours, run, models_folder):
+    code, printed = run("train", "--data", colours, *options.split())
+    assert (code, cause in printed.splitlines()[-1]) == (1, True)
+
+
+def test_rare_classes_come_more_often():
+    labels = torch.tensor([0] * 100 + [1] * 60 + [2] * 4)
+    order = _order(Split.of(torch.zeros(164, 1, 1, 1), labels), torch.Generator())
+    assert labels[order].bincount().tolist() == [100, 60, 20]
+
+
+def test_appendix_c_by_hand():
+    def rates(name, epochs):
+        chosen = recipe(name)
+        peaks = [chosen.warmup_learning_rate if n < chosen.warmup_epochs else chosen.learning_rate for n in epochs]
+        return [
+            chosen.warmup_epochs + chosen.epochs,
+            *(peak * chosen.rate_share(n, 0.5) for peak, n in zip(peaks, epochs, strict=True)),
+        ]
+
+    assert rates("paper-mnist-gauss", (9, 10, 39, 40)) == pytest.approx([60, 0.1, 0.02, 0.02, 0.002])
+    assert rates("paper-cifar10-softmax", (59, 60, 79, 80)) == pytest.approx([100, 0.1, 0.01, 0.01, 0.001])
+    assert rates("paper-cifar100-gauss", (29, 30, 60, 80)) == pytest.approx([100, 0.1, 0.02, 0.002, 0.0002])
+    assert rates("paper-imagenet-gauss", (59, 60)) == pytest.approx([100, 0.1, 0.002])
+
+
+@pytest.mark.parametrize("name", tables("paper"))
+def test_each_of_the_papers_recipes_runs_end_to_end(name, run, models_folder, tmp_path, monkeypatch):
+    """On a slice: two classes, small images, and one epoch after one of warm start."""
+    paper = tables("paper")
+    paper[name]["warmup_epochs"] = min(1, paper[name].get("warmup_epochs", 0))
+    monkeypatch.setattr("gaussviz.training.recipes.tables", lambda _: paper)
+    folder = plant(tmp_path / "slice", {"red": 5, "blue": 5})
+    code, _ = run("train", name, "--data", folder, "--size", "16", "--epochs", "1", "--name", "slice", "--json")
+    model = gaussviz.load("slice")
+    assert (code, model.card.method) == (0, name.rpartition("-")[2])
+    assert model(familiar_images(model).images.take().images).isfinite().all()
+    weights = sum(part.numel() for part in model.backbone.parameters())
+    assert weights == {"cifar10": 11_168_832, "cifar100": 11_168_832, "imagenet": 23_508_032}.get(
+        paper[name]["data"], weights
+    )
+
+
+def test_cifar100_comes_through_torchvision(run, models_folder, tmp_path, monkeypatch):
+    """Made-up images, in the official files' layout."""
+    folder, names = tmp_path / "cifar-100-python", [f"kind {k}" for k in range(100)]
+    folder.mkdir()
+    images = {"data": np.random.default_rng(0).integers(0, 256, (24, 3072), np.uint8), "fine_labels": [0, 99] * 12}
+    for file, content in (("train", images), ("test", images), ("meta", {"fine_label_names": names})):
+        (folder / file).write_bytes(pickle.dumps(content))
+    monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path))
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    assert run("train", "paper-cifar100-softmax", "--epochs", "1")[0] == 0
+    model = gaussviz.load("my-paper-cifar100-softmax")
+    assert model.classes == tuple(names)
+    assert torch.equal(familiar_images(model).images.pixels.flatten(1), torch.from_numpy(images["data"]))

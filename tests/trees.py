@@ -1,0 +1,20 @@
+"""Folders of images to train on: one colour a class, under noise."""
+
+import numpy as np
+from PIL import Image
+
+COLOURS = {"red": (200, 50, 50), "green": (50, 180, 60), "blue": (60, 70, 210)}
+
+
+def picture(colour, size=(20, 20), seed=0):
+    noise = np.random.default_rng(seed).integers(-45, 45, (*size[::-1], 3))
+    return Image.fromarray((np.array(colour) + noise).clip(0, 255).astype(np.uint8))
+
+
+def plant(root, counts=None, seed=0, colours=COLOURS):
+    for name, count in (counts or dict.fromkeys(colours, 24)).items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            seed += 1
+            picture(colours[name], seed=seed).save(root / name / f"{number}.png")
+    return root
