@@ -156,17 +156,23 @@ def learning(laps: Sequence[Lap], measure: str, y: str) -> go.Figure:
     ]
     figure = _figure(traces, "epoch", y, 225).update_traces(mode="lines+markers")
     figure.update_layout(showlegend=laps[0].warm and measure != "loss").update_xaxes(dtick=math.ceil(len(laps) / 8))
-    return figure if measure == "loss" else figure.update_yaxes(tickformat=".1%")
+    if measure == "loss":
+        return figure.update_yaxes(rangemode="tozero")
+    return figure.update_yaxes(tickformat=".1%", range=[0, 1] if len(laps) == 1 else None)
 
 
 def islands(taken: Snapshot, title: str) -> go.Figure:
     """Validation images and shores, with one scale on both axes."""
-    traces = []
-    for k, name in zip(taken.shown, taken.names, strict=True):
-        own = [place for place, label in zip(taken.places, taken.labels, strict=True) if label == k]
-        marker = {"color": look.colour(k), "symbol": _SYMBOLS[look.glyph(k)], "size": 5, "opacity": 0.75}
+
+    def dots(name: str, wanted: set[int], **marker: Any) -> go.Scatter:
+        own = [place for place, label in zip(taken.places, taken.labels, strict=True) if label in wanted]
         x, y = zip(*own, strict=True) if own else ((), ())
-        traces.append(go.Scatter(x=x, y=y, name=_plain(name), mode="markers", marker=marker, hoverinfo="name"))
+        return go.Scatter(x=x, y=y, name=_plain(name), mode="markers", marker=marker, hoverinfo="name")
+
+    traces = [dots("other classes", set(taken.labels) - set(taken.shown), color=GUIDE, size=3, opacity=0.4)] + [
+        dots(name, {k}, color=look.colour(k), symbol=_SYMBOLS[look.glyph(k)], size=6, opacity=0.8)
+        for k, name in zip(taken.shown, taken.names, strict=True)
+    ]
     figure = _figure(traces, _plain(taken.axes[0]), _plain(taken.axes[1]), 390, title)
     shores = [
         {"type": "circle", "x0": x - radius, "x1": x + radius, "y0": y - radius, "y1": y + radius, "layer": "below"}
@@ -174,4 +180,7 @@ def islands(taken: Snapshot, title: str) -> go.Figure:
         for k, (x, y), radius in zip(taken.shown, taken.centroids, taken.radii, strict=False)
     ]
     figure.update_layout(shapes=shores, showlegend=len(taken.shown) <= look.MANY_CLASSES, hoverlabel_namelength=-1)
+    if taken.floored:
+        top = max(*taken.radii, *(y for _, y in taken.places), 1e-6)
+        figure.update_yaxes(range=[0, 1.05 * top], constraintoward="bottom")
     return figure.update_yaxes(scaleanchor="x", zeroline=False).update_xaxes(zeroline=False)

@@ -30,6 +30,9 @@ class Map:
     places: Tensor  # (N, 2), of the test images
     still: bytes  # JSON
 
+    def colour(self, index: int) -> str:
+        return _colour(self.view, index)
+
     def place(self, features: Tensor, log_confidences: Tensor) -> Tensor:
         """(..., 2) for features (..., d)."""
         flat, scores = features.flatten(0, -2), log_confidences.flatten(0, -2)
@@ -73,6 +76,13 @@ class Map:
         return f"{what} The solid shore is confidence {self.model.tau:.2g}, and the dotted line 0.5."
 
 
+def _colour(view: ExactView | Overview, index: int) -> str:
+    """Colours repeat after ten classes, but the two of a two-island view never share one."""
+    pair = () if isinstance(view, Overview) else view.classes
+    clash = len(pair) == 2 and index == pair[1] and look.colour(pair[0]) == look.colour(index)
+    return look.colour(index + clash)
+
+
 def _place(model: Model, view: ExactView | Overview, features: Tensor, log_confidences: Tensor) -> Tensor:
     if isinstance(view, Overview):
         return view.place(features, log_confidences, model.network.is_outlier(log_confidences))
@@ -104,7 +114,7 @@ def _layer(model: Model, key: str, surveyed: Survey, places: Tensor) -> dict[str
 def _pack(model: Model, view: ExactView | Overview, places: Tensor, **drawn: Any) -> Map:
     strange = overlaid(model)
     still = {
-        "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
+        "classes": [{"name": name, "colour": _colour(view, k)} for k, name in enumerate(model.classes)],
         "layers": [
             _layer(model, model.data, model.familiar, places),
             _layer(
@@ -115,10 +125,10 @@ def _pack(model: Model, view: ExactView | Overview, places: Tensor, **drawn: Any
     return Map(model, view, places, json.dumps(still | drawn, separators=(",", ":")).encode())
 
 
-def _painted(field: Field) -> str:
+def _painted(field: Field, view: ExactView) -> str:
     """Each class's colour, as opaque as the model is confident. The theme's own sea shows through the rest."""
-    palette = np.array([ImageColor.getrgb(colour) for colour in look.PALETTE])
-    pixels = np.dstack([palette[field.owner.numpy() % len(palette)], 255 * field.confidence.numpy()])
+    palette = np.array([ImageColor.getrgb(_colour(view, k)) for k in range(max(view.classes) + 1)])
+    pixels = np.dstack([palette[field.owner.numpy()], 255 * field.confidence.numpy()])
     return look.data_url(look.encoded(Image.fromarray(pixels[::-1].round().astype(np.uint8))))
 
 
@@ -157,7 +167,7 @@ def _exact_map(model: Model, pair: tuple[int, int], key: str, _around: Tensor) -
         home=chart.home,
         field={
             "extent": field.extent,
-            "url": _painted(field),
+            "url": _painted(field, view),
             "opacity": 0.5 if model.has_sea else 0.22,
             "islands": model.has_sea,
         },

@@ -11,7 +11,7 @@ from torch import nn
 
 import gaussviz
 from gaussviz.certificates.lipschitz import layer_bound, layer_bounds, lipschitz_bound
-from gaussviz.models.backbones import Fold
+from gaussviz.models.layers import Fold
 
 
 def exact_norm(layer, shape):
@@ -79,7 +79,10 @@ class Louder(nn.ReLU):
 
 
 TAMPERINGS = {
-    "unknown layer": lambda model: model.backbone.append(nn.GELU()),
+    "unknown layer": lambda model: model.backbone.append(nn.SiLU()),
+    "another GELU": lambda model: model.backbone.append(nn.GELU("tanh")),
+    "batch statistics": lambda model: model.backbone.append(nn.BatchNorm1d(4)),
+    "live dropout": lambda model: model.backbone.append(nn.Dropout()),
     "subclass": lambda model: model.backbone.append(Louder()),
     "reflect padding": lambda model: setattr(model.backbone.conv1, "padding_mode", "reflect"),
     "circular padding": lambda model: setattr(model.backbone.conv1, "padding_mode", "circular"),
@@ -105,3 +108,18 @@ def test_the_shipped_layers_are_bounded_above_their_exact_norms(gauss):
     layers, bounds = copy.deepcopy(gauss.backbone).double(), layer_bounds(gauss)
     for name, shape in {"conv1": (1, 28, 28), "conv2": (6, 14, 14), "dense1": (400,), "dense2": (120,)}.items():
         assert bounds[name] >= exact_norm(getattr(layers, name), shape)
+
+
+def test_gelus_bound_is_just_above_its_steepest_slope():
+    points = torch.linspace(-8, 8, 400_001, dtype=torch.float64)
+    steepest = (nn.GELU()(points).diff() / points.diff()).abs().max()
+    assert steepest <= layer_bound(nn.GELU(), points) < steepest + 1e-5
+
+
+def test_batch_normalisations_bound_is_its_exact_norm():
+    layer = nn.BatchNorm2d(3).double().eval().requires_grad_(False)
+    layer.weight.copy_(torch.tensor([0.5, -3.0, 2.0]))
+    layer.running_var.copy_(torch.tensor([0.1, 0.7, 4.0]))
+    images = torch.zeros(1, 3, 2, 2, dtype=torch.float64)
+    exact = torch.linalg.matrix_norm(torch.autograd.functional.jacobian(layer, images).view(12, 12), 2)
+    assert exact <= layer_bound(layer, images) < exact + 1e-6

@@ -26,11 +26,17 @@ class StepChart {
     for (const { step, glyph } of events) {
       parts.push(svg("path", { d: `M${x(step)} ${y(0)}V${y(top)}`, class: "gv-rule" }), text(glyph, x(step), y(top) - 4, "middle"));
     }
-    for (const { name, colour, values } of series) {
+    const names = [];
+    for (const { name, colour, values } of series.toSorted((a, b) => Math.max(...b.values) - Math.max(...a.values))) {
       const peak = values.lastIndexOf(Math.max(...values));
       parts.push(svg("polyline", { points: values.map((value, step) => `${x(step)},${y(value)}`).join(" "), stroke: colour }));
       const left = peak < last / 2;
-      if (values[peak] > 0.08 * top) parts.push(text(name, x(peak) + (left ? 3 : -3), y(values[peak]) - 5, left ? "start" : "end", { class: "gv-name" }));
+      const [px, py, half] = [x(peak) + (left ? 3 : -3), y(values[peak]) - 5, 3.4 * name.length];
+      const middle = px + (left ? half : -half);
+      const clear = names.every((other) => Math.abs(other.middle - middle) > other.half + half || Math.abs(other.py - py) > 11);
+      if (values[peak] <= 0.08 * top || !clear) continue;
+      names.push({ middle, half, py });
+      parts.push(text(name, px, py, left ? "start" : "end", { class: "gv-name" }));
     }
     this.cursor = svg("path", { d: `M0 ${y(0)}V${y(top)}`, class: "gv-cursor" });
     this.node.replaceChildren(svg("svg", { width, height, role: "img", "aria-label": title }, ...parts, this.cursor));

@@ -147,6 +147,7 @@ class Painter {
     if (fieldImage) this.field(still.field, fieldImage);
     if (still.axes) this.grid();
     if (still.ring) this.disc({ at: [0, 0], radius: still.ring, kind: "ring", label: "outliers beyond this ring" });
+    const crowded = still.labels.length > MANY_CLASSES;
     const count = familiar.places.length;
     const size = clamp((count < 300 ? 3.2 : count < 2500 ? 2.2 : 1.5) * (map.view.scale / map.homeScale) ** 0.4, 1.2, 4);
     const share = hurried ? HURRIED_POINTS / count : 1;
@@ -157,7 +158,7 @@ class Painter {
     for (const k of still.shown) {
       // Small batches, so that overlapping points build up density.
       for (let first = 0; first < byClass[k].length; first += 50) {
-        this.markers(byClass[k].slice(first, first + 50), k, size).fill(still.classes[k].colour, faint ? (still.axes ? 0.3 : 0.1) : 0.7);
+        this.markers(byClass[k].slice(first, first + 50), k, size).fill(still.classes[k].colour, faint ? (still.axes ? 0.3 : 0.1) : crowded ? 0.45 : 0.7);
       }
     }
     if (strangers) this.markers(strange.places, "cross", size * 1.2).stroke(theme.ink, 1, [], faint ? 0.2 : 0.55);
@@ -165,7 +166,6 @@ class Painter {
       const colour = kind === "border" ? theme.ink : still.classes[owner].colour;
       this.lines(places).stroke(colour, kind === "shore" ? 1.6 : 1.1, DASHES[kind], kind === "border" ? 0.25 : 0.95);
     }
-    const crowded = still.labels.length > MANY_CLASSES;
     for (const { owner, at, centroid } of still.labels) {
       if (centroid) {
         this.markers([centroid], "plus", 4.5).stroke(theme.sea, 4.5);

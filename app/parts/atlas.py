@@ -28,7 +28,7 @@ def show_map(key: str, shown: Map, height: str, **overlay: Any) -> None:
 def mark(shown: Map, verdict: Verdicts, label: str, shape: int = 0) -> dict[str, Any]:
     """A pin for one image, in its class's colour unless it is an outlier."""
     at = shown.place(verdict.features, verdict.log_confidences)[0].tolist()
-    colour = None if verdict.outlier else look.colour(int(verdict.proof.label))
+    colour = None if verdict.outlier else shown.colour(int(verdict.proof.label))
     return {"at": at, "label": label, "colour": colour, "shape": shape}
 
 

@@ -16,7 +16,7 @@ from gaussviz.attacks.outcomes import STRANGER, Outcome, tally
 
 LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
 _CHANGE_SIDE = 128
-_CURVES = 6  # of a model with many classes
+_CURVES = 3  # of a model with many classes
 
 
 def _lane(shown: Map, journey: Journey, places: Tensor, **overlay: Any) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     ]
     charted = list(range(len(model.classes)))
     if len(charted) > look.MANY_CLASSES:
-        charted = scores.amax(dim=0).topk(_CURVES).indices.tolist()
+        charted = list({*journey.pair(), *scores.amax(dim=0).topk(_CURVES).indices.tolist()})
     left = journey.left_island(model.network.head.log_tau) if model.has_sea else None
     moments = (("■", "leaves its island", left), ("◆", "fooled", journey.fooled()))
     events = sorted((step, glyph, what) for glyph, what, step in moments if step)
@@ -73,7 +73,7 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     discs = shown.disc(places[0, 0], reach, "leash", "leash:")
     discs += shown.disc(places[0, 0], radius, "certified", "certified:")
     return _lane(shown, journey, places, focus=numbers(places[:, 0]), discs=discs) | {
-        "classes": [{"name": name, "colour": look.colour(k)} for k, name in enumerate(model.classes)],
+        "classes": [{"name": name, "colour": shown.colour(k)} for k, name in enumerate(model.classes)],
         "curves": [{"owner": k, "values": numbers(scores[:, k].exp())} for k in charted],
         "tau": model.tau if model.has_sea else None,
         "frames": frames,

@@ -209,7 +209,7 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
         familiar, strangers = members
         labels, places = model.familiar.labels[familiar], shown.places[familiar]
         lit: list[dict[str, Any]] = [
-            {"places": maps.numbers(places[labels == k]), "shape": k, "colour": look.colour(k)}
+            {"places": maps.numbers(places[labels == k]), "shape": k, "colour": shown.colour(k)}
             for k in labels.unique().tolist()
         ]
         if len(strangers):

@@ -28,7 +28,7 @@ STROKES = Sizes(
 PHOTOS = Sizes(
     {"linf": (LEVEL, 2 * LEVEL, 4 * LEVEL, 8 * LEVEL, PAPER_EPS), "l2": (PAPER_EPS, 0.25, 0.5, 1.0)},
     (36 * LEVEL, 72 * LEVEL, 108 * LEVEL),
-    {"linf": 8 * LEVEL, "l2": 1.5},
+    {"linf": 4 * LEVEL, "l2": 1.5},
     {"linf": (32 * LEVEL, LEVEL), "l2": (6.0, 0.05)},
     8 * LEVEL,
 )

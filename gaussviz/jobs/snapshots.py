@@ -2,6 +2,7 @@
 
 import copy
 
+import torch
 from pydantic import ValidationError
 
 from gaussviz.analysis.views import exact_view
@@ -44,12 +45,13 @@ def _pair(epoch: Epoch) -> tuple[int, int]:
 def write_snapshot(job: Job, epoch: Epoch, classes: tuple[str, ...]) -> None:
     head = copy.deepcopy(epoch.head).cpu().double().requires_grad_(False)
     view, labels = exact_view(head, epoch.features.shape[1], _pair(epoch)), epoch.labels.cpu()
-    rows = [row for row, label in enumerate(labels.tolist()) if label in view.classes][:POINTS]
+    own = torch.isin(labels, torch.tensor(view.classes))
+    rows = (~own).argsort(stable=True)[:POINTS]  # those of the shown classes first
     taken = Snapshot(
         shown=view.classes,
         names=[classes[k] for k in view.classes],
         axes=view.axes(classes),
-        places=view.place(epoch.features[rows].cpu()).round(decimals=3).tolist(),
+        places=view.place(epoch.features.cpu()[rows]).round(decimals=3).tolist(),
         labels=labels[rows].tolist(),
         centroids=view.centroids.tolist() if isinstance(head, GaussHead) and view.centroids is not None else [],
         radii=head.shore_radii()[view.classes].tolist() if isinstance(head, GaussHead) else [],
