@@ -38,6 +38,11 @@ def synced() -> Iterator[None]:
     with top:
         for problem in memory.problems:
             look.notice(problem, "problem")
+    publish()
+
+
+def publish() -> None:
+    memory = _memory()
     memory.published = memory.in_use
     if st.query_params.to_dict() != memory.in_use:
         st.query_params.from_dict(memory.in_use)

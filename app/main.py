@@ -17,6 +17,7 @@ from app import link, look, pages  # noqa: E402
 from gaussviz import InputError  # noqa: E402
 
 page = st.navigation(pages.all_pages(), position="top")
+pages.follow()
 with link.synced():
     try:
         page.run()

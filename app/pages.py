@@ -26,3 +26,13 @@ def page(name: str) -> StreamlitPage:
 
 def all_pages() -> list[StreamlitPage]:
     return [page(name) for name in _ICONS]
+
+
+def go(name: str) -> None:
+    """For a callback: open another page without first running this one again."""
+    st.session_state["going_to"] = name
+
+
+def follow() -> None:
+    if (name := st.session_state.pop("going_to", None)) in _ICONS:
+        st.switch_page(page(name))

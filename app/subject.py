@@ -8,10 +8,9 @@ import streamlit as st
 from torch import Tensor
 
 from app import link, look
-from app.store import Model, cached
-from app.uploads import Batch
+from app.store import Model
+from app.uploads import Batch, prepared_for
 from gaussviz import InputError
-from gaussviz.analysis.inspection import prepare_for
 from gaussviz.data.files import read_file
 from gaussviz.data.prepare import Prepared
 from gaussviz.data.shelf import ImageSet
@@ -65,11 +64,6 @@ def _parse(model: Model, text: str) -> str:
     return f"{key}-{link.whole_number(0, len(found.images) - 1)(index)}"
 
 
-@cached(32)
-def _prepared(digest: str, _content: bytes, model: Model, clean: bool) -> Prepared:
-    return prepare_for(model.network.card, _content, clean)
-
-
 def sample(found: ImageSet, index: int) -> Subject:
     name = f"{found.title} test image {index}" if found.classes else f"{found.title}, image {index}"
     return Subject(name, found.images.take(slice(index, index + 1)).images[0], found.truth(index))
@@ -85,8 +79,7 @@ def current(model: Model) -> Subject:
     batch, position = st.session_state["own"]
     name, path = batch.files[position]
     try:
-        content = read_file(path)
-        prepared = _prepared(hashlib.sha256(content).hexdigest(), content, model, is_cleaned())
+        prepared = prepared_for(model, is_cleaned(), read_file(path))
     except InputError as error:  # it was readable as another model prepares it, or it has gone from its folder
         look.notice(f"{name}: {error} A test image stands in for it.", "problem")
         return sample(usual, 0)

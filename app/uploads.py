@@ -1,5 +1,6 @@
 """A visitor's own files. They wait on disk rather than in memory, and go when the visit ends."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,10 +16,11 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 from torch import Tensor
 
 from app import look, waiting
-from app.store import Model
+from app.store import Model, cached
 from gaussviz import InputError
 from gaussviz.analysis import inspection
 from gaussviz.data.files import existing_folder, images_under, is_image_name, read_file, readable_name
+from gaussviz.data.prepare import Prepared
 
 MAX_FILES = 10_000
 
@@ -40,10 +42,21 @@ class Batch:
         rows = self._rows.setdefault((model.key, clean), [])
         sources = [(name, partial(read_file, path)) for name, path in self.files[len(rows) :]]
         with waiting.bar() as listener:
-            for position, result in enumerate(inspection.inspect(model.judge, sources, clean=clean), len(rows)):
+            for position, result in enumerate(
+                inspection.inspect(model.judge, sources, partial(prepared_for, model, clean)), len(rows)
+            ):
                 rows[position : position + 1] = [_row(result)]  # an interrupted run may still be writing the same row
                 listener.stage(f"Reading file {len(rows):,} of {len(self.files):,}", len(rows) / len(self.files))
         return rows
+
+
+def prepared_for(model: Model, clean: bool, content: bytes) -> Prepared:
+    return _prepared(model, clean, hashlib.sha256(content).hexdigest(), content)
+
+
+@cached(32)
+def _prepared(model: Model, clean: bool, digest: str, _content: bytes) -> Prepared:
+    return inspection.prepare_for(model.network.card, _content, clean)
 
 
 def _row(result: inspection.Inspected) -> Row:

@@ -1,6 +1,7 @@
 import csv
 import io
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ import gaussviz
 from gaussviz.analysis.bracket import bracket
 from gaussviz.analysis.evaluation import calibration_error
 from gaussviz.analysis.histograms import Histogram
-from gaussviz.analysis.inspection import inspect, to_csv
+from gaussviz.analysis.inspection import inspect, prepare_for, to_csv
 from gaussviz.analysis.journey import Plan, proven_limit, record
 from gaussviz.analysis.strangers import detection, disguise
 from gaussviz.analysis.verdicts import Judge
@@ -83,7 +84,7 @@ def test_every_saved_frame_gets_the_verdict_that_was_shown(gauss, digits, method
     journey = record(gauss, *digits.take(slice(1)), plan, judge)
     assert plan.ball.size(journey.first_images - digits.images[0]).max() <= eps + 1e-6
     for frame, shown in zip(journey.first_images, journey.log_confidences[:, 0], strict=True):
-        (again,) = inspect(judge, [("x.png", lambda frame=frame: to_png(frame))])
+        (again,) = inspect(judge, [("x.png", lambda frame=frame: to_png(frame))], partial(prepare_for, gauss.card))
         assert (again.record["label"], again.record["confidence"]) == (
             str(int(shown.argmax())),
             shown.max().exp().item(),

@@ -17,11 +17,9 @@ def show_map(key: str, shown: Map, height: str, **overlay: Any) -> None:
 
     def opened(event: dict[str, Any]) -> None:
         subject.choose_sample(shown.model, event["set"], event["index"])
-        st.session_state["going_to"] = event["page"]
+        pages.go(event["page"])
 
     components.island_map(key, shown.payload(**overlay), opened, height)
-    if (page := st.session_state.pop("going_to", None)) in ("inspect", "attack"):
-        st.switch_page(pages.page(page))
     look.note(shown.explanation())
 
 

@@ -4,7 +4,7 @@ import math
 
 import streamlit as st
 
-from app import link
+from app import journeys, link
 from app.store import Model
 from gaussviz.analysis.journey import Plan
 from gaussviz.analysis.wording import linf_levels
@@ -35,16 +35,17 @@ def _budget(model: Model, ball: Ball) -> float:
 def controls(model: Model, *, must_pull: bool) -> Plan:
     """`must_pull` where some image has no island to be pushed off."""
     titles = {name: method.title for name, method in METHODS.items() if not (must_pull and name == "cw")}
+    default = journeys.usual_plan(model)
     left, right = st.columns([1.3, 1])
-    method = link.choice(left.selectbox, "Method", "method", titles, "pgd-linf", help=_METHOD_HELP)
+    method = link.choice(left.selectbox, "Method", "method", titles, default.method, help=_METHOD_HELP)
     stepped = method.startswith("pgd")
     with right:
         steps = link.number("Steps", "steps", model.effort.steps, 1, MAX_STEPS, disabled=not stepped)
     eps = _budget(model, METHODS[method].ball)
     offered = {"pull": OBJECTIVES["pull"]} if must_pull or method == "cw" else OBJECTIVES
-    objective = link.choice(st.selectbox, "Objective", "objective", offered, "pull", help=_OBJECTIVE_HELP)
+    objective = link.choice(st.selectbox, "Objective", "objective", offered, default.objective, help=_OBJECTIVE_HELP)
     targets = {NEAREST: "The nearest wrong one"} | {str(k): name for k, name in enumerate(model.classes)}
     target = link.choice(st.selectbox, "Target class", "target", targets, disabled=objective == "push")
     aimed = objective == "pull" and target != NEAREST
-    usual = None if method == "fgsm" else round(2.5 * model.effort.steps)
+    usual = round(2.5 * model.effort.steps) if method == "cw" else None
     return Plan(method, eps, steps if stepped else usual, objective, int(target) if aimed else None)

@@ -6,15 +6,14 @@ from typing import Any
 
 import streamlit as st
 import torch
-from torch import Tensor
 
-from app import components, link, look, subject, waiting
+from app import components, journeys, link, look, subject, waiting
 from app.maps import Map
 from app.parts import atlas, lanes, models, plan, sources
-from app.store import Model, cached
+from app.store import Model
 from app.subject import Subject
 from gaussviz import InputError
-from gaussviz.analysis.journey import Journey, Plan, proven_limit, record
+from gaussviz.analysis.journey import Plan, proven_limit
 from gaussviz.analysis.overview import has_use
 from gaussviz.analysis.survey import familiar_images
 from gaussviz.analysis.verdicts import Verdicts
@@ -93,24 +92,10 @@ def _expert(model: Model, crowded: bool) -> tuple[int, float | None, int | None]
     return size, stride / 100 or None, seed or None
 
 
-@cached(24)
-def _recording(model: Model, key: str, planned: Plan) -> list[Journey]:
-    """A box for the journey. It is filled outside the cache, so that the page can show its progress."""
-    return []
-
-
-def _journey(model: Model, key: str, images: Tensor, labels: Tensor, planned: Plan) -> Journey:
-    if not (box := _recording(model, key, planned)):
-        with waiting.bar() as listener:
-            box.append(
-                record(model.network, images, labels, planned, model.judge if len(images) == 1 else None, listener)
-            )
-    return box[0]
-
-
 def _single(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, overview: bool) -> Run:
     _forewarn(model, chosen, verdict, planned)
-    journey = _journey(model, chosen.key, chosen.image[None], verdict.presumed_labels(), planned)
+    with waiting.bar() as listener:
+        journey = journeys.of_one(model, chosen, verdict, planned, listener)
     shown = atlas.choose_map(model, journey.pair(), overview=overview, around=journey.features[:, 0])
     return shown, lanes.single(shown, journey, planned, verdict.headline_radius() or 0)
 
@@ -126,7 +111,9 @@ def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model
     index = wanted.nonzero()[:size, 0]
     if len(index) == 0:
         raise InputError("There are no test images of another class than the target.")
-    return shown, lanes.crowd(shown, _journey(model, repr(index.tolist()), *test.take(index), planned))
+    with waiting.bar() as listener:
+        journey = journeys.of_crowd(model, repr(index.tolist()), *test.take(index), planned, listener)
+    return shown, lanes.crowd(shown, journey)
 
 
 def _forewarn(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan) -> None:

@@ -6,7 +6,7 @@ import streamlit as st
 import torch
 from torch import Tensor
 
-from app import charts, link, look, maps, pages, subject
+from app import charts, journeys, link, look, maps, pages, subject
 from app.parts import atlas, models, sources, verdict
 from app.store import Model, cached
 from app.subject import Subject
@@ -46,6 +46,8 @@ def show() -> None:
         verdict.class_table(judged)
         _nearest(model, judged)
     _certificate(model, chosen, judged)
+    link.publish()
+    journeys.look_ahead(model, chosen, judged)
 
 
 def _asked_for(model: Model, chosen: Subject) -> bool:
@@ -82,14 +84,14 @@ def _bring(model: Model, chosen: Subject, judged: Verdicts) -> None:
     with sampling:
         sources.samples(model)
     sources.cleaning_switch()
-    if st.button(
-        "Attack it toward an island" if judged.outlier else "Attack this image",
-        icon=":material/swords:",
-        type="primary",
-    ):
-        link.remember("model", model.name)
-        link.forget("mode")
-        st.switch_page(pages.page("attack"))
+    label = "Attack it toward an island" if judged.outlier else "Attack this image"
+    st.button(label, icon=":material/swords:", type="primary", on_click=_attack, args=(model,))
+
+
+def _attack(model: Model) -> None:
+    link.remember("model", model.name)
+    link.forget("mode")
+    pages.go("attack")
 
 
 def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:

@@ -26,11 +26,11 @@ def prepare_for(card: Card, content: bytes, clean: bool = True) -> Prepared:
     return prepare(content, card.shape, card.preparation, clean=clean, crop=card.crop)
 
 
-def inspect(judge: Judge, sources: Iterable[Source], *, clean: bool = True) -> Iterator[Inspected]:
+def inspect(judge: Judge, sources: Iterable[Source], preparing: Callable[[bytes], Prepared]) -> Iterator[Inspected]:
     """One result for each file, in order. A file that cannot be read does not stop the rest."""
     for name, read in sources:
         try:
-            prepared = prepare_for(judge.model.card, read(), clean)
+            prepared = preparing(read())
         except InputError as error:
             yield Inspected({"file": name, "error": str(error)}, None)
         else:

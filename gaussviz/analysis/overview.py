@@ -25,9 +25,11 @@ def has_use(features: Tensor) -> bool:
 def build_layout(features: Tensor, weights_hash: str, *, shipped: bool = False) -> None:
     from umap import UMAP  # can take a minute to import
 
+    threads = torch.get_num_threads()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a seed rules out threads, and that islands are not connected
         layout = UMAP(n_neighbors=20, min_dist=0.6, random_state=0).fit_transform(features[:MOST].cpu().numpy())
+    torch.set_num_threads(threads)  # numba, which shares OpenMP with torch, resets it
     layout -= (layout.max(axis=0) + layout.min(axis=0)) / 2
     file = io.BytesIO()
     np.save(file, (layout / np.linalg.norm(layout, axis=1).max()).astype(np.float16))

@@ -43,9 +43,10 @@ def inspect(
 ) -> None:
     """Give each image's class, confidence and certified radius. Exits 1 if any file could not be read."""
     judge = Judge(load(model, device))
+    preparing = partial(inspection.prepare_for, judge.model.card, clean=clean)
     sources = [(str(path), partial(read_file, path)) for path in expand(files)]
     with progress_bar() as progress:
-        verdicts = [result.record for result in inspection.inspect(judge, progress.track(sources), clean=clean)]
+        verdicts = [result.record for result in inspection.inspect(judge, progress.track(sources), preparing)]
     if as_json:
         print_json(verdicts)
     else:

@@ -22,7 +22,7 @@ from gaussviz.training.constraints import cap_norms
 from gaussviz.training.orthonormal import Muon
 from gaussviz.training.recipes import Recipe
 
-_WIDEST_START = 8  # how far from their middle the centroids may be scaled
+_RESCALING_IMAGES = 4000
 # With Muon, so many times the recipe's learning rate:
 KERNEL_RATE, SHIFT_RATE = 40, 10  # for the convolutions, and for the biases of batch normalisation
 
@@ -133,12 +133,20 @@ class Gauss(Method):
         centroids = on_a_ring(means, ring) if ring else means
         if project is not None:
             _aim(project, inputs, centroids[labels])
-        if project is not None and not ring:  # so that, at γ = 1, a typical image starts on its island
-            scale = 1 / (project(inputs) - centroids[labels]).norm(dim=1).mean().clamp(min=1e-6)
-            scale = scale.clamp(max=_WIDEST_START / (centroids - centroids.mean(dim=0)).norm(dim=1).mean())
-            for part in (project.weight, project.bias, centroids):
-                part.mul_(scale)
         self.head.centroids.copy_(centroids)
+        if project is not None and not ring:
+            self._rescale(project, project(inputs[:_RESCALING_IMAGES]), labels[:_RESCALING_IMAGES])
+
+    def _rescale(self, project: nn.Linear, features: Tensor, labels: Tensor) -> None:
+        """Softmax leaves features at any size. Take the one at which the Gauss loss is lowest, by trying γ for it."""
+        spread = (features - features.mean(dim=0)).square().sum(dim=1).mean().clamp(min=1e-12)
+        tried, losses = torch.logspace(-1, 2, 25, device=features.device) / spread, []
+        for gamma in tried:
+            self.head.gamma.fill_(gamma)
+            losses.append(head_loss(self.head, features, labels).mean())
+        self.head.gamma.fill_(1)
+        for part in (project.weight, project.bias, self.head.centroids):
+            part.mul_(tried[torch.stack(losses).argmin()].sqrt())
 
     @torch.no_grad()
     def after_step(self) -> None:
