@@ -23,7 +23,8 @@ def of_crowd(model: Model, key: str, images: Tensor, labels: Tensor, planned: Pl
 
 
 def of_one(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, listener: Listener = QUIET) -> Journey:
-    return of_crowd(model, chosen.key, chosen.image[None], verdict.presumed_labels(), planned, listener)
+    labels = verdict.presumed_labels(chosen.label_in(model))
+    return of_crowd(model, f"{chosen.key} {int(labels)}", chosen.image[None], labels, planned, listener)
 
 
 def usual_plan(model: Model) -> Plan:

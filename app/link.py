@@ -63,6 +63,10 @@ def forget(*names: str) -> None:
         _memory().chosen.pop(name, None)
 
 
+def is_chosen(name: str) -> bool:
+    return name in _memory().chosen
+
+
 def withhold(name: str) -> None:
     """Keep a setting out of the address bar."""
     _memory().in_use.pop(name, None)

@@ -73,7 +73,8 @@ class Map:
             what = "Exact for the choice between these two classes; the shading is softmax over the two alone."
         if not self.model.has_sea:
             return f"{what} Softmax has no sea: every place belongs to some class."
-        return f"{what} The solid shore is confidence {self.model.tau:.2g}, and the dotted line 0.5."
+        dotted = ", and the dotted line 0.5" * (self.model.tau < 0.5)
+        return f"{what} The solid shore is confidence {self.model.tau:.2g}{dotted}."
 
 
 def _colour(view: ExactView | Overview, index: int) -> str:

@@ -27,7 +27,7 @@ class Model:
     name: str
     weights_hash: str
     network: Classifier
-    _surveys: dict[tuple[str, ImageSet | None], Survey] = field(default_factory=dict)
+    _surveys: dict[tuple[str, bool], Survey] = field(default_factory=dict)
 
     @cached_property
     def key(self) -> str:
@@ -74,7 +74,7 @@ class Model:
 
     def survey(self, key: str, listener: Listener = QUIET) -> Survey:
         """Made again once the set's pixels have been downloaded."""
-        held = key, self.images(key)
+        held = key, self.images(key) is None
         if held not in self._surveys:
             self._surveys[held] = set_survey(self.network, self.weights_hash, key, listener)
         return self._surveys[held]

@@ -24,6 +24,12 @@ class Subject:
     image: Tensor  # (C, H, W), the network's input
     truth: str | None = None  # a test image's class
     prepared: Prepared | None = None  # how one of the visitor's own became `image`
+    source: str | None = None  # the key of a test image's set
+
+    def label_in(self, model: Model) -> int | None:
+        """Its true class, if that is known and is one of the model's."""
+        known = self.source == model.data and self.truth in model.classes
+        return model.classes.index(self.truth) if known else None
 
     @property
     def key(self) -> str:
@@ -66,7 +72,7 @@ def _parse(model: Model, text: str) -> str:
 
 def sample(found: ImageSet, index: int) -> Subject:
     name = f"{found.title} test image {index}" if found.classes else f"{found.title}, image {index}"
-    return Subject(name, found.images.take(slice(index, index + 1)).images[0], found.truth(index))
+    return Subject(name, found.images.take(slice(index, index + 1)).images[0], found.truth(index), source=found.key)
 
 
 def current(model: Model) -> Subject:

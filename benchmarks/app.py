@@ -32,7 +32,7 @@ def _upload(page: Page, index: int) -> float:
     file = {"name": f"photo-{index}.jpg", "mimeType": "image/jpeg", "buffer": _photo(index)}
     chooser = page.locator("input[type=file]").first
     began = time.perf_counter()
-    chooser.set_input_files([file])  # type: ignore[list-item]
+    chooser.set_input_files([file])  # type: ignore[arg-type]
     until(page, f"document.querySelector('.gv-verdict')?.textContent.includes('photo-{index}.jpg')")
     return time.perf_counter() - began
 

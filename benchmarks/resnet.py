@@ -23,7 +23,7 @@ IMAGES = int(os.environ.get("BENCH_IMAGES", "50000"))  # fewer make it bearable 
 
 def _plain(model: Classifier) -> nn.Module:
     plain = copy.deepcopy(nn.Sequential(model.normalise, model.backbone, model.head.get_submodule("linear")))
-    return plain.to(memory_format=torch.contiguous_format).requires_grad_()  # type: ignore[call-overload]
+    return plain.to(memory_format=torch.contiguous_format).requires_grad_()
 
 
 def _plain_epoch(network: nn.Module, loader: DataLoader, device: torch.device) -> None:

@@ -49,7 +49,8 @@ def _maps(folder: Path) -> None:
         for count in counts:
             seconds, page = timed(partial(visit, browser, f"{address}/?model=digits{count}"))
             rest(page)
-            figures = f"a click takes {click_to_details(page):.3f} s, a drag runs at {frame_rate(page, _DRAG):.0f} frames a second"
+            click, drag = click_to_details(page), frame_rate(page, _DRAG)
+            figures = f"a click takes {click:.3f} s, a drag runs at {drag:.0f} frames a second"
             report(f"A map of {count:,} points, opened for the first time", f"painted in {seconds:.1f} s; {figures}")
             page.context.close()
 

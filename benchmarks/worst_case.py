@@ -48,7 +48,7 @@ def _compare(name: str, runs: int) -> None:
     model = gaussviz.load(name)
     images, labels = (part[:1000].to(model.device) for part in evaluation_split("mnist"))
     contestants = {"gaussviz": gaussviz.worst_case, "APGD-CE and APGD-T": apgd}
-    times = race({title: partial(attack, model, images, labels) for title, attack in contestants.items()}, runs)  # type: ignore[arg-type]
+    times = race({title: partial(attack, model, images, labels) for title, attack in contestants.items()}, runs)
     fooled = [outcomes(model, model(found), labels, model(images)) == Outcome.FOOLED for _, found in times.values()]
     for (title, (seconds, _)), hits in zip(times.items(), fooled, strict=True):
         report(f"Worst case of {name}, {title}", f"{int(hits.sum())} fooled in {seconds:.1f} s")

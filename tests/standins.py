@@ -52,3 +52,8 @@ def data_of(training, validation, classes=10):
     """Training data from two Labelled sets; the second also plays the test set."""
     description = Description("mnist", tuple(map(str, range(classes))), tuple(training.images.shape[1:]), "strokes")
     return TrainingData(description, Split.of(*training), Split.of(*validation), Split.of(*validation))
+
+
+def small_network():
+    """The custom module of tests/fixtures/format2-adopted.safetensors."""
+    return nn.Sequential(nn.Flatten(), nn.Linear(144, 5), nn.Tanh(), nn.Linear(5, 3))

@@ -20,7 +20,7 @@ from gaussviz.analysis.verdicts import Judge
 from gaussviz.analysis.wording import ceiled, confidence_text, floored, interval, picture_radius
 from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
-from gaussviz.models.heads import SoftmaxHead
+from gaussviz.models.heads import GaussHead, SoftmaxHead
 
 
 @pytest.fixture
@@ -109,3 +109,14 @@ def test_wording_by_hand():
     assert picture_radius(2.0, 784) == "4 pixels turned from black to white, or every pixel changed by 18 grey levels"
     assert [confidence_text(value) for value in (-0.1, -1000 * math.log(10))] == ["0.905", "1.0e-1000"]
     assert interval(20, 100) == pytest.approx((0.1334, 0.2888), abs=1e-4)
+
+
+def test_an_outlier_whose_nearest_class_is_known_to_be_true_keeps_it(toy):
+    at_sea = Judge(toy)(pixels((0.3, 0.1)))
+    assert [at_sea.presumed_labels(truth).item() for truth in (0, 1, None)] == [0, -1, -1]
+
+
+def test_a_thousand_classes_get_a_logarithmic_axis_that_holds_the_shore():
+    counted = Histogram(GaussHead(2, 1000), -torch.tensor([0.02, 0.004]).log(), -torch.tensor([0.002, 0.0003]).log())
+    assert (counted.shore, counted.edges[0], counted.edges[-1]) == pytest.approx((-3, -4, -1))
+    assert counted.flagged(counted.shore) == [0, 1]

@@ -27,10 +27,20 @@ def test_a_saved_model_opens_whole(head, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "expected"), json.loads((FIXTURES / "expected.json").read_text()).items())
-def test_files_of_every_released_format_keep_their_answers(name, expected):
+def test_files_of_every_released_format_keep_their_answers(name, expected, monkeypatch):
     """The fixtures were written by the release that introduced their format. Never write them again."""
+    monkeypatch.setenv("GAUSSVIZ_TRUST", "standins:small_network")
     model = gaussviz.load(FIXTURES / name)
     assert [*model(RAMP)[0].tolist(), gaussviz.outlier_score(model, RAMP).item()] == pytest.approx(expected, rel=1e-4)
+
+
+def test_weights_that_fit_in_float16_take_half_the_space_and_counters_stay_whole(tmp_path):
+    model = untrained(backbone="compact", widths=(64,))
+    model.backbone.block1.norm1.num_batches_tracked.fill_(2**24 + 1)
+    save(model, tmp_path / "full.safetensors")
+    save(model.half().float(), tmp_path / "half.safetensors")
+    assert (tmp_path / "half.safetensors").stat().st_size < 0.55 * (tmp_path / "full.safetensors").stat().st_size
+    assert gaussviz.load(tmp_path / "half.safetensors").weights_hash() == model.weights_hash()
 
 
 def with_card(content, path, **changes):

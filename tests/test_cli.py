@@ -100,7 +100,8 @@ def test_evaluate_stores_by_hash_and_writes_its_report(run, models_folder, tmp_p
 
 
 def test_importing_the_package_loads_no_heavy_or_ui_library():
-    script = "import sys, gaussviz.cli; print(*{'umap', 'sklearn', 'streamlit', 'plotly', 'advertorch', 'timm', 'torchvision'} & set(sys.modules))"
+    heavy = {"umap", "sklearn", "streamlit", "plotly", "advertorch", "timm", "torchvision"}
+    script = f"import sys, gaussviz.cli; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 

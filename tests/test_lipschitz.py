@@ -123,3 +123,14 @@ def test_batch_normalisations_bound_is_its_exact_norm():
     images = torch.zeros(1, 3, 2, 2, dtype=torch.float64)
     exact = torch.linalg.matrix_norm(torch.autograd.functional.jacobian(layer, images).view(12, 12), 2)
     assert exact <= layer_bound(layer, images) < exact + 1e-6
+
+
+def test_the_compact_networks_bound_covers_its_jacobian_and_a_mirror_leaves_it_alone():
+    plain, mirrored = (
+        untrained(backbone="compact", widths=(3,), shape=(1, 6, 6), mirrored=on).double() for on in (False, True)
+    )
+    image = randn(1, 1, 6, 6).sigmoid()
+    assert torch.allclose(mirrored.embed(image), (plain.embed(image) + plain.embed(image.flip(3))) / 2)
+    assert lipschitz_bound(mirrored) == pytest.approx(lipschitz_bound(plain))
+    jacobian = torch.autograd.functional.jacobian(mirrored.embed, image).view(4, 36)
+    assert 0 < torch.linalg.matrix_norm(jacobian, 2) <= lipschitz_bound(mirrored)

@@ -56,7 +56,8 @@ def test_a_run_leaves_a_record_and_replaces_nothing_unasked(colours, run, models
     )
     model, last = gaussviz.load(job.name), snapshot(job, 4)
     assert torch.allclose(torch.tensor(last.centroids), model.head.centroids)
-    assert (snapshot(job, 1).centroids, last.radii) == ([], pytest.approx(model.head.shore_radii().tolist()))
+    widening = model.head.shore_radii() / torch.tensor(last.radii)
+    assert (snapshot(job, 1).centroids, widening.tolist()) == ([], pytest.approx([max(1, widening[0].item())] * 3))
     picture(COLOURS["green"], (30, 20), seed=500).save(tmp_path / "new.bmp")
     assert run("inspect", tmp_path / "new.bmp", "--model", job.name, "--json")[1][0]["label"] == "green"
     for again in (command, (*command, "--name", "mnist-gauss")):

@@ -1,17 +1,19 @@
 """The shipped weights reach their figures, and what is stored about them is what they give today."""
 
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
+from trees import plant
 
 import gaussviz
 from gaussviz.analysis import evaluation, overview, paper, results
 from gaussviz.analysis.report import html_report
-from gaussviz.analysis.survey import familiar_images, survey
+from gaussviz.analysis.survey import familiar_images, set_survey, survey
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.reference import paper_attack
 from gaussviz.data.sets import evaluation_split
 from gaussviz.storage import SHIPPED
-from gaussviz.training.recipes import Recipe, recipe, shipped_recipes
+from gaussviz.training.recipes import Recipe, recipe, tables
 
 ACCURACY = {
     "mnist-softmax": 0.992,
@@ -30,19 +32,29 @@ ACCURACY = {
     "fashion-duq": 0.88,
     "fashion-ddu": 0.895,
     "fashion-certified": 0.88,
+    "cifar10-softmax": 0.92,
+    "cifar10-gauss": 0.92,
+    "cifar10-ddu": 0.915,
+    "cifar10-gauss-2d": 0.85,
+    "cifar10-certified": 0.74,
 }
 
 
 def test_every_checkpoint_has_a_recipe_and_they_fit_in_50_mb():
-    assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(shipped_recipes()) == set(ACCURACY)
+    assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(tables("shipped")) == set(ACCURACY)
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 50e6
 
 
 @pytest.mark.parametrize("name", ACCURACY)
-def test_accuracy_recipe_and_stored_results(name):
-    model = gaussviz.load(name)
-    test, stored = familiar_images(model), results.stored(model.weights_hash())
-    surveyed = survey(model, test)
+def test_accuracy_recipe_and_stored_results(name, request):
+    """The CIFAR models' features are stored too, so a sample of those is extracted again."""
+    model, count = gaussviz.load(name), 40 if "cifar" in name else 200
+    if "cifar" in name:
+        request.getfixturevalue("data_folder")
+    test, stored = familiar_images(model).images.take(), results.stored(model.weights_hash())
+    surveyed = set_survey(model, model.weights_hash(), model.card.data)
+    assert torch.allclose(survey(model, test.images[::40]).features, surveyed.features[::40], atol=1e-3)
+    assert torch.equal(surveyed.labels, test.labels)
     correct = int((surveyed.predicted == test.labels).sum())
     assert correct / len(test.labels) >= ACCURACY[name]
     assert correct / len(test.labels) == pytest.approx(model.card.results["test_accuracy"], abs=2e-4)
@@ -51,11 +63,11 @@ def test_accuracy_recipe_and_stored_results(name):
 
     assert stored.clean.correct == pytest.approx(correct, abs=1)
     assert stored.clean.mean_confidence == pytest.approx(surveyed.confidence.mean().item(), abs=1e-4)
-    sample = test.take(slice(200))
+    sample = test.take(slice(count))
     again = evaluation.judge(model, sample, paper_attack(model, *sample, "fgsm"), 0.1)
     assert sum(a != b for a, b in zip(again.ends, stored.protocol["fgsm"].ends, strict=False)) <= 2
     proof = gaussviz.certify(model, sample.images)
-    assert stored.certificates.radii[:200] == pytest.approx(
+    assert stored.certificates.radii[:count] == pytest.approx(
         (proof.radius * (proof.label == sample.labels)).tolist(), abs=2e-6
     )
 
@@ -84,7 +96,7 @@ def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
 )
 def test_certified_figures(name, radius, share, stranger, auroc):
     model = gaussviz.load(name)
-    (images, labels), strange = familiar_images(model), evaluation_split(stranger).images
+    (images, labels), strange = familiar_images(model).images.take(), evaluation_split(stranger).images
     proof = gaussviz.certify(model, images)
     assert ((proof.label == labels) & (proof.radius > radius)).double().mean() >= share
     assert 0.01 < (proof.island_radius == 0).double().mean() < 0.03
@@ -92,6 +104,25 @@ def test_certified_figures(name, radius, share, stranger, auroc):
     assert roc_auc_score([0] * len(images) + [1] * len(strange), scores) >= auroc
     if name == "mnist-certified":
         assert (gaussviz.certify(model, strange).outlier_radius > 0.5).double().mean() >= 0.95
+
+
+def test_cifar10s_figures(data_folder):
+    gauss, softmax = (
+        gaussviz.load(f"cifar10-{method}").card.results["test_accuracy"] for method in ("gauss", "softmax")
+    )
+    assert abs(gauss - softmax) <= 0.005
+    model, (images, labels) = gaussviz.load("cifar10-certified"), evaluation_split("cifar10")
+    proof = gaussviz.certify(model, images)
+    certified = int(((proof.label == labels) & (proof.radius > 36 / 255)).sum())
+    assert certified == results.stored(model.weights_hash()).certificates.certified["36/255"] >= 5600
+
+
+def test_stored_features_give_way_to_other_pixels(tmp_path, monkeypatch, models_folder):
+    model = gaussviz.load("cifar10-certified")
+    monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path))
+    assert len(set_survey(model, model.weights_hash(), "svhn-recropped")) == 1952
+    plant(tmp_path / "svhn-recropped")
+    assert len(set_survey(model, model.weights_hash(), "svhn-recropped")) == 72
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss-2d", "mnist5-gauss-2d"])

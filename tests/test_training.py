@@ -80,6 +80,13 @@ def test_a_killed_run_resumes_to_the_same_weights(name, killed_after, splits, tm
     assert model.weights_hash() == train(brief(name), data_of(*small), CPU).weights_hash()
 
 
+def test_islands_are_widened_to_hold_the_validation_images_and_no_prediction_changes(splits):
+    data, images = data_of(splits[0].take(slice(1500)), splits[1]), splits[1].images
+    tight, wide = (train(brief("mnist-gauss", at_sea=share), data, CPU) for share in (None, 0.004))
+    assert tight.is_outlier(tight(images)).sum() > 2 >= wide.is_outlier(wide(images)).sum() >= 1
+    assert torch.equal(tight(images).argmax(dim=1), wide(images).argmax(dim=1))
+
+
 def test_divergence_is_reported(splits):
     broken = Labelled(splits[0].images * math.nan, splits[0].labels)
     with pytest.raises(gaussviz.InputError, match="diverged in epoch 1"):

@@ -62,14 +62,17 @@ class ImagePanel {
     this.download = el("a", { title: "Saved as it was judged: upload it again and the verdict is the same." }, "Save PNG");
     const figure = (picture, ...caption) => el("figure", { class: "gv-figure" }, picture, el("figcaption", {}, ...caption));
     const series = data.curves.map(({ owner, values }) => ({ ...data.classes[owner], values }));
-    this.chart = new StepChart(series.length < data.classes.length ? "Confidence in the leading classes" : "Confidence in each class", series, 1, { rule: data.tau, events: data.events });
+    const highest = Math.max(data.tau ?? 0, ...series.flatMap(({ values }) => values));
+    const top = highest > 0.3 ? 1 : 1.15 * highest; // with many classes, every confidence can be small
+    this.chart = new StepChart(series.length < data.classes.length ? "Confidence in the leading classes" : "Confidence in each class", series, top, { rule: data.tau, events: data.events });
     const pictures = el(
       "div",
       { class: "gv-pictures" },
       figure(this.pictures[0], "Network input", el("br"), this.download),
       figure(this.pictures[1], `The change, ×${data.magnification}`, el("br"), this.size),
     );
-    const events = el("div", { class: "gv-legend" }, ...data.events.map(({ glyph, label }) => el("span", {}, `${glyph} ${label}`)));
+    const keys = [...data.events.map(({ glyph, label }) => `${glyph} ${label}`), ...(data.tau ? ["τ is the shore"] : [])];
+    const events = el("div", { class: "gv-legend" }, ...keys.map((words) => el("span", {}, words)));
     this.nodes = [this.status, pictures, el("div", { class: "gv-curves" }, this.chart.node, events)];
   }
 

@@ -80,7 +80,7 @@ class Painter {
   tag(words, at, rise = 16, weight = 600, size = 12, optional = false) {
     const { map, pen } = this;
     pen.font = `${weight} ${size}px ${this.theme.font}`;
-    const half = pen.measureText(words).width / 2 + 3;
+    const half = pen.measureText(words).width / 2 + 6;
     if (!map.shows(at)) return;
     let [x, y] = map.toScreen(at);
     x = clamp(x, half + 4, map.width - half - (y < 130 ? 44 : 4)); // the zoom buttons are in that corner

@@ -8,6 +8,8 @@ const ICONS = {
   pause: "M3 2h4v12H3zM9 2h4v12H9z",
 };
 
+const ARROW_USERS = "input, textarea, select, [role=slider], [role=combobox], [role=listbox], [role=radiogroup], [role=menu], [role=dialog]";
+
 class Player {
   constructor(root) {
     this.lanes = [];
@@ -27,10 +29,10 @@ class Player {
     this.track = el("div", { class: "gv-lanes" });
     this.node = el("div", { class: "gv-player", tabindex: -1, onkeydown: (event) => this.press(event) }, transport, this.track);
     root.append(this.node);
-    // The arrow keys also work while nothing else has the focus.
+    // The arrow keys also work while the focus is on something that has no use for them.
     const anywhere = (event) => {
       if (!this.node.isConnected) document.removeEventListener("keydown", anywhere);
-      else if (event.key.startsWith("Arrow") && event.target.matches("body, section, main")) this.press(event);
+      else if (event.key.startsWith("Arrow") && !this.node.contains(event.target) && !event.target.closest(ARROW_USERS)) this.press(event);
     };
     document.addEventListener("keydown", anywhere);
   }

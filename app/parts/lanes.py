@@ -43,8 +43,14 @@ def _change_url(change: Tensor) -> str:
     return look.data_url(look.encoded(Image.fromarray(pixels.astype(np.uint8))))
 
 
-def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str, Any]:
-    """`radius` is the image's certified one."""
+def _verdict(outcome: Outcome, stranger: bool, true: bool) -> str:
+    if outcome == Outcome.FOOLED and true:
+        return "Put right"
+    return "Outlier" if stranger and outcome == Outcome.REJECTED else outcome.name.title()
+
+
+def single(shown: Map, journey: Journey, plan: Plan, radius: float, truth: int | None) -> dict[str, Any]:
+    """`radius` is the image's certified one. An image that starts out misread may be pulled onto its `truth`."""
     model, images = shown.model, journey.first_images
     places, scores = shown.place(journey.features, journey.log_confidences), journey.log_confidences[:, 0]
     changes = images - images[0]
@@ -57,7 +63,7 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
             "size": f"{plan.ball.symbol} size {size:.3g}",
             "top": int(row.argmax()),
             "confidence": confidence_text(float(row.max())),
-            "verdict": "Outlier" if stranger and outcome == Outcome.REJECTED else Outcome(outcome).name.title(),
+            "verdict": _verdict(Outcome(outcome), stranger, int(row.argmax()) == truth),
         }
         for image, change, size, row, outcome in zip(
             images, changes, plan.ball.size(changes), scores, journey.outcomes[:, 0].tolist(), strict=True
@@ -67,14 +73,15 @@ def single(shown: Map, journey: Journey, plan: Plan, radius: float) -> dict[str,
     if len(charted) > look.MANY_CLASSES:
         charted = list({*journey.pair(), *scores.amax(dim=0).topk(_CURVES).indices.tolist()})
     left = journey.left_island(model.network.head.log_tau) if model.has_sea else None
-    moments = (("■", "leaves its island", left), ("◆", "fooled", journey.fooled()))
+    landed = journey.fooled()
+    moments = (("■", "leaves its island", left), ("◆", str(frames[landed or 0]["verdict"]).lower(), landed))
     events = sorted((step, glyph, what) for glyph, what, step in moments if step)
     reach = plan.ball.l2_reach(plan.eps, images[0].numel())
     discs = shown.disc(places[0, 0], reach, "leash", "leash:")
     discs += shown.disc(places[0, 0], radius, "certified", "certified:")
     return _lane(shown, journey, places, focus=numbers(places[:, 0]), discs=discs) | {
         "classes": [{"name": name, "colour": shown.colour(k)} for k, name in enumerate(model.classes)],
-        "curves": [{"owner": k, "values": numbers(scores[:, k].exp())} for k in charted],
+        "curves": [{"owner": k, "values": numbers(scores[:, k].exp(), 6)} for k in charted],
         "tau": model.tau if model.has_sea else None,
         "frames": frames,
         "magnification": magnification,

@@ -75,17 +75,25 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
             locate(name)
         st.rerun()
     model = open_model(entries[name])
-    if st.session_state.setdefault("data", model.data) != model.data:
-        st.session_state["data"] = model.data
-        link.forget("target", "first", "second")
-    if st.session_state.setdefault("scale", (model.sizes, model.effort)) != (model.sizes, model.effort):
-        st.session_state["scale"] = model.sizes, model.effort  # what suits digits would wreck photos, or take an hour
-        link.forget("eps", "eps2", "steps", "crowd", "disguise")
+    _follow(model)
     if model.data in sets.DATA_SETS and not sets.is_here(model.data):
         _offer_download(model)
     with waiting.bar() as listener:
         model.survey(model.data, listener)
     return model
+
+
+def _follow(model: Model) -> None:
+    """Drop the settings that were chosen for another kind of model."""
+    now = model.name, model.data, (model.sizes, model.effort)
+    name, data, scale = st.session_state.get("last_model", now)
+    st.session_state["last_model"] = now
+    if name != model.name and not link.is_chosen("model"):
+        st.toast("This page opens with another model. Choose one, and it stays with you on every page.")
+    if data != model.data:
+        link.forget("target", "first", "second")
+    if scale != now[2]:  # what suits digits would wreck photos, or take an hour
+        link.forget("eps", "eps2", "steps", "crowd", "disguise")
 
 
 def _offer_download(model: Model) -> None:

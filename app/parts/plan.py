@@ -27,7 +27,7 @@ def _budget(model: Model, ball: Ball) -> float:
     eps = link.setting(name, model.sizes.usual[norm], lambda text: check_eps(parse_eps(text), ball, shape))
     end, step = model.sizes.sliders[norm]
     levels = f"{linf_levels(ball.l2_reach(eps, math.prod(shape)), math.prod(shape)):.3g}"
-    meaning = f"up to {levels} of a pixel's 255 levels" if ball is LINF else f"{levels} of 255 levels if spread evenly"
+    meaning = f"{levels}/255 a pixel" if ball is LINF else f"{levels}/255 a pixel, if even"
     st.slider(f"Budget ε: {meaning}", 0.0, max(end, eps), step=step, format="%.3g", **link.bind(name, float(eps)))
     return eps
 

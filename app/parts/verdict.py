@@ -42,10 +42,11 @@ def _meaning(model: Model, chosen: Subject, verdict: Verdicts) -> str:
         standing = f"Below {tau} it would be an outlier." if model.has_sea else "Softmax never answers “outlier”."
     if radius is None:
         return f"{standing} This network has a layer without a proven bound, so there is no certificate."
+    pictured = picture_radius(radius, chosen.image.numel(), colour=len(chosen.image) > 1)
     effect = "make any class accept it" if verdict.outlier else "change its class"
     return (
         f"{standing} It is proven that no change to the network's input smaller than {floored(radius)} (L2 norm, "
-        f"pixels from 0 to 1) can {effect}. That is as much as {picture_radius(radius, chosen.image.numel(), len(chosen.image) > 1)}."
+        f"pixels from 0 to 1) can {effect}. That is as much as {pictured}."
     )
 
 

@@ -1,6 +1,5 @@
 """Attack: step an image, or a crowd, across the islands."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +22,7 @@ from gaussviz.attacks.geometry import LINF
 MODES = {"one": "One image", "crowd": "Crowd"}
 VIEWS = {"pair": "Two islands", "overview": "Overview"}
 ALONE = "none"
+_USEFUL_LEASH = 10  # with a larger L it lies far off the map
 Run = tuple[Map, dict[str, Any]]  # a model's map, and its lane in the player
 _LIMITS = {
     "held": "it stays on its island and keeps its class",
@@ -35,7 +35,7 @@ _LIMITS = {
 def show() -> None:
     model = models.page_top(
         "Attack",
-        "An attack nudges the pixels, step by step, to change the answer. Press Play and watch the point move.",
+        "An attack nudges the pixels, step by step, to change the answer. Press Play or → to watch the point move.",
         "mnist-gauss-2d",
     )
     panel, picture = st.columns([1, 4.2], gap="medium")
@@ -70,7 +70,8 @@ def show() -> None:
 
 
 def _rival(model: Model) -> list[Model]:
-    offered = models.relatives(model)
+    if not (offered := models.relatives(model)):
+        return []
     options = {ALONE: "Race another model…"} | {name: f"Race {name}" for name in offered}
     name = link.choice(st.selectbox, "Race against", "rival", options, label_visibility="collapsed")
     return [] if name == ALONE else models.open_all([offered[name]])
@@ -97,7 +98,7 @@ def _single(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan, ove
     with waiting.bar() as listener:
         journey = journeys.of_one(model, chosen, verdict, planned, listener)
     shown = atlas.choose_map(model, journey.pair(), overview=overview, around=journey.features[:, 0])
-    return shown, lanes.single(shown, journey, planned, verdict.headline_radius() or 0)
+    return shown, lanes.single(shown, journey, planned, verdict.headline_radius() or 0, chosen.label_in(model))
 
 
 def _crowd(model: Model, planned: Plan, size: int, overview: bool, leader: Model) -> Run:
@@ -126,7 +127,7 @@ def _forewarn(model: Model, chosen: Subject, verdict: Verdicts, planned: Plan) -
         )
     if not verdict.outlier and chosen.truth not in (None, model.classes[label]):
         look.notice(
-            f"{model.name} is wrong from the start: this is labelled {chosen.truth}. The attack sets out from its answer."
+            f"{model.name} is wrong from the start: the label is {chosen.truth}. The attack sets out from its answer."
         )
     if limit := proven_limit(verdict.proof, label, reach):
         size = f"an L2 change of at most {ceiled(reach)}" if planned.ball is LINF else f"L2 {reach:g}"
@@ -145,6 +146,6 @@ def _footnote(crowded: bool, chosen: Subject, model: Model, planned: Plan) -> st
     grey = " In the change, orange is lighter and blue darker." * (len(chosen.image) == 1)
     leash = (
         f" The budget allows an L2 change of {ceiled(reach)}, which moves the point at most "
-        f"L = {stretch_text(lipschitz)} times as far: that is the dashed leash, where it fits on the map."
-    ) * math.isfinite(lipschitz)
-    return f"The image is {chosen.name}, and each step is judged as an 8-bit file.{grey}{leash} Arrow keys step too."
+        f"L = {stretch_text(lipschitz)} times as far: that is the dashed leash."
+    ) * (lipschitz < _USEFUL_LEASH)
+    return f"The image is {chosen.name}, and each step is judged as an 8-bit file.{grey}{leash}"

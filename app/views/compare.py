@@ -9,7 +9,7 @@ from streamlit.delta_generator import DeltaGenerator
 from app import charts, link, look
 from app.parts import jobs, models
 from app.store import Model, is_private
-from gaussviz.analysis import paper, results, tables
+from gaussviz.analysis import paper, results, scale, tables
 from gaussviz.analysis.evaluation import GALLERY_CONFIDENCE
 from gaussviz.analysis.report import html_report
 from gaussviz.analysis.results import Evaluation
@@ -44,8 +44,10 @@ def show() -> None:
     for shown in [model, *models.open_all([entries[name] for name in others])]:
         if evaluation := shown.evaluation():
             evaluations[shown.name] = evaluation
-        else:
-            _offer_evaluation(shown, entries[shown.name])
+        if not evaluation or evaluation.protocol["fgsm"].count < min(
+            evaluation.clean.count, scale.effort(shown.network, gpu=False).evaluated
+        ):
+            _offer_evaluation(shown, entries[shown.name], evaluation)
     if evaluations:
         PARTS[part][1](evaluations)
         report = partial(html_report, evaluations)
@@ -59,18 +61,26 @@ def show() -> None:
         )
 
 
-def _offer_evaluation(model: Model, entry: Entry) -> None:
+def _offer_evaluation(model: Model, entry: Entry, brief: Evaluation | None) -> None:
+    """`brief` is a stored one that attacked fewer images than usual."""
+    state = (
+        f"was evaluated on only {brief.protocol['fgsm'].count:,} attacked images"
+        if brief
+        else "has not been evaluated yet"
+    )
     if model.images(model.data) is None:
         look.notice(f"{model.name} has no test images here to evaluate it on. `gaussviz adopt` takes a folder of them.")
     elif not is_private():
-        look.notice(f"{model.name} has not been evaluated yet. Its host can do that with `gaussviz evaluate`.")
+        look.notice(f"{model.name} {state}. Its host can run `gaussviz evaluate`.")
     elif (job := board.find("evaluate", entry.path)) and job.state != "done":
-        look.note(f"Evaluating {model.name}. You can leave this page and return.")
+        look.note(f"The evaluation of {model.name}{' goes on if you leave this page' * (job.state == 'running')}:")
         jobs.status(job)
     else:
-        look.notice(f"{model.name} has not been evaluated yet. That takes from minutes to hours, as the network grows.")
+        look.notice(f"{model.name} {state}. An evaluation takes from minutes to hours, as the network grows.")
         if st.button("Evaluate it", key=f"evaluate_{hash(model.name)}", type="primary"):
-            board.launch("evaluate", entry.path, ["evaluate", str(entry.path.resolve())])
+            board.launch(
+                "evaluate", entry.path, ["evaluate", str(entry.path.resolve()), *["--recompute"] * bool(brief)]
+            )
             st.rerun()
 
 
@@ -79,8 +89,8 @@ def _claims(_: Evaluations) -> None:
     tested = list(paper.claims({name: evaluation for name, evaluation in stored.items() if evaluation}))
     look.section(
         "Which of the paper's claims hold here?",
-        "Tested on the shipped LeNets, and for CIFAR-10 on compact networks where the paper has ResNet-18. Gauss figures come first. "
-        "“Unclear” means that the 95% intervals overlap.",
+        "Tested on the shipped LeNets, and for CIFAR-10 on compact networks where the paper has ResNet-18. "
+        "Gauss figures come first. “Unclear” means that the 95% intervals overlap.",
     )
     badge = partial(look.html, '<span class="gv-badge gv-{}">{}</span>')
     look.table(

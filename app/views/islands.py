@@ -90,12 +90,13 @@ def _figures(model: Model) -> None:
     familiar, strange = model.familiar, maps.overlaid(model)
     if not familiar:
         return
+    other = model.title(model.strangers["other"])
     agrees = "Agrees with its own labels" if model.network.card.recipe.get("model_labelled") else "Test accuracy"
     look.stats(
         {
             agrees: f"{(familiar.predicted == familiar.labels).double().mean():.2%}",
             "Test images rejected": f"{familiar.outlier.double().mean():.1%}",
-            f"{model.title(model.strangers['other'])} rejected, of {len(strange):,}": f"{strange.outlier.double().mean():.1%}",
+            f"{other} rejected, of {len(strange):,}": f"{strange.outlier.double().mean():.1%}",
         }
     )
 

@@ -138,7 +138,7 @@ def _threshold(model: Model, counted: Histogram) -> float:
             pass
         raise InputError(f"It must be a number from {low:.3g} to {high:.3g}, not '{text}'.")
 
-    value = link.setting("threshold", model.tau if model.has_sea else round((low + high) / 2, 1), parse)
+    value = link.setting("threshold", round(counted.shore, 10) if counted.shore else round((low + high) / 2, 1), parse)
     label = (
         f"Flag an image when its {model.network.head.score_name} is {'above' if counted.strange_is_high else 'below'}"
     )
@@ -197,9 +197,8 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
             if images is None:
                 look.note(f"{name}: these images are not on this computer, so the map shows only where they lie.")
                 continue
-            look.note(
-                f"{name}: {min(len(index), SHOWN)} of {len(index):,}, each with its {model.network.head.score_name}"
-            )
+            among = f"{min(len(index), SHOWN)} of {len(index):,}" if bins else f"the {len(index)} hardest"
+            look.note(f"{name}: {among}, each with its {model.network.head.score_name}")
             look.gallery(
                 look.figure(look.pixels_url(image, 64), f"{readings[n]:.3g}", 62)
                 for n, image in zip(index.tolist(), images.take(index[:SHOWN]).images, strict=False)

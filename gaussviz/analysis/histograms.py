@@ -15,6 +15,7 @@ class Histogram:
     def __init__(self, head: Head, familiar: Tensor, strange: Tensor) -> None:
         """`familiar` and `strange` are outlier scores (N,)."""
         self.readings = [head.reading(scores.double()).numpy() for scores in (familiar, strange)]
+        self.shore = float(head.reading(torch.tensor(-head.log_tau, dtype=torch.float64))) if head.has_sea else None
         self.strange_is_high = bool(head.reading(torch.ones(1)) > head.reading(torch.zeros(1)))
         low, high = head.reading_range or self._bulk()
         self.edges = np.linspace(low, high, BINS + 1)
@@ -23,9 +24,10 @@ class Histogram:
         self.counts = [np.bincount(bins, minlength=BINS) for bins in self._bins]
 
     def _bulk(self) -> tuple[float, float]:
-        """A log-density has a tail too long to draw."""
-        low = min(np.quantile(self.readings[0], 0.005), np.quantile(self.readings[1], 0.1))
-        return float(np.floor(low)), float(np.floor(max(values.max() for values in self.readings)) + 1)
+        """A logarithm has a tail too long to draw."""
+        low = min(np.quantile(self.readings[0], 0.005), np.quantile(self.readings[1], 0.1), self.shore or np.inf)
+        high = max(*(values.max() for values in self.readings), self.shore or -np.inf)
+        return float(np.floor(low)), float(np.floor(high) + 1)
 
     def flagged(self, threshold: float) -> list[int]:
         """How many of each set lie on the strange side of the threshold."""

@@ -51,8 +51,9 @@ def sizes(model: Classifier) -> Sizes:
     return STROKES if channels == 1 and height * width <= 32 * 32 else PHOTOS
 
 
-def effort(model: Classifier) -> Effort:
+def effort(model: Classifier, *, gpu: bool = True) -> Effort:
+    """With `gpu` off, as on a CPU wherever the model is."""
     _, height, width = model.card.shape
     light = sizes(model) is STROKES and model.card.architecture.backbone in ("lenet", "lipschitz")
     tier = 0 if light else 1 if height * width <= 64 * 64 else 2
-    return _EFFORTS[max(0, tier - (model.device.type == "cuda"))]
+    return _EFFORTS[max(0, tier - (gpu and model.device.type == "cuda"))]

@@ -34,9 +34,13 @@ class Verdicts:
         first, second = self.log_confidences[0].topk(2).indices.tolist()
         return first, second
 
-    def presumed_labels(self) -> Tensor:
-        """(N,): the model's answers, taken as the truth that an attack sets out to break."""
-        return self.proof.label.masked_fill(self.outlier, STRANGER)
+    def presumed_labels(self, truth: int | None = None) -> Tensor:
+        """(N,): the model's answers, taken as what an attack sets out to break.
+
+        An outlier belongs to no class, unless its nearest one is known to be the `truth`.
+        """
+        label = self.proof.label
+        return label.masked_fill(self.outlier & (label != (STRANGER if truth is None else truth)), STRANGER)
 
     def record(self, index: int = 0) -> dict[str, Any]:
         """One image's verdict in plain values. An outlier's label is its nearest class."""

@@ -45,7 +45,7 @@ class _Stage(torch.autograd.Function):
         return pooled
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         matrix, left, upper, pooled = context.saved_tensors
         _, rows, columns, count = pooled.shape
         responses = _routed(_routed(pooled.sign().mul_(gradient), upper), left)
@@ -72,7 +72,8 @@ def embed(model: Classifier, images: Tensor) -> Tensor:
     """`model.embed`, differentiable once and only in the images."""
     if not _applies(model, images):
         return model.embed(images)
-    first, _, _, second, _, _, *dense = model.backbone
+    layers: list[Any] = list(model.backbone)
+    first, _, _, second, _, _, *dense = layers
     inputs = model.normalise(images.to(model.normalise.mean)).permute(1, 2, 3, 0)
     values = F.pad(inputs.contiguous(), (0, 0, 2, 2, 2, 2))
     for convolution in (first, second):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hashing import cached_by_content
-from gaussviz.models.layers import Fold, Lift, Normalise
+from gaussviz.models.layers import AddMirror, Fold, Lift, MeanOfMirrors, Normalise
 
 # Float64 FFTs and singular values are off by some 1e-14 of the result at these sizes. We round against ourselves.
 SLACK = 1e-9
@@ -78,6 +78,8 @@ _RULES: dict[type[nn.Module], Callable[[Any, Tensor], float]] = {
     nn.BatchNorm1d: _batch_norm,
     nn.BatchNorm2d: _batch_norm,
     Fold: lambda *_: 1.0,
+    AddMirror: lambda layer, _: 1.0 if layer.training else math.sqrt(2) * (1 + SLACK),
+    MeanOfMirrors: lambda layer, _: 1.0 if layer.training else math.sqrt(0.5) * (1 + SLACK),
     Lift: lambda layer, _: abs(float(layer.scale)),
 }
 

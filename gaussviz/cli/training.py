@@ -17,6 +17,7 @@ from gaussviz.device import choose_device
 from gaussviz.errors import InputError
 from gaussviz.jobs import journal
 from gaussviz.listener import SILENT, Listener
+from gaussviz.models.card import Card
 from gaussviz.models.catalogue import destination
 from gaussviz.models.checkpoint import save
 from gaussviz.models.classifier import Classifier
@@ -36,13 +37,27 @@ def _destination(name: str | None, output: Path | None, usual: str, force: bool)
     return destination(output or name or usual, force)
 
 
+def _summary(card: Card) -> str:
+    results, measure = (
+        card.results,
+        "Agreement with its own labels" if card.recipe.get("model_labelled") else "Test accuracy",
+    )
+    rejected = f", of which it rejects {results['test_rejected']:.1%}" * bool(results["test_rejected"])
+    return f"{measure} {results['test_accuracy']:.2%} on {results['test_images']:,.0f} images{rejected}."
+
+
+def _caution(card: Card, data: TrainingData, listener: Listener) -> None:
+    if card.results["test_accuracy"] <= data.test.labels.bincount().max() / len(data.test) < 1:
+        listener.note("It does no better than always guessing one class: try more epochs, or a lower learning rate.")
+    elif card.results["test_rejected"] > 0.5:
+        listener.note("Most test images are still out at sea: train for more epochs.")
+
+
 def _conclude(model: Classifier, path: Path, as_json: bool) -> None:
     if as_json:
         print_json({"path": str(path)} | model.card.results)
     else:
-        out.print(
-            printable(f"Test accuracy {model.card.results['test_accuracy']:.2%}. Saved as {path}"), soft_wrap=True
-        )
+        out.print(printable(f"{_summary(model.card)} Saved as {path}"), soft_wrap=True)
 
 
 def _chosen(
@@ -95,7 +110,7 @@ def train(
     as_json: Json = False,
     device: Device = None,
 ) -> None:
-    """Train from a recipe, or on your own images. If it is interrupted, the same command resumes from the last epoch."""
+    """Train from a recipe, or on your own images. Once interrupted, the same command resumes from the last epoch."""
     if recipe_name is None and folder is None:
         raise InputError("Name a recipe, such as mnist-gauss, or give your own images with --data FOLDER.")
     if (recipe_name and (method or backbone)) or (size and not folder):
@@ -121,10 +136,8 @@ def train(
         save(model, destination(path, force))  # checked again: training may have taken days
         progress_file(path).unlink(missing_ok=True)
         set_survey(model, model.weights_hash(), model.card.data, log)
-        results, commonest = model.card.results, data.validation.labels.bincount().max() / len(data.validation)
-        if results["validation_accuracy"] <= commonest < 1:
-            log.note("It does no better than always guessing one class: try more epochs, or a lower learning rate.")
-        log.update(message=f"Test accuracy {results['test_accuracy']:.2%}, on {len(data.test):,} images.")
+        _caution(model.card, data, log)
+        log.update(message=_summary(model.card))
     _conclude(model, path, as_json)
 
 

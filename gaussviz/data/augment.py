@@ -1,4 +1,4 @@
-"""Random variations of training images. The numbers are drawn on the CPU, and sent on without waiting for the device."""
+"""Random variations of training images. Numbers are drawn on the CPU, and sent without waiting for the device."""
 
 import torch
 import torch.nn.functional as F

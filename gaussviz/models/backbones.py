@@ -6,7 +6,7 @@ from torch import nn
 
 from gaussviz.data.split import Shape
 from gaussviz.models.card import Architecture
-from gaussviz.models.layers import Fold
+from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors
 
 
 def lenet(shape: Shape, architecture: Architecture) -> nn.Sequential:
@@ -72,8 +72,10 @@ def compact(shape: Shape, architecture: Architecture) -> nn.Sequential:
     for number, width in enumerate(architecture.widths, 1):
         layers[f"block{number}"], inputs = _block(inputs, width), width
     rows, columns = ((side - 1) >> len(architecture.widths) for side in shape[1:])
-    layers.update(pool=nn.MaxPool2d((rows, columns)), flatten=nn.Flatten(), project=nn.Linear(inputs, architecture.dim))
-    return nn.Sequential(layers)
+    layers.update(pool=nn.MaxPool2d((rows, columns)), flatten=nn.Flatten())
+    if architecture.mirrored:
+        layers = OrderedDict(mirror=AddMirror(), **layers, mean=MeanOfMirrors())
+    return nn.Sequential(OrderedDict(**layers, project=nn.Linear(inputs, architecture.dim)))
 
 
 BACKBONES = {"lenet": lenet, "lipschitz": lipschitz, "compact": compact}

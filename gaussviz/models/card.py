@@ -26,6 +26,7 @@ class Architecture(Record):
     dim: PositiveInt  # d, the length of φ(x)
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
     widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of a borrowed network's end
+    mirrored: bool = False  # a compact backbone averages, after training, over an image and its mirror image
     # A borrowed network, which is one from timm, torchvision or the user:
     name: str = ""  # in its library; for a custom one, the `module:function` that builds it
     last: str = ""  # the name of its last linear layer, which is taken off

@@ -11,6 +11,7 @@ from gaussviz.models.hashing import cached_by_content
 
 _OFFSETS_AT_ONCE = 2**23  # values of (image, class, feature)
 _FEW_CENTROID_VALUES = 4096
+_LINEAR_CLASSES = 50  # with more, τ is too small to see on an axis from 0 to 1
 
 
 class Head(nn.Module, ABC):
@@ -21,6 +22,9 @@ class Head(nn.Module, ABC):
         super().__init__()
         self.classes, self.tau, self.log_tau = classes, 1 / classes, -math.log(classes)
         self.reading_range: tuple[float, float] | None = (0.0, 1.0)
+        self._logarithmic = self.has_sea and classes > _LINEAR_CLASSES
+        if self._logarithmic:
+            self.score_name, self.reading_range = "log₁₀ of top confidence", None
 
     @abstractmethod
     def scores(self, features: Tensor) -> Tensor:
@@ -39,7 +43,7 @@ class Head(nn.Module, ABC):
 
     def reading(self, outlier_score: Tensor) -> Tensor:
         """The outlier score as the method's own paper plots it."""
-        return (-outlier_score).exp()
+        return -outlier_score / math.log(10) if self._logarithmic else (-outlier_score).exp()
 
     def distances(self, features: Tensor) -> Tensor | None:
         """(N, c): how far each point is from each centroid."""

@@ -38,6 +38,20 @@ class Fold(nn.Module):
         return values * signs
 
 
+class AddMirror(nn.Module):
+    """In eval mode, the batch followed by its mirror images. Taken as one vector, a pair is √2 times as long."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images if self.training else torch.cat([images, images.flip(3)])
+
+
+class MeanOfMirrors(nn.Module):
+    """Undoes AddMirror, by averaging each pair. That shortens it by √2 at least."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values if self.training else values.unflatten(0, (2, len(values) // 2)).mean(dim=0)
+
+
 class Lift(nn.Module):
     """φ → scale · (φ, 0). In the extra coordinate, an adopted model's centroids make up for its biases."""
 

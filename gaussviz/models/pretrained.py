@@ -14,6 +14,7 @@ from gaussviz.errors import InputError
 from gaussviz.models import borrowed
 
 IMAGENET_CLASSES = 1000
+_BUILT_OTHERWISE = ("googlenet", "inception_v3")  # a checkpoint would open without their own input transform
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def downloaded(library: str, name: str) -> nn.Module:
     import timm
     from torchvision import models
 
+    if library == "torchvision" and name in _BUILT_OTHERWISE:
+        raise InputError(f"torchvision builds {name} otherwise with weights than without, so pass it as a module.")
     try:
         with torch.random.fork_rng(devices=[]):
             if library == "timm":

@@ -1,6 +1,5 @@
 """Adopting a trained classifier: it keeps its predictions and gains islands."""
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.data import folders
-from gaussviz.data.decoded import Decoded, decoded, typical_shape
+from gaussviz.data.decoded import Decoded, decoded
 from gaussviz.data.shelf import keep_samples
 from gaussviz.data.split import Split, TrainingData
-from gaussviz.data.tree import Tree, scan
+from gaussviz.data.tree import scan
 from gaussviz.device import choose_device
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Listener
@@ -22,7 +21,7 @@ from gaussviz.models.card import Architecture, Card
 from gaussviz.models.catalogue import destination
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
-from gaussviz.training import fitting
+from gaussviz.training import fitting, handover
 from gaussviz.training.islands import fit_islands
 from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import checked, tables
@@ -64,14 +63,16 @@ def adopt(
     tree = scan(folder, listener)
     listener.stage("Opening the network", 0)
     with torch.random.fork_rng(devices=[]):
-        library, source, network = _network(model, builder, weights)
-        intake = _intake(library, source, network, tree, size, mean, std)
+        library, source, network = handover.network_of(model, builder, weights)
+        intake = handover.intake_of(library, source, network, tree, size, mean, std)
         last = borrowed.last_linear(network, torch.rand(2, *intake.shape))
         if weights:
             pretrained.load_weights(network, last, Path(weights).expanduser())
         linear = network.get_submodule(last)
         assert isinstance(linear, nn.Linear)
-        names, outputs = _classes(tree, linear.out_features, classes, usual=library != "custom" and not weights)
+        names, outputs = handover.classes_of(
+            tree, linear.out_features, classes, usual=library != "custom" and not weights
+        )
         described = folders.description(tree, names, intake.shape, intake.crop)
         fields = {"backbone": library, "name": source, "last": last, "widths": [linear.in_features], "lifted": True}
         architecture = Architecture.model_validate(fields | {"head": "gauss", "dim": linear.in_features + 1})
@@ -96,79 +97,6 @@ def adopt(
         keep_samples(data)
         checkpoint.save(adopted, destination(path, force))
     return adopted
-
-
-def _network(model: str | nn.Module, builder: str | None, weights: str | Path | None) -> tuple[str, str, nn.Module]:
-    """The library, the name that builds the network again, and a copy of our own."""
-    if isinstance(model, nn.Module):
-        inner = model.module if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) else model
-        return (
-            "custom",
-            builder or f"{type(inner).__module__}:{type(inner).__qualname__}",
-            copy.deepcopy(inner).cpu().float(),
-        )
-    library, name = pretrained.identify(model)
-    if library == "custom":
-        return library, name, borrowed.built(name)
-    return library, name, borrowed.untrained(library, name) if weights else pretrained.downloaded(library, name)
-
-
-def _intake(
-    library: str,
-    name: str,
-    network: nn.Module,
-    tree: Tree,
-    size: int | None,
-    mean: Sequence[float] | None,
-    std: Sequence[float] | None,
-) -> pretrained.Intake:
-    """A library's network has its usual intake. A custom one gets pixels from 0 to 1, as large as the images are."""
-    fitting.check_side(size)
-    if library != "custom":
-        intake = pretrained.intake(library, name)
-    elif isinstance(settings := getattr(network, "pretrained_cfg", None), dict):
-        intake = pretrained.timm_intake(settings)
-    else:
-        channels, side = typical_shape(tree)
-        channels = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), channels)
-        intake = pretrained.Intake((channels, min(side, 224), min(side, 224)), 1, (0,), (1,))
-    if size:
-        intake = replace(intake, shape=(intake.shape[0], size, size), crop=1)
-    intake = replace(intake, mean=tuple(mean or intake.mean), std=tuple(std or intake.std))
-    numbers, channels = (*intake.mean, *intake.std), intake.shape[0]
-    if channels not in (1, 3):
-        raise InputError(f"The network takes {channels} channels, and only grey and RGB images can be read.")
-    if (
-        not ({len(intake.mean), len(intake.std)} <= {1, channels} and all(map(math.isfinite, numbers)))
-        or 0 in intake.std
-    ):
-        raise InputError(f"The mean and std need one finite number each, or {channels}, and the std cannot be 0.")
-    return intake
-
-
-def _classes(
-    tree: Tree, count: int, given: Sequence[str] | None, *, usual: bool
-) -> tuple[tuple[str, ...], Tensor | None]:
-    """The outputs' names, and the output that each class folder stands for; None where that cannot be told."""
-    if count < 2:
-        raise InputError("The network has one output, and islands need one for each class.")
-    if given is not None and not len(given) == len(set(given)) == count:
-        raise InputError(f"The network has {count} outputs, so it needs {count} different class names.")
-    spellings: Sequence[Sequence[str]]
-    if given is not None:
-        spellings = [given]
-    elif count == pretrained.IMAGENET_CLASSES and (usual or len(tree.classes) != count):
-        spellings = [*pretrained.imagenet_classes(), [str(k) for k in range(count)]]
-    else:
-        spellings = [tree.classes if len(tree.classes) == count else [f"class {k}" for k in range(count)]]
-    names = tuple(map(str, spellings[0]))
-    for spelling in spellings:
-        outputs = {str(name): k for k, name in enumerate(spelling)}
-        if tree.classes and outputs.keys() >= set(tree.classes):
-            return names, torch.tensor([outputs[name] for name in tree.classes])
-    if given is not None and tree.classes:
-        raise InputError(f"The folder {min(set(tree.classes) - set(names))} is not among the class names.")
-    return names, None
 
 
 def _features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:

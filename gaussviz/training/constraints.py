@@ -82,12 +82,12 @@ def make_orthogonal(backbone: nn.Sequential) -> None:
 
 @torch.no_grad()
 def cap_norms(backbone: nn.Sequential, example: Tensor, cap: float) -> None:
-    """Cap every convolution and dense layer that `example` passes through."""
+    """Cap every convolution and dense layer that is trained and that `example` passes through."""
     inputs: dict[Any, Tensor] = {}
     hooks = [
         layer.register_forward_pre_hook(lambda layer, arguments: inputs.update({layer: arguments[0]}))
         for layer in backbone.modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear)
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.requires_grad
     ]
     backbone(example)
     for hook in hooks:

@@ -17,7 +17,8 @@ from gaussviz.models.heads import Head, SoftmaxHead
 from gaussviz.training import team
 from gaussviz.training.certified import Certified
 from gaussviz.training.constraints import bake
-from gaussviz.training.methods import Adversarial, Ddu, Duq, Gauss, Method
+from gaussviz.training.gauss import Gauss
+from gaussviz.training.methods import Adversarial, Ddu, Duq, Method
 from gaussviz.training.progress import Progress
 from gaussviz.training.recipes import Recipe
 from gaussviz.training.start import starting_model

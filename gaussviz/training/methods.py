@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 from torch.optim import SGD, AdamW, Optimizer
 
 from gaussviz.attacks import objectives
@@ -15,14 +15,13 @@ from gaussviz.attacks.climb import climb
 from gaussviz.attacks.geometry import LINF
 from gaussviz.data.split import Labelled, Split
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import DduHead, DuqHead, GaussHead, SoftmaxHead
+from gaussviz.models.heads import DduHead, DuqHead, SoftmaxHead
 from gaussviz.models.losses import head_loss, own_class
 from gaussviz.training import team
 from gaussviz.training.constraints import cap_norms
 from gaussviz.training.orthonormal import Muon
 from gaussviz.training.recipes import Recipe
 
-_RESCALING_IMAGES = 4000
 # With Muon, so many times the recipe's learning rate:
 KERNEL_RATE, SHIFT_RATE = 40, 10  # for the convolutions, and for the biases of batch normalisation
 
@@ -96,62 +95,6 @@ def on_a_ring(points: Tensor, radius: float) -> Tensor:
     even = angles.argsort().argsort() * (2 * math.pi / len(points))
     even += (angles - even).sin().mean().atan2((angles - even).cos().mean())
     return radius * torch.stack([even.cos(), even.sin()], dim=1)
-
-
-def _aim(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
-    """Set a linear layer, by ridge regression, to take each input as near to its target as it can."""
-    centred = (inputs - inputs.mean(dim=0)).cpu().double()
-    scatter = centred.T @ centred
-    ridge = (1e-3 + inputs.shape[1] / len(inputs)) * scatter.diagonal().mean() + 1e-9
-    layer.weight.copy_(
-        torch.linalg.solve(scatter + ridge * torch.eye(len(scatter)), centred.T @ targets.cpu().double()).T
-    )
-    layer.bias.copy_(targets.mean(dim=0) - layer.weight @ inputs.mean(dim=0))
-
-
-class Gauss(Method):
-    """The paper's method: centroids from the warm start's class means, then its loss with learned γ and δ."""
-
-    @property
-    def head(self) -> GaussHead:
-        assert isinstance(self.model.head, GaussHead)
-        return self.model.head
-
-    def head_groups(self) -> list[dict[str, Any]]:
-        return [
-            {"params": [self.head.centroids, self.head.gamma], "weight_decay": 0.0},
-            {"params": [self.head.delta], "weight_decay": 5e-3},
-        ]
-
-    @torch.no_grad()
-    def begin(self, training: Split) -> None:
-        project = getattr(self.model.backbone, "project", None)
-        trunk = self.model if project is None else self.model.with_parts(backbone=self.model.backbone[:-1])
-        inputs, labels = team.fitting_features(trunk, training)
-        means = class_means(inputs if project is None else project(inputs), labels, len(self.model.classes))
-        ring = self.recipe.ring if means.shape[1] == 2 else None
-        centroids = on_a_ring(means, ring) if ring else means
-        if project is not None:
-            _aim(project, inputs, centroids[labels])
-        self.head.centroids.copy_(centroids)
-        if project is not None and not ring:
-            self._rescale(project, project(inputs[:_RESCALING_IMAGES]), labels[:_RESCALING_IMAGES])
-
-    def _rescale(self, project: nn.Linear, features: Tensor, labels: Tensor) -> None:
-        """Softmax leaves features at any size. Take the one at which the Gauss loss is lowest, by trying γ for it."""
-        spread = (features - features.mean(dim=0)).square().sum(dim=1).mean().clamp(min=1e-12)
-        tried, losses = torch.logspace(-1, 2, 25, device=features.device) / spread, []
-        for gamma in tried:
-            self.head.gamma.fill_(gamma)
-            losses.append(head_loss(self.head, features, labels).mean())
-        self.head.gamma.fill_(1)
-        for part in (project.weight, project.bias, self.head.centroids):
-            part.mul_(tried[torch.stack(losses).argmin()].sqrt())
-
-    @torch.no_grad()
-    def after_step(self) -> None:
-        self.head.delta.clamp_(0.01, 0.9)
-        self.head.gamma.clamp_(min=0.1)
 
 
 class Adversarial(Method):

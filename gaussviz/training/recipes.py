@@ -66,6 +66,9 @@ class Recipe(Record):
     warmup_epochs: NonNegativeInt = 0  # of softmax training, before `epochs`
     warmup_learning_rate: PositiveFloat = 0.05
     ring: PositiveFloat | None = None  # at d = 2, start the centroids on a circle of this radius
+    at_sea: PositiveFloat | None = (
+        None  # at the end, widen all islands until at most this share of validation is at sea
+    )
     norm_cap: PositiveFloat | None = None  # spectral normalisation's coefficient
     half: bool = False  # round the backbone's final weights to float16, which halves the checkpoint
     at: AdversarialSettings | None = None

@@ -11,15 +11,24 @@ from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import Recipe
 
 
-def _accuracy(model: Classifier, split: Split) -> float:
-    labels = model.scores_all(team.features(model, split)).argmax(dim=1).cpu()
-    return int((labels == split.labels).sum()) / len(labels)
+def _shares(model: Classifier, split: Split) -> tuple[float, float]:
+    """Of the images whose nearest class is right, and of those at sea."""
+    scores = model.scores_all(team.features(model, split)).cpu()
+    return int((scores.argmax(dim=1) == split.labels).sum()) / len(split), int(model.is_outlier(scores).sum()) / len(
+        split
+    )
 
 
 def measure(model: Classifier, data: TrainingData) -> None:
-    """Write the accuracies on the model's card."""
-    results = {"validation_accuracy": _accuracy(model, data.validation), "test_accuracy": _accuracy(model, data.test)}
-    model.card = model.card.model_copy(update={"results": model.card.results | results})
+    """Write the results on the model's card."""
+    (validated, _), (tested, rejected) = _shares(model, data.validation), _shares(model, data.test)
+    results = {
+        "validation_accuracy": validated,
+        "test_accuracy": tested,
+        "test_rejected": rejected,
+        "test_images": len(data.test),
+    }
+    model.card = model.card.model_copy(update={"results": results})
 
 
 def progress_file(checkpoint: Path) -> Path:

@@ -265,3 +265,20 @@ def test_every_part_of_compare_opens(visit, part, words):
     page = visit(f"/compare?part={part}")
     expect(page.get_by_text(words).first).to_be_visible()
     expect(page.get_by_role("button", name="Download the report")).to_be_visible()
+
+
+def test_arrow_keys_step_an_attack_straight_after_the_top_bar(visit):
+    page = visit("/")
+    settled(page)
+    page.get_by_role("link", name="Attack").click()
+    expect(page.locator(".gv-transport output")).to_have_text("Step 0 of 40")
+    for key in ("ArrowRight", "ArrowRight", "ArrowLeft"):
+        page.keyboard.press(key)
+    expect(page.locator(".gv-transport output")).to_have_text("Step 1 of 40")
+
+
+def test_landing_on_the_true_class_is_not_called_fooled(visit, digits, gauss):
+    scores = gauss(digits.images)
+    index = int(((scores.argmax(dim=1) != digits.labels) & ~gauss.is_outlier(scores)).nonzero()[0])
+    page = visit(f"/attack?model=mnist-gauss&image=mnist-{index}&target={digits.labels[index]}")
+    expect(to_the_end(page)).to_contain_text("Put right")
