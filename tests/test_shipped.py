@@ -71,6 +71,7 @@ def test_accuracy_recipe_and_stored_results(name, request):
         (proof.radius * (proof.label == sample.labels)).tolist(), abs=2e-6
     )
 
+    assert all(bool(example.png) != ("cifar" in name) for example in stored.gallery)  # CIFAR's pixels may not ship
     pairs = zip(stored.certificates.radii, stored.certificates.smallest_attacks, strict=True)
     assert all(attack is None or radius <= attack for radius, attack in pairs)
     for method, worst in stored.worst.items():
@@ -115,6 +116,14 @@ def test_cifar10s_figures(data_folder):
     proof = gaussviz.certify(model, images)
     certified = int(((proof.label == labels) & (proof.radius > 36 / 255)).sum())
     assert certified == results.stored(model.weights_hash()).certificates.certified["36/255"] >= 5600
+
+
+def test_shipping_results_leaves_out_pictures_that_may_not_ship(gauss, tmp_path, monkeypatch):
+    stored = results.stored(gauss.weights_hash())
+    monkeypatch.setattr("gaussviz.analysis.derived.SHIPPED", tmp_path)
+    for data, kept in (("mnist", True), ("cifar10", False), ("birds-0123abcd", False)):
+        results.store(stored.model_copy(update={"data": data}), shipped=True)
+        assert {bool(example.png) for example in results.stored(stored.weights_hash).gallery} == {kept}
 
 
 def test_stored_features_give_way_to_other_pixels(tmp_path, monkeypatch, models_folder):

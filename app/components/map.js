@@ -1,12 +1,25 @@
 // The map: a still canvas that is redrawn only on zoom or pan, and an overlay canvas for whatever moves.
 
 const HOVER_PIXELS = 9;
-const THUMBNAIL_PIXELS = 84;
+const SHEETS = new Map(); // the last few, decoded, by address
+
+function decodedSheet(url) {
+  if (!SHEETS.has(url)) {
+    const decoding = fetch(url).then((response) => response.blob()).then(createImageBitmap);
+    SHEETS.set(url, decoding.catch(() => void SHEETS.delete(url))); // the page may have moved on already
+    if (SHEETS.size > 3) SHEETS.delete(SHEETS.keys().next().value);
+  }
+  return SHEETS.get(url);
+}
 
 function thumbnail({ url, columns }, index) {
-  const [x, y] = [index % columns, Math.floor(index / columns)].map((place) => -place * THUMBNAIL_PIXELS);
-  const style = `background-image:url("${url}");background-size:${columns * THUMBNAIL_PIXELS}px;background-position:${x}px ${y}px`;
-  return el("div", { class: "gv-thumb gv-crisp", style });
+  const canvas = el("canvas", { class: "gv-thumb gv-crisp" });
+  decodedSheet(url).then((sheet) => {
+    if (!sheet) return;
+    const side = (canvas.width = canvas.height = sheet.width / columns);
+    canvas.getContext("2d").drawImage(sheet, (index % columns) * side, Math.floor(index / columns) * side, side, side, 0, 0, side, side);
+  });
+  return canvas;
 }
 
 class IslandMap {
@@ -46,7 +59,7 @@ class IslandMap {
       this.axes.forEach((axis, n) => (axis.textContent = still.axes?.[n] ?? (n ? "" : "approximate layout: no scale")));
     }
     // Fetched now, so that the first thumbnail is there at once.
-    this.sheets = data.sheets.map((sheet) => sheet && Object.assign(new Image(), { src: sheet.url }));
+    this.sheets = data.sheets.map((sheet) => sheet && decodedSheet(sheet.url));
     this.describe();
     this.redraw();
   }

@@ -157,6 +157,13 @@ def _galleries(evaluations: Evaluations) -> None:
             look.note("None was found.")
             continue
         chip = [look.chip(k, text) for k, text in enumerate(evaluation.classes)]
+        if not evaluation.gallery[0].png:
+            found = "; ".join(
+                f"{evaluation.classes[example.label]} {example.index} → {evaluation.classes[example.predicted]}"
+                for example in evaluation.gallery
+            )
+            look.note(f"These pictures may not be redistributed; `gaussviz evaluate --recompute` makes them. {found}.")
+            continue
         look.gallery(
             look.figure(
                 f"data:image/png;base64,{example.png}",

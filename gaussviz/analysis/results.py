@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from gaussviz.analysis.derived import derived_path, find_derived
 from gaussviz.attacks.outcomes import Outcome
+from gaussviz.data.sets import ships
 from gaussviz.models.card import Record
 from gaussviz.storage import write_atomically
 
@@ -67,7 +68,7 @@ class Example(Record):
     label: int
     predicted: int
     confidence: float
-    png: str  # base64
+    png: str  # base64; empty in the shipped results of images that may not be redistributed
 
 
 class Evaluation(Record):
@@ -85,6 +86,9 @@ class Evaluation(Record):
 
 
 def store(evaluation: Evaluation, *, shipped: bool = False) -> None:
+    if shipped and not ships(evaluation.data):
+        gallery = [example.model_copy(update={"png": ""}) for example in evaluation.gallery]
+        evaluation = evaluation.model_copy(update={"gallery": gallery})
     path = derived_path(evaluation.weights_hash, KIND, shipped=shipped)
     write_atomically(path, evaluation.model_dump_json().encode())
 

@@ -62,6 +62,11 @@ def _from_torchvision(name: str, root: Path, *, train: bool, download: bool) -> 
     return _named(data_set, source.data, source.targets, tuple(source.classes))
 
 
+def ships(name: str) -> bool:
+    """Whether a set's test images come with the package. No others may be put in it."""
+    return name in DATA_SETS and DATA_SETS[name].unpacked is None
+
+
 def is_here(name: str) -> bool:
     """Whether the test images can be had without a download."""
     unpacked = DATA_SETS[name].unpacked

@@ -58,7 +58,7 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
     expect(page.locator(".gv-status")).to_contain_text("Heldread as ▲2")
     expect(page).to_have_url(re.compile(r"/attack\?model=mnist-certified$"))
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
-    lane, overlay = page.locator(".gv-lane"), page.locator(".gv-sea canvas").last
+    lane, overlay = page.locator(".gv-lane"), page.locator(".gv-sea > canvas").last
     seen = [(lane.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()"))]
     for name in ("Step forward", "Step forward", "Step back"):
         page.get_by_role("button", name=name).click()
@@ -85,13 +85,17 @@ def test_zoom_survives_playback_and_a_saved_frame_keeps_its_verdict(visit):
     assert (field(page, "answer").inner_text(), field(page, "confidence").inner_text()) == ("●9", confidence)
 
 
-def test_a_click_on_the_map_opens_that_image(visit):
+def test_a_click_on_the_map_opens_that_image(visit, digits):
     page = visit("/?model=mnist-gauss")
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
     settled(page)
     x, y = page.locator(".gv-root").evaluate("({ mounted: map }) => map.toScreen(map.still.layers[0].places[5])")
-    page.locator(".gv-sea canvas").last.click(position={"x": x, "y": y})
+    page.locator(".gv-sea > canvas").last.click(position={"x": x, "y": y})
     index, digit = re.search(r"MNIST image (\d+): (\d)", page.locator(".gv-popup").inner_text()).groups()
+    drawn = page.locator(".gv-thumb").evaluate(
+        "canvas => [...canvas.getContext('2d').getImageData(0, 0, 28, 28).data.filter((_, n) => n % 4 == 0)]"
+    )
+    assert drawn == pytest.approx((255 * digits.images[int(index)]).flatten().tolist(), abs=40)  # through JPEG
     page.locator(".gv-popup").get_by_role("button", name="Inspect").click()
     expect(page).to_have_url(re.compile(rf"/inspect\?model=mnist-gauss&image=mnist-{index}$"))
     expect(page.locator(".gv-verdict")).to_contain_text(f"MNIST test image {index}: labelled {digit}")
