@@ -44,7 +44,7 @@ class KeptOrBroken(nn.Module):
 
 
 def ours(model, images, label, promise, budget):
-    def objective(features):
+    def objective(features, rows):
         return breach(model.head, features, label, promise)
 
     eps = per_image(budget.float())

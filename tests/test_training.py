@@ -3,16 +3,17 @@ from urllib.error import URLError
 
 import pytest
 import torch
-from standins import data_of, randn
+from standins import data_of, pixels, randn, two_pixels
 from test_lipschitz import exact_norm
 from torch import nn
 
 import gaussviz
 from gaussviz.certificates.lipschitz import layer_bounds
 from gaussviz.data.sets import evaluation_split, training_data
-from gaussviz.data.split import Labelled
+from gaussviz.data.split import Labelled, Split
 from gaussviz.data.synthetic import OUTLIER_KINDS
 from gaussviz.training.constraints import bake, make_orthogonal
+from gaussviz.training.gauss import Gauss
 from gaussviz.training.loop import Watcher, train
 from gaussviz.training.methods import on_a_ring
 from gaussviz.training.orthonormal import OrthonormalDescent
@@ -80,11 +81,13 @@ def test_a_killed_run_resumes_to_the_same_weights(name, killed_after, splits, tm
     assert model.weights_hash() == train(brief(name), data_of(*small), CPU).weights_hash()
 
 
-def test_islands_are_widened_to_hold_the_validation_images_and_no_prediction_changes(splits):
-    data, images = data_of(splits[0].take(slice(1500)), splits[1]), splits[1].images
-    tight, wide = (train(brief("mnist-gauss", at_sea=share), data, CPU) for share in (None, 0.004))
-    assert tight.is_outlier(tight(images)).sum() > 2 >= wide.is_outlier(wide(images)).sum() >= 1
-    assert torch.equal(tight(images).argmax(dim=1), wide(images).argmax(dim=1))
+@pytest.mark.parametrize(("share", "shore"), [(0.1, 2.0), (0.4, 1.5), (0.9, 1.0)])
+def test_islands_are_widened_alike_to_hold_the_validation_images_and_never_narrowed(share, shore):
+    """The images lie 0.5, 0.5, 1.5 and 2 from the middle of an island of radius 1."""
+    model = two_pixels([[1, 1], [8, 1]], [math.log(2), 4 * math.log(2)])
+    validation = Split.of(pixels((0.15, 0.1), (0.1, 0.15), (0.25, 0.1), (0.1, 0.3)), torch.zeros(4).long())
+    Gauss(model, recipe("mnist-gauss", at_sea=share)).finish(validation, validation)
+    assert model.head.shore_radii().tolist() == pytest.approx([shore, shore / 2], rel=1e-3)
 
 
 def test_divergence_is_reported(splits):
