@@ -45,7 +45,7 @@ class KeptOrBroken(nn.Module):
 
 def ours(model, images, label, promise, budget):
     def objective(features, rows):
-        return breach(model.head, features, label, promise)
+        return breach(model.head, features, label[rows], promise)
 
     eps = per_image(budget.float())
     *_, last = climb(model, images, objective, L2, eps, [size * eps for size in decaying(1, 20, 1)])
