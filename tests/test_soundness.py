@@ -8,9 +8,8 @@ import torch
 from torch import nn
 
 import gaussviz
-from gaussviz.attacks.climb import climb
+from gaussviz.attacks.climb import climb, decaying
 from gaussviz.attacks.geometry import L2, per_image
-from gaussviz.attacks.worst import decaying
 from gaussviz.certificates.radii import radii
 from gaussviz.data.sets import evaluation_split
 

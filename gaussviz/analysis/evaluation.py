@@ -13,11 +13,12 @@ from gaussviz.analysis.survey import Survey, centroid_agreement, familiar_images
 from gaussviz.analysis.views import centroid_distances
 from gaussviz.analysis.wording import size_text
 from gaussviz.attacks import objectives
+from gaussviz.attacks.climb import summit
 from gaussviz.attacks.geometry import BALLS, L2, LINF, per_image, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.settings import METHODS, PAPER_EPS
 from gaussviz.attacks.smallest import smallest_attack
-from gaussviz.attacks.worst import summit, worst_case, worst_cases
+from gaussviz.attacks.worst import worst_case, worst_cases
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.prepare import to_png
 from gaussviz.data.split import Labelled, Split

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from gaussviz.analysis.survey import can_survey
 from gaussviz.attacks import objectives
+from gaussviz.attacks.climb import summit
 from gaussviz.attacks.geometry import LINF, round_to_8_bits
-from gaussviz.attacks.worst import summit
 from gaussviz.models.classifier import Classifier
 
 _USUAL = {

@@ -1,5 +1,6 @@
 """The one loop behind FGSM, PGD, the worst case and adversarial training."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks import fused
-from gaussviz.attacks.geometry import Ball
+from gaussviz.attacks.geometry import Ball, per_image
 from gaussviz.models.classifier import Classifier
 
 # The features (n, d) of some rows of the attacked images, and which rows → what the attack wants higher, (n,)
@@ -48,14 +49,34 @@ def climb(
     eps: float | Tensor,
     step_sizes: Iterable[float | Tensor],
     start: Tensor | None = None,
+    momentum: float = 0,
 ) -> Iterator[Iterate]:
     """Projected gradient ascent. Yields the start, then the iterate after each step."""
     images = originals if start is None else step_within(ball, eps, originals, start)
+    heading = None
     for step_size in step_sizes:
         iterate, gradient = gradient_at(model, images, objective)
         yield iterate
-        images = step_within(ball, eps, originals, images + step_size * ball.steepest(gradient))
+        heading = gradient if heading is None or not momentum else gradient.add_(heading, alpha=momentum)
+        images = step_within(ball, eps, originals, images + step_size * ball.steepest(heading))
     with torch.no_grad():
         features = fused.embed_all(model, images)
         last = Iterate(images, features, objective(features, ALL))
     yield last
+
+
+def decaying(eps: float, steps: int, first: float) -> list[float]:
+    """Step sizes that fall from `first` × ε to almost nothing."""
+    return [first * eps * (1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps)]
+
+
+@torch.no_grad()
+def summit(
+    model: Classifier, originals: Tensor, objective: Objective, ball: Ball, eps: float, start: Tensor, steps: int = 30
+) -> Tensor:
+    """The highest point of one decaying climb, for each image."""
+    best, heights = start, torch.full((len(start),), -math.inf, device=start.device)
+    for iterate in climb(model, originals, objective, ball, eps, decaying(eps, steps, 0.5), start):
+        best = torch.where(per_image(iterate.value > heights), iterate.images, best)
+        heights = torch.maximum(heights, iterate.value)
+    return best

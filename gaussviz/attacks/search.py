@@ -1,0 +1,140 @@
+"""The search behind the worst case.
+
+Each image sends a run toward each wrong centroid. The runs compete in rounds, and only those with little of their way
+left go on, so the time goes to the few images whose fate is in doubt. The rounds were tuned on validation images.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gaussviz.attacks import objectives
+from gaussviz.attacks.climb import ALL, Objective, climb, decaying, step_within
+from gaussviz.attacks.geometry import Ball, per_image
+from gaussviz.attacks.outcomes import SPARE, STRANGER, Outcome
+from gaussviz.certificates.radii import certify
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.heads import Head
+
+
+class Round(NamedTuple):
+    aim: Callable[[Head, Tensor], Objective]
+    steps: int
+    first: float  # the first step's size, in budgets
+    admits: float = math.inf  # only runs with less than this share of their way left
+    restarts: int = 0  # so many copies of each run start afresh at random; with none, it goes on from its best point
+
+
+TARGETS = 9  # the nearest wrong centroids
+MOMENTUM = 0.4
+OPENING = (Round(objectives.margin, 3, 2), Round(objectives.margin, 10, 2))  # these settle the easy images
+RACE = (
+    Round(objectives.confidence, 3, 1.5),
+    Round(objectives.confidence, 10, 3, admits=0.45),
+    Round(objectives.pull, 25, 4, admits=0.15),
+    Round(objectives.pull, 25, 4, admits=0.08, restarts=2),
+    Round(objectives.pull, 60, 4, admits=0.06),
+    Round(objectives.pull, 30, 4, admits=0.04, restarts=3),
+    Round(objectives.pull, 30, 0.5, admits=0.03),
+)
+_away = partial(objectives.confidence, sign=-1)
+TO_SEA = (Round(_away, 3, 2), Round(_away, 20, 4), Round(_away, 20, 4, restarts=1))
+
+
+def _highest(groups: Tensor, values: Tensor) -> Tensor:
+    """The position of the highest value in each group."""
+    order = values.argsort(stable=True)
+    order = order[groups[order].argsort(stable=True)]
+    return order[groups[order].unique_consecutive(return_counts=True)[1].cumsum(0) - 1]
+
+
+class Search:
+    """The most harmful version of each image so far. Harm is the outcome first, and then the margin."""
+
+    def __init__(self, model: Classifier, images: Tensor, labels: Tensor, ball: Ball) -> None:
+        self.model, self.originals, self.labels, self.ball = model, images, labels, ball
+        self.features = model.embed_all(images)
+        self.images = images.clone()
+        self.harm = self._harm(self.features, labels)
+        self.proof = certify(model, images.cpu())
+        self.rng = torch.Generator().manual_seed(0)
+
+    def adopt(self, found: Tensor, eps: float) -> None:
+        """Take over another attack's results, where they are within the budget and do more harm."""
+        rows = (self.ball.size(found - self.originals) <= eps * (1 + 1e-5)).nonzero()[:, 0]
+        points = step_within(self.ball, eps, self.originals[rows], found[rows])
+        self._keep(rows, points, self._harm(self.model.embed_all(points), self.labels[rows]))
+
+    def widen_to(self, eps: float) -> None:
+        """Search within `eps`, starting from what smaller budgets found."""
+        stranger, proof = self.labels == STRANGER, self.proof
+        wanted = self._unproven(torch.where(stranger.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
+        self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
+        self._race(wanted & (self.harm < Outcome.FOOLED), eps)
+        if self.model.head.has_sea:
+            self._worsen(~stranger & self._unproven(proof.island_radius, eps), TO_SEA, eps, Outcome.REJECTED)
+
+    def _unproven(self, radii: Tensor, eps: float) -> Tensor:
+        """(N,): the images whose radius is too small to rule this budget out."""
+        reach = self.ball.l2_reach(eps, self.originals[0].numel())
+        applies = (self.proof.label == self.labels.cpu()) | (self.labels.cpu() == STRANGER)
+        return ~(applies & (radii > reach)).to(self.labels.device)
+
+    def _worsen(self, wanted: Tensor, rounds: tuple[Round, ...], eps: float, goal: Outcome) -> None:
+        """One run for each image, from its worst version so far."""
+        rows = wanted.nonzero()[:, 0]
+        for each in rounds:
+            for batch in self._batches(each, rows, torch.arange(len(rows), device=rows.device), goal):
+                self._climb(each, rows[batch], self.labels[rows[batch]], self.images[rows[batch]], eps)
+
+    def _race(self, wanted: Tensor, eps: float) -> None:
+        """One run for each image and target. The most promising go first, and a success ends the image's others."""
+        head = self.model.head
+        rivals = objectives.rivals(head.scores(self.features), self.labels, TARGETS)[wanted]
+        rows, targets = wanted.nonzero()[:, 0].repeat(rivals.shape[1]), rivals.T.flatten()
+        points, left = self.originals[rows], torch.ones_like(self.harm[rows])
+        for each in RACE:
+            order = left.argsort(stable=True)
+            for batch in self._batches(each, rows, order[left[order] < each.admits], Outcome.FOOLED):
+                ends, features = self._climb(each, rows[batch], targets[batch], points[batch], eps)
+                lead = objectives.pull(head, targets[batch])
+                share = lead(features, ALL) / lead(self.features[rows[batch]], ALL).clamp(max=-SPARE)
+                best = _highest(batch, -share)
+                nearer = best[share[best] < left[batch[best]]]
+                points[batch[nearer]], left[batch[nearer]] = ends[nearer], share[nearer]
+
+    def _batches(self, each: Round, rows: Tensor, runs: Tensor, goal: Outcome) -> Iterator[Tensor]:
+        """`runs`, which are positions in `rows`, without those whose image has met the goal by their turn."""
+        waiting = runs.repeat(each.restarts or 1)
+        while len(waiting := waiting[self.harm[rows[waiting]] < goal]):
+            batch, waiting = waiting[: self.model.batch], waiting[self.model.batch :]
+            yield batch
+
+    def _climb(self, each: Round, rows: Tensor, classes: Tensor, start: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+        """Keep the worst iterates. Returns each run's last point, and its features."""
+        originals, labels, ball = self.originals[rows], self.labels[rows], self.ball
+        if each.restarts:
+            start = originals + eps * ball.steepest(ball.sample(start, self.rng))
+        objective, sizes = each.aim(self.model.head, classes), decaying(eps, each.steps, each.first)
+        worst, most = start, torch.full_like(self.harm[rows], -math.inf)
+        for iterate in climb(self.model, originals, objective, ball, eps, sizes, start, MOMENTUM):
+            harm = self._harm(iterate.features, labels)
+            worst, most = torch.where(per_image(harm > most), iterate.images, worst), torch.maximum(harm, most)
+        self._keep(rows, worst, most)
+        return iterate.images, iterate.features
+
+    def _harm(self, features: Tensor, labels: Tensor) -> Tensor:
+        """(N,): the outcome, plus a fraction that grows with the margin."""
+        head = self.model.head
+        margins = objectives.margin(head, labels)(features, ALL)
+        ends = torch.where(self.model.is_outlier(head(features) + SPARE), Outcome.REJECTED, Outcome.HELD)
+        return ends.masked_fill(margins > SPARE, Outcome.FOOLED) + 0.5 + margins.asinh().clamp(-40, 40) / 100
+
+    def _keep(self, rows: Tensor, images: Tensor, harm: Tensor) -> None:
+        best = _highest(rows, harm)
+        worse = best[harm[best] > self.harm[rows[best]]]
+        self.images[rows[worse]], self.harm[rows[worse]] = images[worse], harm[worse]
