@@ -18,3 +18,11 @@ def choose_device(override: str | torch.device | None = None) -> torch.device:
         return torch.empty(0, device=wanted).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"The device '{wanted}' is not available here; try cpu, cuda or mps.") from error
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not say
+    return device.type == "cpu" and capabilities.get("avx512_bf16", False)

@@ -12,8 +12,14 @@ from gaussviz.analysis.survey import familiar_images
 from gaussviz.data.split import Split
 from gaussviz.jobs import board
 from gaussviz.jobs.snapshots import snapshot
-from gaussviz.training.loop import _order
+from gaussviz.listener import QUIET
+from gaussviz.models import borrowed
+from gaussviz.training.fitting import Wishes, for_folder
+from gaussviz.training.loop import Watcher, _order, train
 from gaussviz.training.recipes import recipe, tables
+from gaussviz.training.start import starting_model
+
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -67,11 +73,37 @@ def test_a_run_leaves_a_record_and_replaces_nothing_unasked(colours, run, models
     assert run("evaluate", job.name, "--images", "2", "--json")[1][job.name]["clean"]["count"] == 12
 
 
-def test_divergence_is_recorded_and_saves_nothing(colours, run, models_folder):
+def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, tmp_path):
+    def kill(epoch):
+        if epoch.number == 2:
+            raise KeyboardInterrupt
+
+    (chosen, data), epochs = for_folder(colours, Wishes(dim=2, epochs=2), QUIET), []
+    whole = train(chosen, data, CPU, Watcher(epochs.append))
+    assert [epoch.features.shape[1] for epoch in epochs] == [128, 128, 2, 2]
+    with pytest.raises(KeyboardInterrupt):
+        train(chosen, data, CPU, Watcher(kill), tmp_path / "progress")
+    assert train(chosen, data, CPU, Watcher(), tmp_path / "progress").weights_hash() == whole.weights_hash()
+
+
+@pytest.mark.parametrize(("name", "old", "new"), [("test_resnet", 0.001, 0.01), ("test_convnext", 0.0001, 0.003)])
+def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, colours, monkeypatch):
+    """Adam's first step moves a weight by the learning rate, of which one step in a cycle gets 5/9."""
+    monkeypatch.setattr("gaussviz.models.pretrained.downloaded", borrowed.untrained)
+    chosen, data = for_folder(colours, Wishes("softmax", name, size=32, epochs=1), QUIET, batch_size=100)
+    model = starting_model(chosen, data)
+    before = [part.detach().clone() for part in model.parameters()]
+    train(chosen, data, CPU, model=model)
+    moves = [float((now - then).abs().max()) for now, then in zip(model.parameters(), before, strict=True)]
+    assert [max(moves[:-4]), *moves[-4:]] == pytest.approx([5 / 9 * rate for rate in (old, *[new] * 4)], rel=0.05)
+
+
+@pytest.mark.parametrize("method", ["softmax", "gauss"])
+def test_divergence_is_recorded_and_saves_nothing(method, colours, run, models_folder):
     code, printed = run(
-        "train", "--data", colours, "--backbone", "lenet", "--learning-rate", "1e30", "--method", "softmax"
+        "train", "--data", colours, "--backbone", "lenet", "--learning-rate", "1e30", "--method", method
     )
-    assert (code, "diverged" in printed, list(models_folder.glob("*.safetensors"))) == (1, True, [])
+    assert (code, "diverged in epoch 1;" in printed, list(models_folder.glob("*.safetensors"))) == (1, True, [])
     assert [(job.state, "diverged" in job.message) for job in board.jobs("train")] == [("failed", True)]
 
 

@@ -5,6 +5,7 @@ import torch
 from standins import pixels, two_pixels
 
 import gaussviz
+from benchmarks.worst_case import apgd
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.smallest import smallest_attack
@@ -37,6 +38,15 @@ def test_it_fools_at_least_as_many_as_either_objective(name, digits):
     for objective in ("push", "pull"):
         *_, step = gaussviz.attack(model, images, labels, "pgd-linf", 0.1, objective=objective)
         assert worst >= (ends(model, step.images, labels) == Outcome.FOOLED).sum() > 0
+
+
+def test_it_fools_at_least_as_many_as_autoattack_does(gauss, digits):
+    images, labels = digits.take(digits.labels == 0)
+    images, labels = images[:30], labels[:30]
+    theirs, ours = (
+        ends(gauss, attack(gauss, images, labels), labels) == Outcome.FOOLED for attack in (apgd, gaussviz.worst_case)
+    )
+    assert ours.sum() >= theirs.sum() > 0
 
 
 def test_harm_never_falls_as_the_budget_grows(gauss, digits):

@@ -101,7 +101,7 @@ def train(
     ] = None,
     dim: Annotated[int | None, Option(help="d, the number of features.")] = None,
     epochs: Annotated[int | None, Option(help="Not counting the softmax warm start.")] = None,
-    learning_rate: float | None = None,
+    learning_rate: Annotated[float | None, Option(help="The peak, of the warm start too.")] = None,
     batch_size: Annotated[int | None, Option(help="Over all processes together.")] = None,
     seed: int | None = None,
     name: Name = None,
@@ -119,7 +119,8 @@ def train(
         fitting.Wishes(method or "gauss", backbone, pretrained, size, dim, epochs),
         choose_device(device),
     )
-    changes = {"flip": flip, "learning_rate": learning_rate, "batch_size": batch_size, "seed": seed}
+    rates = dict.fromkeys(("learning_rate", "warmup_learning_rate"), learning_rate)
+    changes = rates | {"flip": flip, "batch_size": batch_size, "seed": seed}
     usual = name_for(folder, recipe_name or wishes.method, dim) if folder else f"my-{recipe_name}"
     if recipe_name:
         recipe(recipe_name, dim=dim, epochs=epochs, **changes)  # a mistake here should leave no record

@@ -65,11 +65,9 @@ def _borrowed_network(wishes: Wishes, backbone: str) -> tuple[dict[str, Any], Sh
     linear = network.get_submodule(last)
     assert isinstance(linear, nn.Linear)
     architecture = {"backbone": library, "name": name, "last": last, "widths": [linear.in_features]}
-    return (
-        tables("folder")["pretrained" if wishes.pretrained else "borrowed"] | {"architecture": architecture},
-        shape,
-        1,
-    )
+    normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    table = ("pretrained-with-batch-norm" if normalised else "pretrained") if wishes.pretrained else "borrowed"
+    return tables("folder")[table] | {"architecture": architecture}, shape, 1
 
 
 def batch_size(usual: int, count: int) -> int:

@@ -25,6 +25,11 @@ def _aim(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
     layer.bias.copy_(targets.mean(dim=0) - layer.weight @ inputs.mean(dim=0))
 
 
+def _flattened(points: Tensor) -> Tensor:
+    """Their first two principal components, so that classes that are alike become neighbours."""
+    return torch.linalg.svd((points - points.mean(dim=0)).cpu(), full_matrices=False).U[:, :2].to(points)
+
+
 class Gauss(Method):
     """The paper's method: centroids from the warm start's class means, then its loss with learned γ and δ."""
 
@@ -44,9 +49,12 @@ class Gauss(Method):
         project = getattr(self.model.backbone, "project", None)
         trunk = self.model if project is None else self.model.with_parts(backbone=self.model.backbone[:-1])
         inputs, labels = team.fitting_features(trunk, training)
-        means = class_means(inputs if project is None else project(inputs), labels, len(self.model.classes))
-        ring = self.recipe.ring if means.shape[1] == 2 else None
-        centroids = on_a_ring(means, ring) if ring else means
+        means = class_means(inputs, labels, len(self.model.classes))
+        ring = self.recipe.ring if self.recipe.architecture.dim == 2 else None
+        if ring:
+            centroids = on_a_ring(means if project is None else _flattened(means), ring)
+        else:
+            centroids = means if project is None else project(means)
         if project is not None:
             _aim(project, inputs, centroids[labels])
         self.head.centroids.copy_(centroids)

@@ -14,6 +14,7 @@ from gaussviz.attacks import objectives
 from gaussviz.attacks.climb import climb
 from gaussviz.attacks.geometry import LINF
 from gaussviz.data.split import Labelled, Split
+from gaussviz.device import has_bfloat16
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import DduHead, DuqHead, SoftmaxHead
 from gaussviz.models.losses import head_loss, own_class
@@ -31,13 +32,14 @@ class Method:
 
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
-        device = model.device
-        self.mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        if device.type == "cuda" and recipe.architecture.backbone not in ("lipschitz", "custom"):
+        device, backbone = model.device, recipe.architecture.backbone
+        self.mixed = has_bfloat16(device) and (device.type == "cuda" or backbone != "lenet")  # too narrow to gain
+        if device.type == "cuda" and backbone not in ("lipschitz", "custom"):
             model.backbone.to(memory_format=torch.channels_last)
 
     def head_groups(self) -> list[dict[str, Any]]:
-        return [{"params": list(self.model.head.parameters())}]
+        fresh = self.recipe.fresh_learning_rate if isinstance(self.model.head, SoftmaxHead) else None
+        return [{"params": list(self.model.head.parameters()), "lr": fresh or self.recipe.learning_rate}]
 
     def optimisers(self) -> list[Optimizer]:
         """Each with its peak learning rate."""
@@ -49,14 +51,19 @@ class Method:
             shifts = [free.pop(name) for name in list(free) if ".norm" in name and name.endswith("bias")]
             groups = [{"params": list(free.values())}, {"params": shifts, "lr": SHIFT_RATE * rate}]
             return [self.adam(groups), Muon(kernels, KERNEL_RATE * rate)]
-        groups = [{"params": list(free.values())}]
+        if self.recipe.fresh_learning_rate:
+            fresh = [free.pop(name) for name in list(free) if name.startswith("project.")]
+            groups = [{"params": list(free.values())}, {"params": fresh, "lr": self.recipe.fresh_learning_rate}]
+        else:
+            groups = [{"params": list(free.values())}]
         if self.recipe.optimiser == "adam":
             return [self.adam(groups)]
         return [SGD(groups + self.head_groups(), rate, momentum=0.9, weight_decay=decay)]
 
     def adam(self, groups: list[dict[str, Any]]) -> Optimizer:
-        recipe = self.recipe
-        return AdamW(groups + self.head_groups(), recipe.learning_rate, (0.9, 0.99), weight_decay=recipe.weight_decay)
+        rate, decay = self.recipe.learning_rate, self.recipe.weight_decay
+        fused = self.model.device.type == "cpu" or None  # a GPU has a fast default of its own
+        return AdamW(groups + self.head_groups(), rate, (0.9, 0.99), weight_decay=decay, fused=fused)
 
     def begin(self, training: Split) -> None:
         """Set the head up from the data, before the first step."""
@@ -65,8 +72,8 @@ class Method:
         self.model.zero_grad()
 
     def embed(self, images: Tensor) -> Tensor:
-        """The backbone runs in bfloat16 on a GPU that has it. Distances and losses always get float32."""
-        with torch.autocast("cuda", torch.bfloat16) if self.mixed else nullcontext():
+        """The backbone runs in bfloat16 where the device has it. Distances and losses always get float32."""
+        with torch.autocast(self.model.device.type, torch.bfloat16) if self.mixed else nullcontext():
             return self.model.embed(images).float()
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
