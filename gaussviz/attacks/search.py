@@ -25,20 +25,22 @@ class Round(NamedTuple):
     aim: Callable[[Head, Tensor], Objective]
     steps: int
     first: float  # the first step's size, in budgets
-    admits: float = math.inf  # only runs with less than this share of their way left
+    admits: float = math.inf  # runs with less than this share of their way left
+    places: float = 0  # for each image of the search. Those still free go to the next best runs, if LATITUDE allows.
     restarts: int = 0  # so many copies of each run start afresh at random; with none, it goes on from its best point
 
 
 TARGETS = 9  # the nearest wrong centroids
 MOMENTUM = 0.4
+LATITUDE = 6  # times the share that a round admits
 OPENING = (Round(objectives.margin, 3, 2), Round(objectives.margin, 10, 2))  # these settle the easy images
 RACE = (
     Round(objectives.confidence, 3, 1.5),
-    Round(objectives.confidence, 10, 3, admits=0.45),
-    Round(objectives.pull, 25, 4, admits=0.15),
-    Round(objectives.pull, 25, 4, admits=0.08, restarts=2),
-    Round(objectives.pull, 60, 4, admits=0.06),
-    Round(objectives.pull, 30, 4, admits=0.04, restarts=3),
+    Round(objectives.confidence, 10, 3, admits=0.45, places=2),
+    Round(objectives.pull, 25, 4, admits=0.15, places=0.4),
+    Round(objectives.pull, 25, 4, admits=0.08, places=0.2, restarts=2),
+    Round(objectives.pull, 60, 4, admits=0.06, places=0.12),
+    Round(objectives.pull, 30, 4, admits=0.04, places=0.1, restarts=3),
     Round(objectives.pull, 30, 0.5, admits=0.03),
 )
 _away = partial(objectives.confidence, sign=-1)
@@ -98,14 +100,19 @@ class Search:
         rows, targets = wanted.nonzero()[:, 0].repeat(rivals.shape[1]), rivals.T.flatten()
         points, left = self.originals[rows], torch.ones_like(self.harm[rows])
         for each in RACE:
-            order = left.argsort(stable=True)
-            for batch in self._batches(each, rows, order[left[order] < each.admits], Outcome.FOOLED):
+            for batch in self._batches(each, rows, self._admitted(each, rows, left), Outcome.FOOLED):
                 ends, features = self._climb(each, rows[batch], targets[batch], points[batch], eps)
                 lead = objectives.pull(head, targets[batch])
                 share = lead(features, ALL) / lead(self.features[rows[batch]], ALL).clamp(max=-SPARE)
                 best = _highest(batch, -share)
                 nearer = best[share[best] < left[batch[best]]]
                 points[batch[nearer]], left[batch[nearer]] = ends[nearer], share[nearer]
+
+    def _admitted(self, each: Round, rows: Tensor, left: Tensor) -> Tensor:
+        """The runs that go on, the most promising first."""
+        order = left.argsort(stable=True)
+        order = order[(self.harm[rows[order]] < Outcome.FOOLED) & (left[order] < LATITUDE * each.admits)]
+        return order[: max(int((left[order] < each.admits).sum()), math.ceil(each.places * len(self.originals)))]
 
     def _batches(self, each: Round, rows: Tensor, runs: Tensor, goal: Outcome) -> Iterator[Tensor]:
         """`runs`, which are positions in `rows`, without those whose image has met the goal by their turn."""
