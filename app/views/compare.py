@@ -133,7 +133,7 @@ def _grid(evaluations: Evaluations) -> Iterator[tuple[DeltaGenerator, str, str, 
 def _budgets(evaluations: Evaluations) -> None:
     look.section(
         "Held, rejected and fooled as the budget grows (after the paper's Figure 6)",
-        "The worst case found on the attacked test images. The few that were wrong from the start make up the rest.",
+        "The worst case found on the attacked test images. Those that were wrong from the start make up the rest.",
     )
     norm = link.choice(
         link.segments, "Norm", "norm", {name: ball.symbol for name, ball in BALLS.items()}, label_visibility="collapsed"

@@ -45,17 +45,16 @@ class Method:
         """Each with its peak learning rate."""
         rate, decay = self.recipe.learning_rate, self.recipe.weight_decay
         free = {name: value for name, value in self.model.backbone.named_parameters() if value.requires_grad}
-        groups: list[dict[str, Any]]
+        apart: list[dict[str, Any]] = []
+        if self.recipe.fresh_learning_rate:
+            fresh = [free.pop(name) for name in list(free) if name.startswith("project.")]
+            apart = [{"params": fresh, "lr": self.recipe.fresh_learning_rate}]
         if self.recipe.optimiser == "muon":
             kernels = [free.pop(name) for name in list(free) if free[name].ndim == 4]
             shifts = [free.pop(name) for name in list(free) if ".norm" in name and name.endswith("bias")]
-            groups = [{"params": list(free.values())}, {"params": shifts, "lr": SHIFT_RATE * rate}]
-            return [self.adam(groups), Muon(kernels, KERNEL_RATE * rate)]
-        if self.recipe.fresh_learning_rate:
-            fresh = [free.pop(name) for name in list(free) if name.startswith("project.")]
-            groups = [{"params": list(free.values())}, {"params": fresh, "lr": self.recipe.fresh_learning_rate}]
-        else:
-            groups = [{"params": list(free.values())}]
+            apart.append({"params": shifts, "lr": SHIFT_RATE * rate})
+            return [self.adam([{"params": list(free.values())}, *apart]), Muon(kernels, KERNEL_RATE * rate)]
+        groups = [{"params": list(free.values())}, *apart]
         if self.recipe.optimiser == "adam":
             return [self.adam(groups)]
         return [SGD(groups + self.head_groups(), rate, momentum=0.9, weight_decay=decay)]

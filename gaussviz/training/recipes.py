@@ -52,7 +52,7 @@ class Recipe(Record):
     frozen: tuple[str, ...] = ()  # layers of the backbone that keep their weights
     epochs: PositiveInt
     learning_rate: PositiveFloat  # the peak
-    fresh_learning_rate: PositiveFloat | None = None  # for the projection and softmax head on a pretrained network
+    fresh_learning_rate: PositiveFloat | None = None  # for the projection and softmax head on a trained network
     milestones: tuple[PositiveInt, ...] = ()  # epochs after which the rate falls. Without any, it runs one cycle.
     decay: PositiveFloat = 0.1  # at each milestone
     optimiser: Literal["sgd", "adam", "muon"] = "sgd"
