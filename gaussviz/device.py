@@ -24,5 +24,5 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not say
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not say
     return device.type == "cpu" and capabilities.get("avx512_bf16", False)
