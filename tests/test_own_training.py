@@ -1,5 +1,6 @@
 """`gaussviz train --data`, and the paper's recipes."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -16,6 +17,7 @@ from gaussviz.listener import QUIET
 from gaussviz.models import borrowed
 from gaussviz.training.fitting import Wishes, for_folder
 from gaussviz.training.loop import Watcher, _order, train
+from gaussviz.training.methods import Method
 from gaussviz.training.recipes import recipe, tables
 from gaussviz.training.start import starting_model
 
@@ -96,6 +98,17 @@ def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, col
     train(chosen, data, CPU, model=model)
     moves = [float((now - then).abs().max()) for now, then in zip(model.parameters(), before, strict=True)]
     assert [max(moves[:-4]), *moves[-4:]] == pytest.approx([5 / 9 * rate for rate in (old, *[new] * 4)], rel=0.05)
+
+
+@pytest.mark.parametrize("backbone", ["compact", "torchvision/resnet18"])
+def test_the_smallest_images_get_the_gradient_that_float64_gives(backbone, colours):
+    chosen, data = for_folder(colours, Wishes("softmax", backbone, pretrained=False, size=16), QUIET)
+    model, images = starting_model(chosen, data).eval(), data.training.take(slice(6)).images
+    exact = copy.deepcopy(model).double()
+    Method(model, chosen).embed(images).sum().backward()
+    exact.embed(images).sum().backward()
+    for ours, true in zip(model.backbone.parameters(), exact.backbone.parameters(), strict=True):
+        assert true.grad is None or (ours.grad - true.grad).norm() <= 0.3 * true.grad.norm()
 
 
 @pytest.mark.parametrize("method", ["softmax", "gauss"])

@@ -33,7 +33,8 @@ class Method:
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
         device, backbone = model.device, recipe.architecture.backbone
-        self.mixed = has_bfloat16(device) and (device.type == "cuda" or backbone != "lenet")  # too narrow to gain
+        # On a CPU, torch 2.14 gets the bfloat16 gradient of a strided kernel wrong on tiny maps. Compact has none.
+        self.mixed = has_bfloat16(device) and (device.type == "cuda" or backbone == "compact")
         if device.type == "cuda" and backbone not in ("lipschitz", "custom"):
             model.backbone.to(memory_format=torch.channels_last)
 
@@ -71,7 +72,7 @@ class Method:
         self.model.zero_grad()
 
     def embed(self, images: Tensor) -> Tensor:
-        """The backbone runs in bfloat16 where the device has it. Distances and losses always get float32."""
+        """The backbone runs in bfloat16 where that is safe and fast. Distances and losses always get float32."""
         with torch.autocast(self.model.device.type, torch.bfloat16) if self.mixed else nullcontext():
             return self.model.embed(images).float()
 
