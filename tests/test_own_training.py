@@ -100,7 +100,7 @@ def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, col
     assert [max(moves[:-4]), *moves[-4:]] == pytest.approx([5 / 9 * rate for rate in (old, *[new] * 4)], rel=0.05)
 
 
-@pytest.mark.parametrize("backbone", ["compact", "torchvision/resnet18"])
+@pytest.mark.parametrize("backbone", ["compact", "torchvision/resnet50"])
 def test_the_smallest_images_get_the_gradient_that_float64_gives(backbone, colours):
     chosen, data = for_folder(colours, Wishes("softmax", backbone, pretrained=False, size=16), QUIET)
     model, images = starting_model(chosen, data).eval(), data.training.take(slice(6)).images
