@@ -49,8 +49,7 @@ class Gauss(Method):
         project = getattr(self.model.backbone, "project", None)
         trunk = self.model if project is None else self.model.with_parts(backbone=self.model.backbone[:-1])
         inputs, labels = team.fitting_features(trunk, training)
-        means = class_means(inputs, labels, len(self.model.classes))
-        ring = self.recipe.ring if self.recipe.architecture.dim == 2 else None
+        means, ring = class_means(inputs, labels, len(self.model.classes)), self.recipe.flat_ring
         if ring:
             centroids = on_a_ring(means if project is None else _flattened(means), ring)
         else:

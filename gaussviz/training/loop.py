@@ -94,7 +94,7 @@ def _stages(recipe: Recipe, model: Classifier) -> list[Method]:
             update={"epochs": recipe.warmup_epochs, "learning_rate": recipe.warmup_learning_rate}
         )
         backbone, dim = model.backbone, recipe.architecture.dim
-        if dim == 2 and recipe.ring and (project := getattr(backbone, "project", None)):
+        if recipe.flat_ring and (project := getattr(backbone, "project", None)):
             backbone, dim = backbone[:-1], project.in_features  # softmax learns slowly through two features
         head = SoftmaxHead(dim, len(model.classes)).to(model.device)
         stages.insert(0, Method(model.with_parts(backbone=backbone, head=head), warmup))

@@ -76,6 +76,11 @@ class Recipe(Record):
     duq: DuqSettings | None = None
     certified: CertifiedSettings | None = None
 
+    @property
+    def flat_ring(self) -> float | None:
+        """`ring`, unless d has been changed from 2."""
+        return self.ring if self.architecture.dim == 2 else None
+
     def card(self, description: Description) -> Card:
         return Card(
             **vars(description),
