@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,6 +15,7 @@ import torch
 from playwright.sync_api import expect, sync_playwright
 
 import gaussviz
+from gaussviz.jobs import board
 from gaussviz.models.checkpoint import save
 from gaussviz.storage import ROOT
 
@@ -21,12 +23,12 @@ expect.set_options(timeout=60_000)
 
 
 @contextmanager
-def serving(arguments, folder):
+def serving(arguments, folder, streamlit=("-m", "streamlit")):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     environment = os.environ | {"GAUSSVIZ_MODELS": str(folder), "GAUSSVIZ_DATA": str(folder / "no-data")}
-    command = [sys.executable, "-m", "streamlit", "run", str(ROOT / "app" / "main.py"), f"--server.port={port}"]
+    command = [sys.executable, *streamlit, "run", str(ROOT / "app" / "main.py"), f"--server.port={port}"]
     process = subprocess.Popen([*command, "--server.headless=true", *arguments], cwd=folder, env=environment)
     try:
         for _ in range(600):
@@ -67,6 +69,23 @@ def classroom(user_folder):
     """As behind a proxy: still on this computer's own address, but answering to another name too."""
     with serving(["--server.allowedHosts=localhost", "--server.allowedHosts=class.example"], user_folder) as address:
         yield address
+
+
+@pytest.fixture
+def slow_server(user_folder):
+    """For what a visitor does while waiting, which a fast machine would leave no time for."""
+    with serving([], user_folder, [Path(__file__).with_name("slow_cleaning.py")]) as address:
+        yield address
+
+
+@pytest.fixture
+def no_jobs_left(user_folder, monkeypatch):
+    """Jobs outlive the server that started them."""
+    yield
+    monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
+    for job in board.jobs("train"):
+        board.stop(job)
+        board.forget(job)
 
 
 @pytest.fixture(scope="session")

@@ -133,9 +133,9 @@ def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digi
     expect(page.get_by_text("Your 3 files")).to_be_visible()
 
 
-def test_a_click_while_files_are_being_read_loses_none_of_them(visit, digits):
-    page, photo = visit("/inspect"), on_paper(digits.images[1])
-    upload(page, {f"{number}.jpg": photo for number in range(120)})
+def test_a_click_while_files_are_being_read_loses_none_of_them(visit, slow_server, digits):
+    page = visit("/inspect", slow_server)
+    upload(page, {f"{number}.jpg": on_paper(digits.images[number]) for number in range(120)})
     expect(page.get_by_text("Reading file")).to_be_visible()
     page.get_by_text("Clean up my images").click()
     expect(page.get_by_text("Your 120 files")).to_be_visible()

@@ -9,7 +9,37 @@ from test_app import field, settled, to_the_end, upload
 from trees import COLOURS, picture, plant
 
 
-def test_train_stop_reload_resume_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
+def start_training(page, folder, epochs):
+    page.get_by_role("textbox", name="Folder").fill(str(folder))
+    page.get_by_role("spinbutton", name="Features").fill("2")
+    page.get_by_role("spinbutton", name="Epochs").fill(str(epochs))
+    page.get_by_role("button", name="Start training").click()
+
+
+def stop_training(page):
+    """Returns the last epoch."""
+    page.locator("[class*=st-key-stop_] button").click()
+    notice = page.get_by_text("It was stopped after epoch")
+    return int(re.search(r"\d+", notice.inner_text())[0])
+
+
+@pytest.mark.usefixtures("no_jobs_left")
+def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path):
+    page = visit("/train")
+    settled(page)
+    start_training(page, plant(tmp_path / "endless"), epochs=10_000)  # no machine finishes it before the click
+    expect(page.locator(".st-key-islands")).to_contain_text("Epoch")
+    stopped = stop_training(page)
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".gv-progress")).to_be_visible()
+    page.reload()
+    expect(page.locator(".gv-progress")).to_be_visible()
+    expect(page.locator(".st-key-islands")).to_contain_text(re.compile(rf"Epoch (?!{stopped}:)\d+:"))
+    assert stop_training(page) > stopped >= 1
+
+
+@pytest.mark.usefixtures("no_jobs_left")
+def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
     folder = plant(
         tmp_path / "colours", colours={odd_name: COLOURS["red"], "sea": COLOURS["blue"], "moss": COLOURS["green"]}
     )
@@ -18,20 +48,10 @@ def test_train_stop_reload_resume_and_meet_the_model_on_every_page(visit, tmp_pa
     settled(page)
     page.get_by_role("button", name="Start training").click()
     expect(page.locator(".gv-problem")).to_contain_text("Name the folder")
-    page.get_by_role("textbox", name="Folder").fill(str(folder))
-    page.get_by_role("spinbutton", name="Features").fill("2")
-    page.get_by_role("spinbutton", name="Epochs").fill("25")
-    page.get_by_role("button", name="Start training").click()
-    expect(page.locator(".st-key-islands")).to_contain_text(odd_name)
-    page.get_by_role("button", name="Stop").filter(has=page.get_by_text("Stop", exact=True)).last.click()
-    expect(page.get_by_text("It was stopped after epoch")).to_be_visible()
-    stopped = int(re.search(r"\d+", page.get_by_text("It was stopped after epoch").inner_text())[0])
-    page.get_by_role("button", name="Resume").click()
-    expect(page.locator(".gv-progress")).to_be_visible()
-    page.reload()
+    start_training(page, folder, epochs=10)
     expect(page.get_by_text("colours-gauss-2d is trained")).to_be_visible(timeout=180_000)
     expect(page.get_by_text("**torn**.png was skipped")).to_be_visible()
-    assert 1 <= stopped < 50
+    expect(page.locator(".st-key-islands")).to_contain_text(odd_name)
 
     page.get_by_role("button", name="Open it").click()
     expect(page.locator(".gv-map .gv-legend")).to_contain_text(odd_name)
