@@ -10,6 +10,7 @@ from standins import data_of, untrained
 from trees import plant
 
 import gaussviz
+from gaussviz.attacks.reference import paper_attack
 from gaussviz.data.split import Split
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.loop import METHODS, _steps, train
@@ -105,6 +106,22 @@ def test_an_attack_splits_a_batch_that_does_not_fit_and_ends_the_same(digits, mo
     short_of_memory(monkeypatch, 8)
     *_, tight = gaussviz.attack(model, images, labels, "pgd-l2", 2.0, 5, objective="pull")
     assert torch.allclose(tight.images, roomy.images, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        lambda model, *batch: next(gaussviz.attack(model, *batch, "cw", steps=10)).images,
+        lambda model, *batch: paper_attack(model, *batch, "pgd-l2", 2.0, seed=None),
+    ],
+    ids=["cw", "paper"],
+)
+def test_advertorchs_attacks_split_a_batch_too(attack, digits, monkeypatch):
+    model, batch = gaussviz.load("mnist-gauss"), digits.take(slice(12))
+    roomy = attack(model, *batch)
+    short_of_memory(monkeypatch, 8)
+    assert torch.allclose(attack(model, *batch), roomy, atol=0.02)
+    assert (roomy - batch.images).abs().max() > 0.05
 
 
 @pytest.mark.parametrize(

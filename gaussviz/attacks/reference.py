@@ -4,7 +4,7 @@ import copy
 import math
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -32,6 +32,10 @@ def _expendable(model: Classifier) -> Classifier:
     return copy.deepcopy(model).requires_grad_(False)
 
 
+def _in_batches(model: Classifier, count: int, perturb: Callable[[slice], Tensor]) -> Tensor:
+    return torch.cat(model.in_batches(count, lambda rows: perturb(rows).detach(), _BATCHES))
+
+
 @torch.inference_mode(False)
 @torch.enable_grad()
 def carlini_wagner(
@@ -51,7 +55,8 @@ def carlini_wagner(
         max_iterations=iterations,
         **settings,
     )
-    return adversary.perturb(images, labels if targets is None else targets).detach()
+    classes = labels if targets is None else targets
+    return _in_batches(model, len(images), lambda rows: adversary.perturb(images[rows], classes[rows]))
 
 
 @torch.enable_grad()
@@ -59,13 +64,6 @@ def paper_attack(
     model: Classifier, images: Tensor, labels: Tensor, method: str, eps: float = PAPER_EPS, seed: int | None = 0
 ) -> Tensor:
     """The last iterate of one of the paper's four attacks. PGD starts at random, or at the image if `seed` is None."""
-    groups = zip(images.split(_BATCHES * model.batch), labels.split(_BATCHES * model.batch), strict=True)
-    return torch.cat([_paper_attack(model, *group, method, eps, seed) for group in groups])
-
-
-def _paper_attack(
-    model: Classifier, images: Tensor, labels: Tensor, method: str, eps: float, seed: int | None
-) -> Tensor:
     if method == "cw":
         return carlini_wagner(model, images, labels, None, iterations=100, settings={})
     victim = _expendable(model)
@@ -78,6 +76,10 @@ def _paper_attack(
     else:
         kind = attacks.LinfPGDAttack if method == "pgd-linf" else attacks.L2PGDAttack
         adversary = kind(victim.embed, loss, eps, PAPER_STEPS, PAPER_STEP_SIZE, rand_init=seed is not None)
-    with _GLOBAL_RANDOM_STATE, torch.random.fork_rng():
-        torch.manual_seed(seed or 0)
-        return adversary.perturb(images, labels).detach()
+
+    def perturb(rows: slice) -> Tensor:
+        with _GLOBAL_RANDOM_STATE, torch.random.fork_rng():
+            torch.manual_seed(seed or 0)
+            return adversary.perturb(images[rows], labels[rows])
+
+    return _in_batches(model, len(images), perturb)

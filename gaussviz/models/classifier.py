@@ -51,15 +51,21 @@ class Classifier(nn.Module):
     @property
     def batch(self) -> int:
         """How many images go through the network at once."""
-        values = _BATCH_VALUES * (_GPU_FACTOR if self.device.type == "cuda" else 1)
-        return max(1, max(4, values // math.prod(self.card.shape)) >> self._halvings)
+        return self._batch(1)
 
-    def in_batches(self, count: int, work: Callable[[slice], T]) -> list[T]:
-        """`work` for each batch of `count` images. When the device's memory runs out, batches are halved for good."""
+    def _batch(self, times: int) -> int:
+        values = _BATCH_VALUES * (_GPU_FACTOR if self.device.type == "cuda" else 1)
+        return max(1, times * max(4, values // math.prod(self.card.shape)) >> self._halvings)
+
+    def in_batches(self, count: int, work: Callable[[slice], T], times: int = 1) -> list[T]:
+        """`work` for each batch of `count` images, which is so many `times` the usual size.
+
+        When the device's memory runs out, batches are halved for good.
+        """
         results: list[T] = []
         first = 0
         while first < count or not results:
-            size = self.batch
+            size = self._batch(times)
             try:
                 results.append(work(slice(first, first + size)))
                 first += size
