@@ -17,7 +17,15 @@ from gaussviz.analysis.inspection import inspect, prepare_for, to_csv
 from gaussviz.analysis.journey import Plan, proven_limit, record
 from gaussviz.analysis.strangers import detection, disguise
 from gaussviz.analysis.verdicts import Judge
-from gaussviz.analysis.wording import ceiled, confidence_text, floored, interval, picture_radius
+from gaussviz.analysis.wording import (
+    ceiled,
+    confidence_text,
+    floored,
+    interval,
+    picture_radius,
+    ratio_text,
+    stretch_text,
+)
 from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
 from gaussviz.models.heads import GaussHead, SoftmaxHead
@@ -104,7 +112,19 @@ def test_a_radius_is_never_rounded_up_nor_an_attack_down(value):
     assert 0.99 * value <= float(floored(value)) <= value <= float(ceiled(value)) <= 1.011 * value
 
 
+@given(st.floats(1, 1e15))
+def test_the_bound_l_is_never_rounded_down(value):
+    assert value <= float(stretch_text(value).replace(",", "")) <= 1.011 * value
+
+
 def test_wording_by_hand():
+    assert [stretch_text(value) for value in (1.0, 1.00001, 1087.5, 1.781e6)] == [
+        "1.000",
+        "1.001",
+        "1,087.500",
+        "1.79e6",
+    ]
+    assert [ratio_text(value) for value in (1.144, 231.2, 6.84e6)] == ["1.14", "231", "6.8e6"]
     assert picture_radius(0.003, 784).startswith("one pixel changed by 0.76 of its 255 grey levels")
     assert picture_radius(2.0, 784) == "4 pixels turned from black to white, or every pixel changed by 18 grey levels"
     assert [confidence_text(value) for value in (-0.1, -1000 * math.log(10))] == ["0.905", "1.0e-1000"]

@@ -1,4 +1,4 @@
-"""Numbers in words a person can picture. A certified figure is always rounded down."""
+"""Numbers in words a person can picture. A certified figure is always rounded against us."""
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
@@ -10,9 +10,16 @@ def floored(value: float, digits: int = 3) -> str:
     return f"{cut:e}" if 0 < value < 1e-5 else f"{cut:f}"
 
 
+def _large(value: Decimal) -> str:
+    return f"{value:e}".replace("e+", "e")
+
+
 def stretch_text(lipschitz: float) -> str:
-    """L, which runs from 1 to beyond billions."""
-    return f"{lipschitz:,.3f}" if lipschitz < 1e6 else f"{lipschitz:.2e}"
+    """L, which runs from 1 to beyond billions. It is an upper bound, so it is rounded up."""
+    exact = Decimal(repr(lipschitz))
+    if lipschitz < 1e6:
+        return f"{exact.quantize(Decimal('0.001'), ROUND_CEILING):,f}"
+    return _large(Context(3, ROUND_CEILING).create_decimal(exact))
 
 
 def ceiled(value: float, digits: int = 3) -> str:
@@ -21,7 +28,9 @@ def ceiled(value: float, digits: int = 3) -> str:
 
 
 def ratio_text(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio < 20 else f"{ratio:,.0f}" if ratio < 1e6 else f"{ratio:.1e}"
+    if ratio < 1e6:
+        return f"{ratio:.2f}" if ratio < 20 else f"{ratio:,.0f}"
+    return _large(Context(2).create_decimal(ratio))
 
 
 def size_text(size: float) -> str:
