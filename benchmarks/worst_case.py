@@ -3,6 +3,7 @@
 Only accepted mistakes count.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -16,6 +17,7 @@ from gaussviz.data.sets import evaluation_split
 from gaussviz.models.classifier import Classifier
 
 EPS = 0.1
+PEER = "APGD-CE and APGD-T"
 
 
 class SeaCountsAsRight(nn.Module):
@@ -47,18 +49,24 @@ def apgd(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
 def _compare(name: str, runs: int) -> None:
     model = gaussviz.load(name)
     images, labels = (part[:1000].to(model.device) for part in evaluation_split("mnist"))
-    contestants = {"gaussviz": gaussviz.worst_case, "APGD-CE and APGD-T": apgd}
+    contestants: dict[str, Callable[..., Tensor]] = {
+        "gaussviz, quick": partial(gaussviz.worst_case, thorough=False),
+        "gaussviz, thorough": partial(gaussviz.worst_case, thorough=True),
+        PEER: apgd,
+    }
     times = race({title: partial(attack, model, images, labels) for title, attack in contestants.items()}, runs)
-    fooled = [outcomes(model, model(found), labels, model(images)) == Outcome.FOOLED for _, found in times.values()]
-    for (title, (seconds, _)), hits in zip(times.items(), fooled, strict=True):
-        report(f"Worst case of {name}, {title}", f"{int(hits.sum())} fooled in {seconds:.1f} s")
-    ours, theirs = (each.seconds for each in times.values())
-    report(
-        f"Worst case of {name}",
-        f"{ours / theirs:.2f} of the time; {int((fooled[0] | fooled[1]).sum())} fooled by either",
-    )
+    fooled = {
+        title: outcomes(model, model(found), labels, model(images)) == Outcome.FOOLED
+        for title, (_, found) in times.items()
+    }
+    for title, hits in fooled.items():
+        seconds, missed = times[title].seconds, int((fooled[PEER] & ~hits).sum())
+        beside = f", {seconds / times[PEER].seconds:.2f} of APGD's time, missing {missed} of its images"
+        report(
+            f"Worst case of {name}, {title}", f"{int(hits.sum())} fooled in {seconds:.1f} s{beside * (title != PEER)}"
+        )
 
 
 def main(runs: int) -> None:
-    for name in ("mnist-gauss", "mnist-softmax"):
+    for name in ("mnist-gauss", "mnist-softmax", "mnist-gauss-2d"):
         _compare(name, runs)

@@ -82,7 +82,7 @@ def test_accuracy_recipe_and_stored_results(name, request):
 
 def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
     sample, stored = digits.take(slice(150)), results.stored(gauss.weights_hash()).worst["pgd-linf"]
-    again = evaluation.judge(gauss, sample, gaussviz.worst_case(gauss, *sample), 0.1)
+    again = evaluation.judge(gauss, sample, gaussviz.worst_case(gauss, *sample, thorough=True), 0.1)
     assert again.total(Outcome.FOOLED) > 0
     assert sum(a != b for a, b in zip(again.ends, stored.ends, strict=False)) <= 5
 

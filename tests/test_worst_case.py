@@ -40,13 +40,23 @@ def test_it_fools_at_least_as_many_as_either_objective(name, digits):
         assert worst >= (ends(model, step.images, labels) == Outcome.FOOLED).sum() > 0
 
 
-def test_it_fools_at_least_as_many_as_autoattack_does(gauss, digits):
-    images, labels = digits.take(digits.labels == 0)
+@pytest.mark.parametrize("name", ["mnist-gauss", "mnist-gauss-2d"])
+def test_it_fools_at_least_as_many_as_autoattack_does(name, digits):
+    gauss, (images, labels) = gaussviz.load(name), digits.take(digits.labels == 0)
     images, labels = images[:30], labels[:30]
     theirs, ours = (
         ends(gauss, attack(gauss, images, labels), labels) == Outcome.FOOLED for attack in (apgd, gaussviz.worst_case)
     )
     assert ours.sum() >= theirs.sum() > 0
+
+
+def test_at_d_2_the_default_is_thorough_which_loses_nothing_and_fools_more(digits):
+    model, (images, labels) = gaussviz.load("mnist-gauss-2d"), digits.take(slice(150))
+    quick, thorough = (gaussviz.worst_case(model, images, labels, thorough=flag) for flag in (False, None))
+    assert (thorough - images).abs().max() <= 0.1 + 1e-6
+    before, after = (ends(model, found, labels) == Outcome.FOOLED for found in (quick, thorough))
+    assert after[before].all()
+    assert after.sum() > before.sum()
 
 
 def test_harm_never_falls_as_the_budget_grows(gauss, digits):

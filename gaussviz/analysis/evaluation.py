@@ -57,13 +57,13 @@ def evaluate(model: Classifier, listener: Listener = QUIET, count: int | None = 
 
     swept: dict[str, dict[float, Tensor]] = {norm: {} for norm in sweeps}
     for norm, budgets in sweeps.items():
-        search = worst_cases(model, *sample, norm, budgets, known)
+        search = worst_cases(model, *sample, norm, budgets, known, thorough=True)
         for eps in budgets:
             announce(f"Worst case, {BALLS[norm].symbol} {size_text(eps)}")
             swept[norm][eps] = next(search)
 
     announce("Most confident mistakes")
-    unbounded = worst_case(model, *sample, "linf", 1.0)
+    unbounded = worst_case(model, *sample, "linf", 1.0, thorough=True)
     linf, l2, free = (
         _embolden(model, sample, images, norm, eps)
         for images, norm, eps in (

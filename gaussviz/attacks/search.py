@@ -43,6 +43,15 @@ RACE = (
     Round(objectives.pull, 30, 4, admits=0.04, places=0.1, restarts=3),
     Round(objectives.pull, 30, 0.5, admits=0.03),
 )
+# One race stops short where the way is rugged, as at d = 2. A thorough search runs this one until it yields little.
+RERUN = (
+    Round(objectives.confidence, 8, 3, restarts=1),
+    Round(objectives.pull, 30, 4, admits=0.35, places=0.6, restarts=1),
+    Round(objectives.pull, 100, 3, admits=0.12, places=0.25),
+    Round(objectives.pull, 100, 2, admits=0.05, places=0.06, restarts=2),
+    Round(objectives.pull, 40, 0.3, admits=0.03),
+)
+LITTLE = 0.002  # of the images
 _away = partial(objectives.confidence, sign=-1)
 TO_SEA = (Round(_away, 3, 2), Round(_away, 20, 4), Round(_away, 20, 4, restarts=1))
 
@@ -71,12 +80,14 @@ class Search:
         points = step_within(self.ball, eps, self.originals[rows], found[rows])
         self._keep(rows, points, self._harm(self.model.embed_all(points), self.labels[rows]))
 
-    def widen_to(self, eps: float) -> None:
+    def widen_to(self, eps: float, thorough: bool) -> None:
         """Search within `eps`, starting from what smaller budgets found."""
         stranger, proof = self.labels == STRANGER, self.proof
         wanted = self._unproven(torch.where(stranger.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
         self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
-        self._race(wanted & (self.harm < Outcome.FOOLED), eps)
+        self._race(wanted, RACE, eps)
+        while thorough and self._race(wanted, RERUN, eps) > LITTLE * len(wanted):
+            pass
         if self.model.head.has_sea:
             self._worsen(~stranger & self._unproven(proof.island_radius, eps), TO_SEA, eps, Outcome.REJECTED)
 
@@ -93,13 +104,16 @@ class Search:
             for batch in self._batches(each, rows, torch.arange(len(rows), device=rows.device), goal):
                 self._climb(each, rows[batch], self.labels[rows[batch]], self.images[rows[batch]], eps)
 
-    def _race(self, wanted: Tensor, eps: float) -> None:
-        """One run for each image and target. The most promising go first, and a success ends the image's others."""
-        head = self.model.head
+    def _race(self, wanted: Tensor, rounds: tuple[Round, ...], eps: float) -> int:
+        """One run for each image and target. The most promising go first, and a success ends the image's others.
+
+        Returns how many more images are fooled.
+        """
+        head, wanted = self.model.head, wanted & (self.harm < Outcome.FOOLED)
         rivals = objectives.rivals(head.scores(self.features), self.labels, TARGETS)[wanted]
         rows, targets = wanted.nonzero()[:, 0].repeat(rivals.shape[1]), rivals.T.flatten()
         points, left = self.originals[rows], torch.ones_like(self.harm[rows])
-        for each in RACE:
+        for each in rounds:
             for batch in self._batches(each, rows, self._admitted(each, rows, left), Outcome.FOOLED):
                 ends, features = self._climb(each, rows[batch], targets[batch], points[batch], eps)
                 lead = objectives.pull(head, targets[batch])
@@ -107,6 +121,7 @@ class Search:
                 best = _highest(batch, -share)
                 nearer = best[share[best] < left[batch[best]]]
                 points[batch[nearer]], left[batch[nearer]] = ends[nearer], share[nearer]
+        return int((self.harm[wanted] >= Outcome.FOOLED).sum())
 
     def _admitted(self, each: Round, rows: Tensor, left: Tensor) -> Tensor:
         """The runs that go on, the most promising first."""

@@ -13,7 +13,14 @@ from gaussviz.models.classifier import Classifier
 
 @torch.no_grad()
 def worst_cases(
-    model: Classifier, images: Tensor, labels: Tensor, norm: str, budgets: Sequence[float], known: Sequence[Tensor] = ()
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    norm: str,
+    budgets: Sequence[float],
+    known: Sequence[Tensor] = (),
+    *,
+    thorough: bool = False,
 ) -> Iterator[Tensor]:
     """`worst_case` for each budget from the smallest up. An image broken within one stays broken in the next.
 
@@ -32,13 +39,24 @@ def worst_cases(
             for found in known:
                 search.adopt(found[batch].to(originals), eps)
             if eps > 0:
-                search.widen_to(eps)
+                search.widen_to(eps, thorough)
         yield torch.cat([originals[:0], *(search.images for search in searches)]).to(images.device)
 
 
-def worst_case(model: Classifier, images: Tensor, labels: Tensor, norm: str = "linf", eps: float = 0.1) -> Tensor:
+def worst_case(
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    norm: str = "linf",
+    eps: float = 0.1,
+    *,
+    thorough: bool | None = None,
+) -> Tensor:
     """The most harmful images found within the budget: fooled if possible, else rejected, else nearest to fooled.
 
     norm: "linf" or "l2". labels: each image's true class, or −1 for an image that belongs to none.
+    thorough: search again from random starts until that finds little more, as an evaluation does. It is several
+        times slower, and the default only at d = 2, where the quick search misses much.
     """
-    return next(worst_cases(model, images, labels, norm, [eps]))
+    thorough = model.card.architecture.dim <= 2 if thorough is None else thorough
+    return next(worst_cases(model, images, labels, norm, [eps], thorough=thorough))
