@@ -35,9 +35,9 @@ def status(job: Job) -> None:
     if job.state == "running":
         with words:
             _live(job)
-        if action.button("Stop", icon=":material/stop:", key=f"stop_{job.folder.name}", width="stretch"):
-            board.stop(job)
-            st.rerun()
+        # A callback, because news of the job can restart the page before this line, and the click would be lost.
+        key = f"stop_{job.folder.name}"
+        action.button("Stop", icon=":material/stop:", key=key, width="stretch", on_click=board.stop, args=(job,))
         return
     with words:
         if job.state == "failed":

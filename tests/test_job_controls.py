@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+from streamlit.testing.v1 import AppTest
+
+from gaussviz.jobs import board
+
+
+def page():
+    """The job has news just after the page first reads its record."""
+    import streamlit as st
+
+    from app.parts import jobs
+    from gaussviz.jobs import board
+
+    (job,) = board.jobs("train")
+    if st.session_state.pop("news", False):
+        job.model_copy(update={"notes": ("News.",)}).write()
+    jobs.status(job)
+
+
+def test_stop_works_even_as_the_job_reports_something(models_folder):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
+        job = board.enter("train", models_folder / "birds.safetensors", [], process.pid, models_folder)
+        job.write()
+        app = AppTest.from_function(page, default_timeout=60).run()
+        app.session_state["news"] = True
+        app.button[0].click().run()
+        assert job.process() is None
+        assert [button.label for button in app.button] == ["Resume"]
