@@ -70,8 +70,10 @@ def layer_shares(bounds: Mapping[str, float]) -> go.Figure:
         marker_color=FAMILIAR,
         hoverinfo="y+text",
     )
-    figure = _figure([bar], "log₁₀ of the layer's bound", "", 290).update_yaxes(autorange="reversed", dtick=1)
-    return figure.update_xaxes(range=[min(0, *bar.x) * 1.5 - 0.02, max(0.3, *bar.x) * 1.3])
+    room = 0.4 * (max(0.3, *bar.x) - min(0, *bar.x))  # for the figures beside the bars
+    height = max(290, 80 + 17 * len(bounds))
+    figure = _figure([bar], "log₁₀ of the layer's bound", "", height).update_yaxes(autorange="reversed", dtick=1)
+    return figure.update_xaxes(range=[min(0, *bar.x) - room * (min(bar.x) < 0) - 0.02, max(0.3, *bar.x) + room])
 
 
 def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, title: str = "") -> go.Figure:
