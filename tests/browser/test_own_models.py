@@ -16,10 +16,15 @@ def start_training(page, folder, epochs):
     page.get_by_role("button", name="Start training").click()
 
 
+def islands(page):
+    """While a running job redraws the page, an element can be there twice."""
+    return page.locator(".st-key-islands").first
+
+
 def stop_training(page):
     """Returns the last epoch."""
-    page.locator("[class*=st-key-stop_] button").click()
-    notice = page.get_by_text("It was stopped after epoch")
+    page.locator("[class*=st-key-stop_] button").first.click()
+    notice = page.get_by_text("It was stopped after epoch").first
     return int(re.search(r"\d+", notice.inner_text())[0])
 
 
@@ -28,13 +33,13 @@ def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path):
     page = visit("/train")
     settled(page)
     start_training(page, plant(tmp_path / "endless"), epochs=10_000)  # no machine finishes it before the click
-    expect(page.locator(".st-key-islands")).to_contain_text("Epoch")
+    expect(islands(page)).to_contain_text("Epoch")
     stopped = stop_training(page)
     page.get_by_role("button", name="Resume").click()
-    expect(page.locator(".gv-progress")).to_be_visible()
+    expect(page.locator(".gv-progress").first).to_be_visible()
     page.reload()
-    expect(page.locator(".gv-progress")).to_be_visible()
-    expect(page.locator(".st-key-islands")).to_contain_text(re.compile(rf"Epoch (?!{stopped}:)\d+:"))
+    expect(page.locator(".gv-progress").first).to_be_visible()
+    expect(islands(page)).to_contain_text(re.compile(rf"Epoch (?!{stopped}:)\d+:"))
     assert stop_training(page) > stopped >= 1
 
 
@@ -49,9 +54,9 @@ def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
     page.get_by_role("button", name="Start training").click()
     expect(page.locator(".gv-problem")).to_contain_text("Name the folder")
     start_training(page, folder, epochs=10)
-    expect(page.get_by_text("colours-gauss-2d is trained")).to_be_visible(timeout=180_000)
-    expect(page.get_by_text("**torn**.png was skipped")).to_be_visible()
-    expect(page.locator(".st-key-islands")).to_contain_text(odd_name)
+    expect(page.get_by_text("colours-gauss-2d is trained").first).to_be_visible(timeout=180_000)
+    expect(page.get_by_text("**torn**.png was skipped").first).to_be_visible()
+    expect(islands(page)).to_contain_text(odd_name)
 
     page.get_by_role("button", name="Open it").click()
     expect(page.locator(".gv-map .gv-legend")).to_contain_text(odd_name)
