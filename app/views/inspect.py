@@ -172,7 +172,7 @@ def _certificate(model: Model, chosen: Subject, judged: Verdicts) -> None:
     with layers:
         look.section(
             f"L = {stretch_text(judged.proof.lipschitz)}",
-            "The most that the network can stretch a change: the product of its layers' bounds.",
+            "The most that the network can stretch a change: the product of its layers' bounds, rounded up.",
         )
         bounds = {name: bound for name, bound in layer_bounds(model.network).items() if bound != 1}
         charts.draw(charts.layer_shares(bounds), "layers")
