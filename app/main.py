@@ -13,13 +13,15 @@ st.set_page_config(page_title="gaussviz", page_icon=str(HERE / "icon.svg"), layo
 st.logo(str(HERE / "logo.svg"), size="large")
 st.html(HERE / "style.css")
 
-from app import link, look, pages  # noqa: E402
+from app import pages  # noqa: E402
+from app.state import url_state  # noqa: E402
+from app.widgets import html  # noqa: E402
 from gaussviz import InputError  # noqa: E402
 
 page = st.navigation(pages.all_pages(), position="top")
 pages.follow()
-with link.synced():
+with url_state.synced():
     try:
         page.run()
     except InputError as error:
-        look.notice(str(error), "problem")
+        html.notice(str(error), "problem")

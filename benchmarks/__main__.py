@@ -6,8 +6,8 @@ from typing import Annotated
 import torch
 import typer
 
-from gaussviz.attacks.settings import check_choice
 from gaussviz.device import choose_device
+from gaussviz.errors import check_choice
 
 NAMES = ["pgd", "worst_case", "training", "app", "tenfold", "resnet"]
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import gaussviz
 from benchmarks.plain import LeNet
 from benchmarks.timing import race, report
-from gaussviz.attacks.reference import attacks as advertorch
+from gaussviz.attacks.advertorch_attacks import attacks as advertorch
 from gaussviz.data.sets import evaluation_split
 from gaussviz.models.classifier import Classifier
 

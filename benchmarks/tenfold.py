@@ -14,9 +14,9 @@ import gaussviz
 from benchmarks.browser import chromium, click_to_details, frame_rate, rest, serving, visit
 from benchmarks.timing import race, report, timed
 from gaussviz.data.augment import jitter
+from gaussviz.data.image_sets import save_samples
 from gaussviz.data.prepare import to_picture
 from gaussviz.data.sets import evaluation_split
-from gaussviz.data.shelf import keep_samples
 from gaussviz.data.split import Description, Split, TrainingData
 from gaussviz.models.checkpoint import save
 
@@ -33,7 +33,7 @@ def _model_with(count: int, folder: Path) -> None:
     split = Split.of((255 * varied).round().byte(), labels.repeat(count // len(images)))
     model.card = model.card.model_copy(update={"data": f"digits{count}"})
     with patch.dict(os.environ, GAUSSVIZ_MODELS=str(folder)):
-        keep_samples(
+        save_samples(
             TrainingData(Description(model.card.data, model.classes, model.card.shape, "strokes"), *[split] * 3)
         )
     save(model, folder / f"digits{count}.safetensors")

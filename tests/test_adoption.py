@@ -13,10 +13,10 @@ from torch import nn
 from trees import plant
 
 import gaussviz
-from gaussviz.analysis.inspection import prepare_for
-from gaussviz.analysis.survey import familiar_images
+from gaussviz.adoption.islands import fit_islands
+from gaussviz.inference.features import familiar_images
+from gaussviz.inference.inspection import prepare_for
 from gaussviz.models import checkpoint
-from gaussviz.training.islands import fit_islands
 
 
 class Net(nn.Module):

@@ -10,14 +10,18 @@ from hypothesis import strategies as st
 from standins import pixels, two_pixels
 
 import gaussviz
-from gaussviz.analysis.bracket import bracket
-from gaussviz.analysis.evaluation import calibration_error
-from gaussviz.analysis.histograms import Histogram
-from gaussviz.analysis.inspection import inspect, prepare_for, to_csv
-from gaussviz.analysis.journey import Plan, proven_limit, record
-from gaussviz.analysis.strangers import detection, disguise
-from gaussviz.analysis.verdicts import Judge
-from gaussviz.analysis.wording import (
+from gaussviz.attacks.attack_detector import attack_detector
+from gaussviz.attacks.bracket import bracket
+from gaussviz.attacks.trace import AttackConfig, proven_limit, trace_attack
+from gaussviz.data.prepare import to_png
+from gaussviz.data.sets import evaluation_split
+from gaussviz.detectors.histogram import Histogram
+from gaussviz.detectors.metrics import detection
+from gaussviz.evaluation.stages import calibration_error
+from gaussviz.inference.inspection import inspect, prepare_for, to_csv
+from gaussviz.inference.predictor import Predictor
+from gaussviz.models.heads import GaussHead, SoftmaxHead
+from gaussviz.reporting.formats import (
     ceiled,
     confidence_text,
     floored,
@@ -26,9 +30,6 @@ from gaussviz.analysis.wording import (
     ratio_text,
     stretch_text,
 )
-from gaussviz.data.prepare import to_png
-from gaussviz.data.sets import evaluation_split
-from gaussviz.models.heads import GaussHead, SoftmaxHead
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def test_a_threshold_flags_the_strange_side_of_each_kind_of_score(toy):
 
 def test_disguised_outliers_look_more_familiar_within_the_budget(gauss):
     clothes = evaluation_split("fashion").images[:40]
-    attacked = disguise(gauss, clothes, 0.1)
+    attacked = attack_detector(gauss, clothes, 0.1)
     assert (attacked - clothes).abs().max() <= 0.1
     assert gauss(attacked).amax(dim=1).exp().mean() > gauss(clothes).amax(dim=1).exp().mean() + 0.3
 
@@ -64,8 +65,8 @@ def test_disguised_outliers_look_more_familiar_within_the_budget(gauss):
 def test_a_journey_marks_the_shore_and_the_fooling(toy):
     """Each step is 0.4 long: the third passes the first shore, and the thirteenth reaches the other."""
     start = pixels((26 / 255, 26 / 255))
-    journey = record(toy, start, torch.tensor([0]), Plan("pgd-l2", 0.6, 15, "pull", step_size=0.04))
-    assert (journey.left_island(toy.head.log_tau), journey.fooled(), journey.pair()) == (3, 13, (0, 1))
+    trace = trace_attack(toy, start, torch.tensor([0]), AttackConfig("pgd-l2", 0.6, 15, "pull", step_size=0.04))
+    assert (trace.left_island(toy.head.log_tau), trace.fooled(), trace.pair()) == (3, 13, (0, 1))
 
 
 @pytest.mark.parametrize(("reach", "limit"), [(0.09, "held"), (0.29, "class"), (0.49, "unfooled"), (0.51, None)])
@@ -74,7 +75,7 @@ def test_what_is_proven_against_a_budget(toy, reach, limit):
 
 
 def test_the_bracket_closes_on_a_linear_network(toy):
-    found = bracket(toy, Judge(toy), pixels((0.15, 0.1))[0])
+    found = bracket(toy, Predictor(toy), pixels((0.15, 0.1))[0])
     assert found.proven <= 0.25 <= found.broken < 0.252
     assert (found.theorem_two.between, found.theorem_two.from_image) == pytest.approx((6, 0.5))
     assert found.theorem_two.bound == pytest.approx(0.25, abs=0.002)
@@ -82,17 +83,17 @@ def test_the_bracket_closes_on_a_linear_network(toy):
 
 def test_without_a_proof_the_bracket_says_so_and_still_attacks(toy):
     toy.backbone.append(torch.nn.Hardtanh(-99, 99))
-    found = bracket(toy, Judge(toy), pixels((0.15, 0.1))[0])
+    found = bracket(toy, Predictor(toy), pixels((0.15, 0.1))[0])
     assert (found.proven, found.broken) == (None, pytest.approx(0.25, abs=0.002))
 
 
 @pytest.mark.parametrize(("method", "eps"), [("pgd-linf", 0.1), ("pgd-linf", 0.9), ("pgd-l2", 2.0), ("fgsm", 0.3)])
 def test_every_saved_frame_gets_the_verdict_that_was_shown(gauss, digits, method, eps):
-    judge, plan = Judge(gauss), Plan(method, eps, 8, "pull")
-    journey = record(gauss, *digits.take(slice(1)), plan, judge)
-    assert plan.ball.size(journey.first_images - digits.images[0]).max() <= eps + 1e-6
-    for frame, shown in zip(journey.first_images, journey.log_confidences[:, 0], strict=True):
-        (again,) = inspect(judge, [("x.png", lambda frame=frame: to_png(frame))], partial(prepare_for, gauss.card))
+    predictor, config = Predictor(gauss), AttackConfig(method, eps, 8, "pull")
+    trace = trace_attack(gauss, *digits.take(slice(1)), config, predictor)
+    assert config.ball.size(trace.first_images - digits.images[0]).max() <= eps + 1e-6
+    for frame, shown in zip(trace.first_images, trace.log_confidences[:, 0], strict=True):
+        (again,) = inspect(predictor, [("x.png", lambda frame=frame: to_png(frame))], partial(prepare_for, gauss.card))
         assert (again.record["label"], again.record["confidence"]) == (
             str(int(shown.argmax())),
             shown.max().exp().item(),
@@ -132,7 +133,7 @@ def test_wording_by_hand():
 
 
 def test_an_outlier_whose_nearest_class_is_known_to_be_true_keeps_it(toy):
-    at_sea = Judge(toy)(pixels((0.3, 0.1)))
+    at_sea = Predictor(toy)(pixels((0.3, 0.1)))
     assert [at_sea.presumed_labels(truth).item() for truth in (0, 1, None)] == [0, -1, -1]
 
 

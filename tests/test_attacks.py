@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from standins import pixels, two_pixels, untrained
 
 import gaussviz
+from gaussviz.attacks.advertorch_attacks import paper_attack
 from gaussviz.attacks.geometry import BALLS, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
-from gaussviz.attacks.reference import paper_attack
 from gaussviz.attacks.settings import METHODS, parse_eps
 
 

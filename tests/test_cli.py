@@ -8,8 +8,8 @@ import pytest
 from standins import untrained
 
 import gaussviz
-from gaussviz.analysis import evaluation
 from gaussviz.data.prepare import to_png
+from gaussviz.evaluation import stages
 from gaussviz.models.checkpoint import save
 
 
@@ -95,7 +95,7 @@ def test_evaluate_stores_by_hash_and_writes_its_report(run, models_folder, tmp_p
     written = json.loads((tmp_path / "report.json").read_text())
     assert written["mine"]["weights_hash"] == model.weights_hash()
     assert "<h2>mine</h2>" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    monkeypatch.delattr(evaluation, "evaluate")
+    monkeypatch.delattr(stages, "evaluate")
     assert run("evaluate", "mine", "--json") == (0, written)
 
 

@@ -5,8 +5,8 @@ import torch
 from standins import data_of
 
 import gaussviz
-from gaussviz.analysis.evaluation import evaluate
 from gaussviz.data.split import Split
+from gaussviz.evaluation.stages import evaluate
 from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import recipe
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from gaussviz.data import decode as decoding
-from gaussviz.data.decode import SUFFIXES, decode
+from gaussviz.data.prepare import decode as decoding
+from gaussviz.data.prepare.decode import SUFFIXES, decode_image
 from gaussviz.errors import InputError
 from tests.drawing import encoded
 
@@ -37,25 +37,25 @@ def png_header(width, height):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_format_gives_the_picture(form):
-    assert_is_quarters(decode(encoded(PICTURE.convert("RGB"), form)))
+    assert_is_quarters(decode_image(encoded(PICTURE.convert("RGB"), form)))
 
 
 @pytest.mark.parametrize(
     ("mode", "form"), [("CMYK", "JPEG"), ("P", "PNG"), ("LA", "PNG"), ("F", "TIFF"), ("I", "TIFF")]
 )
 def test_every_mode_gives_the_picture(mode, form):
-    assert_is_quarters(decode(encoded(PICTURE.convert(mode), form)))
+    assert_is_quarters(decode_image(encoded(PICTURE.convert(mode), form)))
 
 
 @pytest.mark.parametrize(
     ("samples", "form"), [(QUARTERS.astype(np.uint16) * 257, "PNG"), (QUARTERS.astype(np.float32) / 255, "TIFF")]
 )
 def test_deep_samples_are_scaled_and_not_clipped(samples, form):
-    assert_is_quarters(decode(encoded(Image.fromarray(samples), form)))
+    assert_is_quarters(decode_image(encoded(Image.fromarray(samples), form)))
 
 
 def test_a_transparent_palette_entry_stays_transparent():
-    alpha = decode(encoded(PICTURE.convert("P"), transparency=0)).getchannel("A")
+    alpha = decode_image(encoded(PICTURE.convert("P"), transparency=0)).getchannel("A")
     assert np.array_equal(np.asarray(alpha) == 0, QUARTERS == 0)
 
 
@@ -64,14 +64,16 @@ def test_a_transparent_palette_entry_stays_transparent():
 def test_the_picture_comes_out_upright(form, orientation, angle):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    assert_is_quarters(decode(encoded(PICTURE.convert("RGB").rotate(angle, expand=True), form, exif=exif.tobytes())))
+    assert_is_quarters(
+        decode_image(encoded(PICTURE.convert("RGB").rotate(angle, expand=True), form, exif=exif.tobytes()))
+    )
 
 
 @pytest.mark.parametrize(("mode", "form", "size"), [("1", "PNG", (12_000, 9_000)), ("L", "JPEG", (4032, 3024))])
 def test_a_phone_sized_picture_passes_and_is_reduced(mode, form, size):
     large = Image.new(mode, size)
     large.paste(255, (0, size[1] // 2, *size))
-    pixels = np.asarray(decode(encoded(large, form)))
+    pixels = np.asarray(decode_image(encoded(large, form)))
     assert 1_500_000 <= pixels[..., 0].size < 6_000_000
     assert pixels[: len(pixels) // 2 - 8].max() == 0
     assert pixels[len(pixels) // 2 + 8 :].min() == 255
@@ -95,13 +97,13 @@ def test_a_phone_sized_picture_passes_and_is_reduced(mode, form, size):
 )
 def test_a_refusal_is_one_sentence_with_the_cause(content, cause):
     with pytest.raises(InputError, match=rf"^[^.]*{cause}[^.]*\.$"):
-        decode(content)
+        decode_image(content)
 
 
 def test_too_many_bytes_are_refused(monkeypatch):
     monkeypatch.setattr(decoding, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="too large"):
-        decode(encoded(PICTURE))
+        decode_image(encoded(PICTURE))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -113,13 +115,13 @@ def test_a_damaged_file_is_read_or_refused(form, place, junk, cut):
     file.write(junk)
     file.truncate(file.tell() if cut else len(file.getvalue()))
     with contextlib.suppress(InputError):
-        assert decode(file.getvalue()).mode in ("RGB", "RGBA")
+        assert decode_image(file.getvalue()).mode in ("RGB", "RGBA")
 
 
 def test_threads_do_not_disturb_each_other():
     files = [encoded(PICTURE.convert("RGB"), form) for form in FORMS]
     with ThreadPoolExecutor(8) as pool:
-        for picture in pool.map(decode, files * 2):
+        for picture in pool.map(decode_image, files * 2):
             assert_is_quarters(picture)
 
 

@@ -11,10 +11,10 @@ from trees import COLOURS, picture, plant
 
 from gaussviz import InputError
 from gaussviz.data import augment
+from gaussviz.data.folder_scan import scan_folder
 from gaussviz.data.folders import folder_data
 from gaussviz.data.prepare import prepare
 from gaussviz.data.split import Split, rank_in_class
-from gaussviz.data.tree import scan
 from gaussviz.listener import Listener
 
 SHAPE = (3, 16, 16)
@@ -30,7 +30,7 @@ class Notes(Listener):
 
 def read(folder, crop=1):
     notes = Notes()
-    return folder_data(scan(folder, notes), SHAPE, crop, notes), " ".join(notes.heard)
+    return folder_data(scan_folder(folder, notes), SHAPE, crop, notes), " ".join(notes.heard)
 
 
 def splits(data):

@@ -8,19 +8,28 @@ from gaussviz.storage import ROOT
 
 # A part may import itself and those in the rows above it.
 LAYERS = [
-    {"errors", "listener"},
+    {"errors", "listener", "reporting.formats"},
     {"storage", "device"},
     {"data"},
     {"models"},
-    {"certificates"},
+    {"detectors", "certificates"},
+    {"inference"},
     {"attacks"},
-    {"training", "analysis"},
+    {"training", "maps"},
+    {"adoption"},
+    {"evaluation"},
+    {"reporting"},
     {"jobs"},
     {"__init__"},
     {"cli"},
     {"__main__"},
 ]
 RANKS = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
+
+
+def part_of(module):
+    """A module that is not listed is a name from the package's top level."""
+    return next((part for part in (".".join(module[1:3]), module[1]) if part in RANKS), "__init__")
 
 
 def imports(path):
@@ -46,7 +55,7 @@ def test_the_backends_imports_point_one_way():
         for own, names in sources("gaussviz")
         for name in names
         if name.startswith("gaussviz.")
-        if (other := name.split(".")[1]) != own[1] and RANKS.get(other, RANKS["__init__"]) >= RANKS[own[1]]
+        if (other := part_of(name.split("."))) != part_of(own) and RANKS[other] >= RANKS[part_of(own)]
     ]
     assert wrong == []
 
@@ -56,9 +65,9 @@ def test_the_backends_imports_point_one_way():
     [
         ("app.", ["app"]),
         ("streamlit", ["app"]),
-        ("plotly", ["app/charts"]),
-        ("advertorch", ["gaussviz/attacks/reference"]),
-        ("umap", ["gaussviz/analysis/overview"]),
+        ("plotly", ["app/widgets/charts"]),
+        ("advertorch", ["gaussviz/attacks/advertorch_attacks"]),
+        ("umap", ["gaussviz/maps/overview"]),
         ("typer", ["gaussviz/cli"]),
         ("gaussviz.cli", ["gaussviz/cli", "gaussviz/__main__"]),
         ("app.views", []),

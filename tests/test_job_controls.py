@@ -3,25 +3,25 @@ import sys
 
 from streamlit.testing.v1 import AppTest
 
-from gaussviz.jobs import board
+from gaussviz.jobs import registry
 
 
 def page():
     """The job has news just after the page first reads its record."""
     import streamlit as st
 
-    from app.parts import jobs
-    from gaussviz.jobs import board
+    from app.widgets import job_status
+    from gaussviz.jobs import registry
 
-    (job,) = board.jobs("train")
+    (job,) = registry.jobs("train")
     if st.session_state.pop("news", False):
         job.model_copy(update={"notes": ("News.",)}).write()
-    jobs.status(job)
+    job_status.status(job)
 
 
 def test_stop_works_even_as_the_job_reports_something(models_folder):
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
-        job = board.enter("train", models_folder / "birds.safetensors", [], process.pid, models_folder)
+        job = registry.enter("train", models_folder / "birds.safetensors", [], process.pid, models_folder)
         job.write()
         app = AppTest.from_function(page, default_timeout=60).run()
         app.session_state["news"] = True

@@ -9,15 +9,15 @@ import torch
 from trees import COLOURS, picture, plant
 
 import gaussviz
-from gaussviz.analysis.survey import familiar_images
 from gaussviz.data.split import Split
-from gaussviz.jobs import board
+from gaussviz.inference.features import familiar_images
+from gaussviz.jobs import registry
 from gaussviz.jobs.snapshots import snapshot
 from gaussviz.listener import QUIET
-from gaussviz.models import borrowed
-from gaussviz.training.fitting import Wishes, for_folder
+from gaussviz.models import external
+from gaussviz.training.folder_recipe import TrainOptions, for_folder
 from gaussviz.training.loop import Watcher, _order, train
-from gaussviz.training.methods import Method
+from gaussviz.training.methods.base import Method
 from gaussviz.training.recipes import recipe, tables
 from gaussviz.training.start import starting_model
 
@@ -56,8 +56,8 @@ def test_every_method_learns_a_folder_and_keeps_its_own_samples(options, colours
 def test_a_run_leaves_a_record_and_replaces_nothing_unasked(colours, run, models_folder, tmp_path):
     command = ("train", "--data", colours, "--dim", "2", "--epochs", "2")
     assert run(*command)[0] == 0
-    (job,) = board.jobs("train")
-    assert (job.name, job.state, [lap.warm for lap in job.laps]) == (
+    (job,) = registry.jobs("train")
+    assert (job.name, job.state, [metrics.warm for metrics in job.history]) == (
         "my-colours-gauss-2d",
         "done",
         [True, True, False, False],
@@ -80,7 +80,7 @@ def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, 
         if epoch.number == 2:
             raise KeyboardInterrupt
 
-    (chosen, data), epochs = for_folder(colours, Wishes(dim=2, epochs=2), QUIET), []
+    (chosen, data), epochs = for_folder(colours, TrainOptions(dim=2, epochs=2), QUIET), []
     whole = train(chosen, data, CPU, Watcher(epochs.append))
     assert [epoch.features.shape[1] for epoch in epochs] == [128, 128, 2, 2]
     with pytest.raises(KeyboardInterrupt):
@@ -91,8 +91,8 @@ def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, 
 @pytest.mark.parametrize(("name", "old", "new"), [("test_resnet", 0.001, 0.01), ("test_convnext", 0.0001, 0.003)])
 def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, colours, monkeypatch):
     """Adam's first step moves a weight by the learning rate, of which one step in a cycle gets 5/9."""
-    monkeypatch.setattr("gaussviz.models.pretrained.downloaded", borrowed.untrained)
-    chosen, data = for_folder(colours, Wishes("softmax", name, size=32, epochs=1), QUIET, batch_size=100)
+    monkeypatch.setattr("gaussviz.models.pretrained.download_network", external.untrained)
+    chosen, data = for_folder(colours, TrainOptions("softmax", name, size=32, epochs=1), QUIET, batch_size=100)
     model = starting_model(chosen, data)
     before = [part.detach().clone() for part in model.parameters()]
     train(chosen, data, CPU, model=model)
@@ -102,7 +102,7 @@ def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, col
 
 @pytest.mark.parametrize("backbone", ["compact", "torchvision/resnet50"])
 def test_the_smallest_images_get_the_gradient_that_float64_gives(backbone, colours):
-    chosen, data = for_folder(colours, Wishes("softmax", backbone, pretrained=False, size=16), QUIET)
+    chosen, data = for_folder(colours, TrainOptions("softmax", backbone, pretrained=False, size=16), QUIET)
     model, images = starting_model(chosen, data).eval(), data.training.take(slice(6)).images
     exact = copy.deepcopy(model).double()
     Method(model, chosen).embed(images).sum().backward()
@@ -117,7 +117,7 @@ def test_divergence_is_recorded_and_saves_nothing(method, colours, run, models_f
         "train", "--data", colours, "--backbone", "lenet", "--learning-rate", "1e30", "--method", method
     )
     assert (code, "diverged in epoch 1;" in printed, list(models_folder.glob("*.safetensors"))) == (1, True, [])
-    assert [(job.state, "diverged" in job.message) for job in board.jobs("train")] == [("failed", True)]
+    assert [(job.state, "diverged" in job.message) for job in registry.jobs("train")] == [("failed", True)]
 
 
 @pytest.mark.parametrize(

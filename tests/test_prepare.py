@@ -147,10 +147,10 @@ def test_with_cleaning_off_the_picture_is_only_resized():
 
 
 @pytest.mark.parametrize("ground", [(255, 255, 255), (190, 200, 215)])
-def test_a_garment_on_a_plain_ground_comes_out_as_the_data_set_has_it(ground):
+def test_a_garment_on_a_plain_ground_comes_out_as_the_data_set_has_it(background):
     overlaps = []
     for image in CLOTHES.images[:8]:
-        picture = Image.new("RGB", (500, 400), ground)
+        picture = Image.new("RGB", (500, 400), background)
         picture.paste((40, 20, 60), (150, 60), as_picture(image).resize((280, 280), Image.Resampling.BICUBIC))
         overlaps.append(overlap(prepare(encoded(picture, "JPEG"), GREY, "object").image, image))
     assert min(overlaps) > 0.8  # a shift of one pixel costs a narrow garment this much

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from standins import gauss_head, pixels, randn, two_pixels
 
 import gaussviz
-from gaussviz.analysis.verdicts import Judge
 from gaussviz.certificates.radii import radii
+from gaussviz.inference.predictor import Predictor
 from gaussviz.models.heads import DuqHead, SoftmaxHead
 
 ANGLES = torch.linspace(0, 2 * math.pi, 4000, dtype=torch.float64)
@@ -82,10 +82,10 @@ def test_reduced_precision_never_touches_a_certificate(certified, digits):
 
 
 def test_an_image_scores_the_same_alone_and_in_a_batch(gauss, digits):
-    judge = Judge(gauss)
-    together = judge(digits.images[:64])
+    predictor = Predictor(gauss)
+    together = predictor(digits.images[:64])
     for index in (0, 17, 63):
-        alone = judge(digits.images[index : index + 1])
+        alone = predictor(digits.images[index : index + 1])
         assert torch.allclose(alone.log_confidences[0], together.log_confidences[index], rtol=0, atol=1e-10)
         assert alone.headline_radius() == pytest.approx(together.headline_radius(index), rel=1e-9)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gaussviz.data.decode import SUFFIXES
 from gaussviz.data.prepare import prepare
+from gaussviz.data.prepare.decode import SUFFIXES
 from gaussviz.errors import InputError
 from gaussviz.models.catalogue import load
 

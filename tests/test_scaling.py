@@ -10,7 +10,7 @@ from standins import data_of, untrained
 from trees import plant
 
 import gaussviz
-from gaussviz.attacks.reference import paper_attack
+from gaussviz.attacks.advertorch_attacks import paper_attack
 from gaussviz.data.split import Split
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.loop import METHODS, _steps, train
@@ -25,7 +25,7 @@ import sys, torch
 from standins import data_of
 from gaussviz.data.sets import evaluation_split
 from gaussviz.models.checkpoint import save
-from gaussviz.training import team
+from gaussviz.training import distributed
 from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import recipe
 from gaussviz.training.run import measure
@@ -33,13 +33,13 @@ from gaussviz.training.run import measure
 def main(folder):
     digits = evaluation_split("mnist")
     data = data_of(digits.take(slice(203)), digits.take(slice(300, 501)))
-    with team.formed(torch.device("cpu")) as device:
+    with distributed.process_group(torch.device("cpu")) as device:
         for name in ("mnist-gauss", "mnist-duq", "fashion-ddu"):
             chosen, laps = recipe(name, epochs=1, jitter=0, batch_size=51, warmup_epochs=int("ddu" not in name)), []
             model = train(chosen, data, device, Watcher(laps.append))
             measure(model, data)
             model.card.results["loss"] = laps[-1].loss
-            save(model, f"{folder}/{name}-{team.size()}-{team.rank()}.safetensors")
+            save(model, f"{folder}/{name}-{distributed.size()}-{distributed.rank()}.safetensors")
 
 if __name__ == "__main__":
     main(sys.argv[1])

@@ -6,12 +6,13 @@ from sklearn.metrics import roc_auc_score
 from trees import plant
 
 import gaussviz
-from gaussviz.analysis import evaluation, overview, paper, results
-from gaussviz.analysis.report import html_report
-from gaussviz.analysis.survey import familiar_images, set_survey, survey
+from gaussviz.attacks.advertorch_attacks import paper_attack
 from gaussviz.attacks.outcomes import Outcome
-from gaussviz.attacks.reference import paper_attack
 from gaussviz.data.sets import evaluation_split
+from gaussviz.evaluation import paper, results, stages
+from gaussviz.inference.features import familiar_images, score_images, score_set
+from gaussviz.maps import overview
+from gaussviz.reporting.report import html_report
 from gaussviz.storage import SHIPPED
 from gaussviz.training.recipes import Recipe, recipe, tables
 
@@ -52,19 +53,19 @@ def test_accuracy_recipe_and_stored_results(name, request):
     if "cifar" in name:
         request.getfixturevalue("data_folder")
     test, stored = familiar_images(model).images.take(), results.stored(model.weights_hash())
-    surveyed = set_survey(model, model.weights_hash(), model.card.data)
-    assert torch.allclose(survey(model, test.images[::40]).features, surveyed.features[::40], atol=1e-3)
-    assert torch.equal(surveyed.labels, test.labels)
-    correct = int((surveyed.predicted == test.labels).sum())
+    scored = score_set(model, model.weights_hash(), model.card.data)
+    assert torch.allclose(score_images(model, test.images[::40]).features, scored.features[::40], atol=1e-3)
+    assert torch.equal(scored.labels, test.labels)
+    correct = int((scored.predicted == test.labels).sum())
     assert correct / len(test.labels) >= ACCURACY[name]
     assert correct / len(test.labels) == pytest.approx(model.card.results["test_accuracy"], abs=2e-4)
     assert Recipe.model_validate(model.card.recipe) == recipe(name)
     assert (overview.stored_layout(model.weights_hash()) is None) == (model.card.architecture.dim == 2)
 
     assert stored.clean.correct == pytest.approx(correct, abs=1)
-    assert stored.clean.mean_confidence == pytest.approx(surveyed.confidence.mean().item(), abs=1e-4)
+    assert stored.clean.mean_confidence == pytest.approx(scored.confidence.mean().item(), abs=1e-4)
     sample = test.take(slice(count))
-    again = evaluation.judge(model, sample, paper_attack(model, *sample, "fgsm"), 0.1)
+    again = stages.score_attack(model, sample, paper_attack(model, *sample, "fgsm"), 0.1)
     assert sum(a != b for a, b in zip(again.ends, stored.protocol["fgsm"].ends, strict=False)) <= 2
     proof = gaussviz.certify(model, sample.images)
     assert stored.certificates.radii[:count] == pytest.approx(
@@ -82,7 +83,7 @@ def test_accuracy_recipe_and_stored_results(name, request):
 
 def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
     sample, stored = digits.take(slice(150)), results.stored(gauss.weights_hash()).worst["pgd-linf"]
-    again = evaluation.judge(gauss, sample, gaussviz.worst_case(gauss, *sample, thorough=True), 0.1)
+    again = stages.score_attack(gauss, sample, gaussviz.worst_case(gauss, *sample, thorough=True), 0.1)
     assert again.total(Outcome.FOOLED) > 0
     assert sum(a != b for a, b in zip(again.ends, stored.ends, strict=False)) <= 5
 
@@ -95,9 +96,9 @@ def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
         ("mnist5-certified-2d", 1.58, 0.62, "fashion", 0.9),
     ],
 )
-def test_certified_figures(name, radius, share, stranger, auroc):
+def test_certified_figures(name, radius, share, classless, auroc):
     model = gaussviz.load(name)
-    (images, labels), strange = familiar_images(model).images.take(), evaluation_split(stranger).images
+    (images, labels), strange = familiar_images(model).images.take(), evaluation_split(classless).images
     proof = gaussviz.certify(model, images)
     assert ((proof.label == labels) & (proof.radius > radius)).double().mean() >= share
     assert 0.01 < (proof.island_radius == 0).double().mean() < 0.03
@@ -120,7 +121,7 @@ def test_cifar10s_figures(data_folder):
 
 def test_shipping_results_leaves_out_pictures_that_may_not_ship(gauss, tmp_path, monkeypatch):
     stored = results.stored(gauss.weights_hash())
-    monkeypatch.setattr("gaussviz.analysis.derived.SHIPPED", tmp_path)
+    monkeypatch.setattr("gaussviz.models.derived.SHIPPED", tmp_path)
     for data, kept in (("mnist", True), ("cifar10", False), ("birds-0123abcd", False)):
         results.store(stored.model_copy(update={"data": data}), shipped=True)
         assert {bool(example.png) for example in results.stored(stored.weights_hash).gallery} == {kept}
@@ -129,9 +130,9 @@ def test_shipping_results_leaves_out_pictures_that_may_not_ship(gauss, tmp_path,
 def test_stored_features_give_way_to_other_pixels(tmp_path, monkeypatch, models_folder):
     model = gaussviz.load("cifar10-certified")
     monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path))
-    assert len(set_survey(model, model.weights_hash(), "svhn-recropped")) == 1952
+    assert len(score_set(model, model.weights_hash(), "svhn-recropped")) == 1952
     plant(tmp_path / "svhn-recropped")
-    assert len(set_survey(model, model.weights_hash(), "svhn-recropped")) == 72
+    assert len(score_set(model, model.weights_hash(), "svhn-recropped")) == 72
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss-2d", "mnist5-gauss-2d"])

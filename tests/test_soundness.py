@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import gaussviz
-from gaussviz.attacks.climb import climb, decaying
 from gaussviz.attacks.geometry import L2, per_image
+from gaussviz.attacks.pgd import decaying, pgd
 from gaussviz.certificates.radii import radii
 from gaussviz.data.sets import evaluation_split
 
@@ -47,7 +47,7 @@ def ours(model, images, label, promise, budget):
         return breach(model.head, features, label[rows], promise)
 
     eps = per_image(budget.float())
-    *_, last = climb(model, images, objective, L2, eps, [size * eps for size in decaying(1, 20, 1)])
+    *_, last = pgd(model, images, objective, L2, eps, [size * eps for size in decaying(1, 20, 1)])
     return last.images
 
 

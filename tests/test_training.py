@@ -13,10 +13,10 @@ from gaussviz.data.sets import evaluation_split, training_data
 from gaussviz.data.split import Labelled, Split
 from gaussviz.data.synthetic import OUTLIER_KINDS
 from gaussviz.training.constraints import bake, make_orthogonal
-from gaussviz.training.gauss import Gauss
 from gaussviz.training.loop import Watcher, train
-from gaussviz.training.methods import on_a_ring
-from gaussviz.training.orthonormal import OrthonormalDescent
+from gaussviz.training.methods.base import on_a_ring
+from gaussviz.training.methods.gauss import Gauss
+from gaussviz.training.optimisers import OrthonormalDescent
 from gaussviz.training.recipes import recipe
 
 CPU = torch.device("cpu")

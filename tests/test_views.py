@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from standins import gauss_head, randn
 
 import gaussviz
-from gaussviz.analysis.field import confidence_field
-from gaussviz.analysis.overview import RING, Overview, build_layout, stored_layout
-from gaussviz.analysis.survey import survey
-from gaussviz.analysis.views import centroid_distances, exact_view
 from gaussviz.data.sets import evaluation_split
+from gaussviz.inference.features import score_images
+from gaussviz.maps.field import confidence_field
+from gaussviz.maps.overview import RING, Overview, build_layout, stored_layout
+from gaussviz.maps.projections import centroid_distances, exact_view
 from gaussviz.models.heads import DuqHead, SoftmaxHead
 
 
@@ -41,12 +41,12 @@ def test_shores_are_the_islands_circles_and_the_grid_is_the_right_way_up():
 
 @pytest.fixture(scope="module")
 def overview(gauss, digits):
-    familiar = survey(gauss, *digits)
+    familiar = score_images(gauss, *digits)
     return Overview(stored_layout(gauss.weights_hash()), familiar.features, familiar.log_confidences, familiar.outlier)
 
 
 def test_the_overview_never_draws_an_outlier_on_an_island(overview, gauss):
-    strange = survey(gauss, evaluation_split("fashion").images[:500])
+    strange = score_images(gauss, evaluation_split("fashion").images[:500])
     reach = overview.place(strange.features, strange.log_confidences, strange.outlier).norm(dim=1)
     assert strange.outlier.sum() > 300
     assert reach[strange.outlier].min() >= RING > 1.01 > reach[~strange.outlier].max()

@@ -9,7 +9,7 @@ from benchmarks.worst_case import apgd
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.smallest import smallest_attack
-from gaussviz.attacks.worst import worst_cases
+from gaussviz.attacks.worst_case import worst_cases
 
 ISLANDS = [[2, 2], [8, 2], [5, 8]], [math.log(3), math.log(3) / 4, math.log(3)]  # radii 1, 2 and 1
 

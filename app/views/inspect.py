@@ -6,51 +6,52 @@ import streamlit as st
 import torch
 from torch import Tensor
 
-from app import charts, journeys, link, look, maps, pages, subject
-from app.parts import atlas, models, sources, verdict
-from app.store import Model, cached
-from app.subject import Subject
-from gaussviz.analysis.bracket import Bracket, TheoremTwo, bracket
-from gaussviz.analysis.tables import certified_curves
-from gaussviz.analysis.verdicts import Verdicts
-from gaussviz.analysis.wording import ceiled, stretch_text
+from app import pages
+from app.state import attack_traces, selected_image, url_state
+from app.state.model_cache import Model, cached
+from app.state.selected_image import SelectedImage
+from app.widgets import charts, html, image_sources, map_panel, maps, model_picker, verdict_card
+from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.certificates.lipschitz import layer_bounds
+from gaussviz.inference.predictor import Verdicts
+from gaussviz.reporting.formats import ceiled, stretch_text
+from gaussviz.reporting.tables import certified_curves
 
 
 def show() -> None:
-    model = models.page_top(
+    model = model_picker.page_top(
         "Inspect an image",
         "What the model answers, how sure it is, and how far that answer is proven to hold.",
         "mnist-certified",
     )
     bringing, answering = st.columns([1, 2.5], gap="medium")
     with answering:
-        sources.take_in(model)
-        chosen = subject.current(model)
-        judged = model.judge(chosen.image[None])
-        verdict.card(model, chosen, judged)
-        verdict.peers(_peers(model), chosen)
+        image_sources.read_arrivals(model)
+        chosen = selected_image.current(model)
+        judged = model.predictor(chosen.image[None])
+        verdict_card.card(model, chosen, judged)
+        verdict_card.peers(_peers(model), chosen)
         bracket_slot = st.container()
     with bringing:
         _bring(model, chosen, judged)
-    sources.batch_table(model)
+    image_sources.batch_table(model)
     with bracket_slot:
         found = _bracket(model, chosen.key, chosen.image) if model.effort.brisk or _asked_for(model, chosen) else None
         if found:
-            verdict.bracket_bar(found)
+            verdict_card.bracket_bar(found)
     picture, numbers = st.columns([1.7, 1], gap="medium")
     with picture:
         _map(model, judged, found)
     with numbers:
-        look.section("Every class" if len(model.classes) <= look.MANY_CLASSES else "The nearest classes")
-        verdict.class_table(judged)
+        html.section("Every class" if len(model.classes) <= html.MANY_CLASSES else "The nearest classes")
+        verdict_card.class_table(judged)
         _nearest(model, judged)
     _certificate(model, chosen, judged)
-    link.publish()
-    journeys.look_ahead(model, chosen, judged)
+    url_state.publish()
+    attack_traces.prefetch(model, chosen, judged)
 
 
-def _asked_for(model: Model, chosen: Subject) -> bool:
+def _asked_for(model: Model, chosen: SelectedImage) -> bool:
     """A large network's smallest attack takes a while, so it waits for a click."""
     asked = model.key, chosen.key
     if st.session_state.get("bracket_for") != asked:
@@ -61,46 +62,46 @@ def _asked_for(model: Model, chosen: Subject) -> bool:
 
 @cached(64, "Searching for the smallest attack")
 def _bracket(model: Model, key: str, _image: Tensor) -> Bracket:
-    return bracket(model.network, model.judge, _image)
+    return bracket(model.network, model.predictor, _image)
 
 
 def _peers(model: Model) -> list[Model]:
     """The paper's network and softmax on the same data, with the same kind of map where there is a choice."""
-    entries = [*models.relatives(model, flat=model.flat).values(), *models.relatives(model).values()]
+    entries = [*model_picker.relatives(model, flat=model.flat).values(), *model_picker.relatives(model).values()]
     methods = [method for method in ("gauss", "softmax", "certified") if method != model.network.card.method]
     firsts = [next((entry for entry in entries if entry.card.method == method), None) for method in methods]
-    return models.open_all([entry for entry in firsts if entry][:2])
+    return model_picker.open_all([entry for entry in firsts if entry][:2])
 
 
-def _bring(model: Model, chosen: Subject, judged: Verdicts) -> None:
+def _bring(model: Model, chosen: SelectedImage, judged: Verdicts) -> None:
     uploading, *drawing, sampling = st.tabs(
         ["Upload", *["Draw"] * (model.network.card.preparation != "photo"), "Samples"]
     )
     with uploading:
-        sources.upload(model)
+        image_sources.upload(model)
     for tab in drawing:
         with tab:
-            sources.draw()
+            image_sources.draw()
     with sampling:
-        sources.samples(model)
-    sources.cleaning_switch()
+        image_sources.samples(model)
+    image_sources.cleaning_switch()
     label = "Attack it toward an island" if judged.outlier else "Attack this image"
     st.button(label, icon=":material/swords:", type="primary", on_click=_attack, args=(model,))
 
 
 def _attack(model: Model) -> None:
-    link.remember("model", model.name)
-    link.forget("mode")
+    url_state.remember("model", model.name)
+    url_state.forget("mode")
     pages.go("attack")
 
 
 def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:
     disc = "No change within the certified radius can move the point out of the green disc."
-    look.section("On the map", disc * judged.proof.proven)
+    html.section("On the map", disc * judged.proof.proven)
     shown = maps.exact_map(model, found.pair if found else judged.top_two(), judged.features)
-    marks = [atlas.mark(shown, judged, "this image")]
+    marks = [map_panel.mark(shown, judged, "this image")]
     if found and found.broken:
-        marks.append(atlas.mark(shown, found.after, "smallest attack", shape=3))
+        marks.append(map_panel.mark(shown, found.after, "smallest attack", shape=3))
     discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "certified:")
     slot = st.container()
     terms = found.theorem_two if found and shown.centroid(found.pair[0]) else None
@@ -108,14 +109,14 @@ def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:
     if (
         found
         and terms
-        and link.toggle(
+        and url_state.toggle(
             "Show Theorem 2's terms", "terms", help="The paper's Figure 2b, for this image and its smallest attack."
         )
     ):
         segments = _segments(shown, found, terms, marks)
-        look.note(_theorem_two(terms, found))
+        html.note(_theorem_two(terms, found))
     with slot:
-        atlas.show_map(
+        map_panel.show_map(
             "map",
             shown,
             "470px",
@@ -150,16 +151,16 @@ def _theorem_two(terms: TheoremTwo, found: Bracket) -> str:
 def _nearest(model: Model, judged: Verdicts) -> None:
     if (images := model.images(model.data)) is None:
         return
-    look.section("Nearest test images", "With their labels and their distances in feature space.")
+    html.section("Nearest test images", "With their labels and their distances in feature space.")
     figures = []
     for distance, index in zip(*model.familiar.nearest(judged.features[0], 6), strict=True):
-        near, label = subject.sample(images, int(index)), int(model.familiar.labels[index])
-        caption = look.html("{}<br>{:.2f}", look.chip(label, model.classes[label]), float(distance))
-        figures.append(look.figure(look.pixels_url(near.image, 64), caption, 62))
-    look.gallery(figures)
+        near, label = selected_image.sample(images, int(index)), int(model.familiar.labels[index])
+        caption = html.markup("{}<br>{:.2f}", html.chip(label, model.classes[label]), float(distance))
+        figures.append(html.figure(html.pixels_url(near.image, 64), caption, 62))
+    html.gallery(figures)
 
 
-def _certificate(model: Model, chosen: Subject, judged: Verdicts) -> None:
+def _certificate(model: Model, chosen: SelectedImage, judged: Verdicts) -> None:
     if not judged.proof.proven:
         return
     details = st.expander("The certificate in detail", key="details", on_change="rerun")
@@ -167,18 +168,18 @@ def _certificate(model: Model, chosen: Subject, judged: Verdicts) -> None:
         return
     promises, layers, curve = details.columns(3, gap="medium")
     with promises:
-        look.section("What is proven", "Each radius is a distance in feature space, divided by L.")
-        verdict.radii_table(model, judged, chosen.image.numel())
+        html.section("What is proven", "Each radius is a distance in feature space, divided by L.")
+        verdict_card.radii_table(model, judged, chosen.image.numel())
     with layers:
-        look.section(
+        html.section(
             f"L = {stretch_text(judged.proof.lipschitz)}",
             "The most that the network can stretch a change: the product of its layers' bounds, rounded up.",
         )
         bounds = {name: bound for name, bound in layer_bounds(model.network).items() if bound != 1}
         charts.draw(charts.layer_shares(bounds), "layers")
     with curve:
-        look.section("Over many images", "The true robust accuracy lies between the two curves.")
+        html.section("Over many images", "The true robust accuracy lies between the two curves.")
         if evaluation := model.evaluation():
             charts.draw(charts.curves(certified_curves(evaluation), "L2 radius", "accuracy"), "curve")
         else:
-            look.note("Evaluate this model on the Compare page to see its curves.")
+            html.note("Evaluate this model on the Compare page to see its curves.")

@@ -9,17 +9,18 @@ import streamlit as st
 import torch
 from torch import Tensor
 
-from app import charts, link, look, maps, subject, uploads, waiting
-from app.parts import atlas, models, sources
-from app.store import Model, cached
+from app.state import selected_image, uploads, url_state
+from app.state.model_cache import Model, cached
+from app.widgets import charts, html, image_sources, map_panel, maps, model_picker, progress
 from gaussviz import InputError
-from gaussviz.analysis.histograms import Histogram
-from gaussviz.analysis.strangers import Detection, detection, disguise
-from gaussviz.analysis.survey import Survey, familiar_images, scored
-from gaussviz.analysis.tables import DETECTION_CONVENTION
+from gaussviz.attacks.attack_detector import attack_detector
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.settings import check_eps, parse_eps
 from gaussviz.data.split import Split
+from gaussviz.detectors.histogram import Histogram
+from gaussviz.detectors.metrics import Detection, detection
+from gaussviz.inference.features import ScoredFeatures, familiar_images, score_features
+from gaussviz.reporting.tables import DETECTION_CONVENTION
 
 OWN = "own"
 SHOWN = 12  # images of each set for a selection
@@ -37,13 +38,13 @@ class Strange:
 @dataclass(frozen=True)
 class Scored:
     images: Split | None  # as they were scored
-    survey: Survey
+    scored_set: ScoredFeatures
     histogram: Histogram
     detection: Detection
 
 
 def show() -> None:
-    model = models.page_top(
+    model = model_picker.page_top(
         "Outliers",
         "Can the model tell what it knows from what it has never seen? The less the histograms overlap, the better.",
         "fashion-gauss",
@@ -55,16 +56,16 @@ def show() -> None:
         return
     result, names = _score(model, strange), (model.title(model.data), strange.title)
     _selection(model, strange, result, _focus(model, result, names), names)
-    others = models.open_all(list(models.relatives(model, flat=model.flat).values()))
+    others = model_picker.open_all(list(model_picker.relatives(model, flat=model.flat).values()))
     if not others:
         return
-    look.section(
+    html.section(
         "Every method on the same images",
         f"Each by its own score. {names[0]} is solid teal; {names[1]} is hatched orange.",
     )
-    shown = [model, *(other for other in others if strange.images or other.survey(strange.key))]
+    shown = [model, *(other for other in others if strange.images or other.scored_set(strange.key))]
     for position, (cell, other) in enumerate(
-        zip(look.grid(len(shown), 4 if len(shown) == 4 else 3), shown, strict=True)
+        zip(html.grid(len(shown), 4 if len(shown) == 4 else 3), shown, strict=True)
     ):
         with cell:
             result = _score(other, strange)
@@ -75,22 +76,24 @@ def show() -> None:
 
 
 def _controls(model: Model) -> Strange | None:
-    keys = model.strangers
+    keys = model.outlier_sets
     offered = {part: model.title(key) for part, key in keys.items()} | {OWN: "My own images"}
     which, whether, how_much = st.columns([1.2, 1.3, 1.6], vertical_alignment="bottom", gap="medium")
     with which:
-        part = link.choice(st.selectbox, "Strange images", "strange", offered)
+        part = url_state.choice(st.selectbox, "Strange images", "strange", offered)
     found = None if part == OWN else model.images(keys[part])
     possible = part == OWN or found is not None
     explanation = f"The first {model.effort.crowd}, by PGD against each model's own score."
     with whether:
-        attacked = possible and link.toggle("Attack them to look familiar", "disguised", help=explanation)
+        attacked = possible and url_state.toggle("Attack them to look familiar", "disguised", help=explanation)
     eps = 0.0
     if attacked:
         usual, shape = model.sizes.disguise, model.network.card.shape
-        eps = link.setting("disguise", usual, lambda text: check_eps(parse_eps(text), LINF, shape))
+        eps = url_state.setting("disguise", usual, lambda text: check_eps(parse_eps(text), LINF, shape))
         label = f"L∞ budget: {255 * eps:.3g} of a pixel's 255 levels"
-        how_much.slider(label, 0.0, max(3 * usual, eps), step=usual / 10, format="%.3g", **link.bind("disguise", eps))
+        how_much.slider(
+            label, 0.0, max(3 * usual, eps), step=usual / 10, format="%.3g", **url_state.bind("disguise", eps)
+        )
     if part != OWN:
         return Strange(offered[part] + ", attacked" * attacked, keys[part], found.images if found else None, eps)
     if (pixels := _own_pixels(model)) is None:
@@ -100,19 +103,23 @@ def _controls(model: Model) -> Strange | None:
 
 
 def _own_pixels(model: Model) -> Tensor | None:
-    sources.take_in(model)
+    image_sources.read_arrivals(model)
     batch = uploads.current()
     with st.expander("Bring images", expanded=batch is None):
-        sources.upload(model)
-        sources.cleaning_switch()
-    pixels = [row.pixels for row in batch.rows(model, subject.is_cleaned()) if row.pixels is not None] if batch else []
+        image_sources.upload(model)
+        image_sources.cleaning_switch()
+    pixels = (
+        [row.pixels for row in batch.rows(model, selected_image.is_cleaned()) if row.pixels is not None]
+        if batch
+        else []
+    )
     return torch.stack(pixels) if pixels else None
 
 
 def _score(model: Model, strange: Strange) -> Scored:
-    with waiting.bar() as listener:
+    with progress.bar() as listener:
         for key in (model.data, *[strange.key] * (not (strange.own or strange.eps))):
-            model.survey(key, listener)
+            model.scored_set(key, listener)
     return _scored(model, strange.key, strange.eps, strange.images is None, strange)
 
 
@@ -120,11 +127,15 @@ def _score(model: Model, strange: Strange) -> Scored:
 def _scored(model: Model, key: str, eps: float, blind: bool, _strange: Strange) -> Scored:
     network, images = model.network, _strange.images
     if images and eps:
-        attacked = disguise(network, images.take(slice(model.effort.crowd)).images, eps)
+        attacked = attack_detector(network, images.take(slice(model.effort.crowd)).images, eps)
         images = Split.of(attacked, torch.zeros(len(attacked)))
-    surveyed = scored(network, network.embed_all(images)) if images and (eps or _strange.own) else model.survey(key)
-    scores = model.familiar.score, surveyed.score
-    return Scored(images, surveyed, Histogram(network.head, *scores), detection(*scores))
+    scored = (
+        score_features(network, network.embed_all(images))
+        if images and (eps or _strange.own)
+        else model.scored_set(key)
+    )
+    scores = model.familiar.score, scored.score
+    return Scored(images, scored, Histogram(network.head, *scores), detection(*scores))
 
 
 def _threshold(model: Model, counted: Histogram) -> float:
@@ -138,12 +149,14 @@ def _threshold(model: Model, counted: Histogram) -> float:
             pass
         raise InputError(f"It must be a number from {low:.3g} to {high:.3g}, not '{text}'.")
 
-    value = link.setting("threshold", round(counted.shore, 10) if counted.shore else round((low + high) / 2, 1), parse)
+    value = url_state.setting(
+        "threshold", round(counted.shore, 10) if counted.shore else round((low + high) / 2, 1), parse
+    )
     label = (
         f"Flag an image when its {model.network.head.score_name} is {'above' if counted.strange_is_high else 'below'}"
     )
     st.slider(
-        label, low, high, step=10.0 ** math.floor(math.log10((high - low) / 100)), **link.bind("threshold", value)
+        label, low, high, step=10.0 ** math.floor(math.log10((high - low) / 100)), **url_state.bind("threshold", value)
     )
     return value
 
@@ -159,7 +172,7 @@ def _focus(model: Model, result: Scored, names: tuple[str, str]) -> set[int]:
             counted.flagged(threshold),
             (len(values) for values in counted.readings),
         )
-        look.stats(
+        html.stats(
             {
                 "Strange images caught": f"{caught:,} of {strange:,} ({caught / strange:.1%})",
                 "Familiar images flagged": f"{flagged:,} of {familiar:,} ({flagged / familiar:.1%})",
@@ -170,10 +183,10 @@ def _focus(model: Model, result: Scored, names: tuple[str, str]) -> set[int]:
         event = charts.draw(figure, "histogram", on_select="rerun", selection_mode=("points", "box"))
     with right:
         charts.draw(charts.roc(detected, flagged / familiar, caught / strange), "roc")
-        look.stats(
+        html.stats(
             {"AUROC": f"{detected.auroc:.4f}", "AUPR": f"{detected.aupr:.4f}", "FPR at 95%": f"{detected.fpr95:.1%}"}
         )
-        look.note(DETECTION_CONVENTION)
+        html.note(DETECTION_CONVENTION)
     return {point["point_index"] for point in event.selection.points}
 
 
@@ -181,10 +194,10 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
     counted = result.histogram
     if bins:
         members = counted.members(bins)
-        look.section("The selected images", "They are lit on the map. Double-click the histogram to let go of them.")
+        html.section("The selected images", "They are lit on the map. Double-click the histogram to let go of them.")
     else:
-        members = [model.familiar.score.argsort(descending=True)[:SHOWN], result.survey.score.argsort()[:SHOWN]]
-        look.section(
+        members = [model.familiar.score.argsort(descending=True)[:SHOWN], result.scored_set.score.argsort()[:SHOWN]]
+        html.section(
             "The hardest cases",
             "The strangest familiar images, and the most familiar strange ones. Click or drag over bars to see others.",
         )
@@ -195,16 +208,16 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
             names, (own.images if own else None, result.images), counted.readings, members, strict=True
         ):
             if images is None:
-                look.note(f"{name}: these images are not on this computer, so the map shows only where they lie.")
+                html.note(f"{name}: these images are not on this computer, so the map shows only where they lie.")
                 continue
             among = f"{min(len(index), SHOWN)} of {len(index):,}" if bins else f"the {len(index)} hardest"
-            look.note(f"{name}: {among}, each with its {model.network.head.score_name}")
-            look.gallery(
-                look.figure(look.pixels_url(image, 64), f"{readings[n]:.3g}", 62)
+            html.note(f"{name}: {among}, each with its {model.network.head.score_name}")
+            html.gallery(
+                html.figure(html.pixels_url(image, 64), f"{readings[n]:.3g}", 62)
                 for n, image in zip(index.tolist(), images.take(index[:SHOWN]).images, strict=False)
             )
     with picture:
-        shown = atlas.choose_map(model, overview=True)
+        shown = map_panel.choose_map(model, overview=True)
         familiar, strangers = members
         labels, places = model.familiar.labels[familiar], shown.places[familiar]
         lit: list[dict[str, Any]] = [
@@ -212,8 +225,8 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
             for k in labels.unique().tolist()
         ]
         if len(strangers):
-            places = shown.place(result.survey.features[strangers], result.survey.log_confidences[strangers])
+            places = shown.place(result.scored_set.features[strangers], result.scored_set.log_confidences[strangers])
             lit.append({"places": maps.numbers(places), "shape": "cross", "name": strange.title})
-        atlas.show_map(
+        map_panel.show_map(
             "map", shown, "440px", lit=lit, faint=True, focus=[at for group in lit for at in group["places"][:SHOWN]]
         )

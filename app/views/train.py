@@ -2,11 +2,12 @@
 
 import streamlit as st
 
-from app import charts, link, look, pages
-from app.parts import jobs, models, order
-from app.store import is_private
-from gaussviz.jobs import board
-from gaussviz.jobs.board import Job
+from app import pages
+from app.state import url_state
+from app.state.model_cache import is_private
+from app.widgets import charts, html, job_status, model_picker, train_form
+from gaussviz.jobs import registry
+from gaussviz.jobs.registry import Job
 from gaussviz.jobs.snapshots import snapshot
 
 _SHOWN_NOTES = 3
@@ -19,80 +20,82 @@ _TREE = """birds/
 
 
 def show() -> None:
-    look.heading(
+    html.heading(
         "Train a model",
         "On your own images or from a recipe. It runs in a process of its own, so you can leave this page and return.",
     )
     if not is_private():
-        look.notice("Other computers can reach this app, so it starts no training. Its host can use `gaussviz train`.")
+        html.notice("Other computers can reach this app, so it starts no training. Its host can use `gaussviz train`.")
         return
     panel, stage = st.columns([1, 3], gap="medium")
     with panel:
-        order.controls()
+        train_form.controls()
     with stage:
-        if found := {job.folder.name: job for job in board.jobs("train")}:
+        if found := {job.folder.name: job for job in registry.jobs("train")}:
             _job(found)
         else:
             _introduction()
 
 
 def _introduction() -> None:
-    look.section("Your images go in a folder for each class", "Any sizes and formats. Some are held out to test on.")
+    html.section("Your images go in a folder for each class", "Any sizes and formats. Some are held out to test on.")
     st.code(_TREE, language=None)
-    look.note("No images to hand? Choose “A recipe”: the one offered first trains on digits in about a minute.")
-    look.section("Do you have a trained classifier already?", "Give it islands without retraining, from a terminal:")
+    html.note("No images to hand? Choose “A recipe”: the one offered first trains on digits in about a minute.")
+    html.section("Do you have a trained classifier already?", "Give it islands without retraining, from a terminal:")
     st.code("gaussviz adopt resnet18 --weights birds.safetensors --data birds", language=None)
 
 
 def _job(found: dict[str, Job]) -> None:
     picker, remove = st.columns([4, 1], vertical_alignment="bottom")
     titles = {key: job.name for key, job in found.items()}
-    job = found[link.choice(picker.selectbox, "Run", "job", titles, label_visibility="collapsed")]
+    job = found[url_state.choice(picker.selectbox, "Run", "job", titles, label_visibility="collapsed")]
     explanation = "Takes it off this list. Its model, or its saved progress, stays."
     if remove.button(
         "Clear", icon=":material/close:", help=explanation, disabled=job.state == "running", width="stretch"
     ):
-        board.forget(job)
+        registry.forget(job)
         st.rerun()
     if job.state == "done":
         _finished(job)
     else:
-        jobs.status(job)
+        job_status.status(job)
     for note in job.notes[-_SHOWN_NOTES:]:
-        look.notice(note)
+        html.notice(note)
     if len(job.notes) > _SHOWN_NOTES:
         with st.expander(f"{len(job.notes) - _SHOWN_NOTES} more notes"):
             for note in job.notes[:-_SHOWN_NOTES]:
-                look.note(note)
-    if job.laps:
+                html.note(note)
+    if job.history:
         _laps(job)
     elif job.state == "running":
-        look.note("The curves and the map appear after the first epoch.")
-    order.command(job)
+        html.note("The curves and the map appear after the first epoch.")
+    train_form.command(job)
 
 
 def _finished(job: Job) -> None:
     words, action = st.columns([4, 1], vertical_alignment="center")
     with words:
-        look.notice(f"{job.name} is trained. {job.message}", "proof")
-    entry = models.listed().get(job.name)
+        html.notice(f"{job.name} is trained. {job.message}", "proof")
+    entry = model_picker.listed().get(job.name)
     if entry and str(entry.path.resolve()) == job.target and action.button("Open it", type="primary", width="stretch"):
-        link.remember("model", job.name)
+        url_state.remember("model", job.name)
         st.switch_page(pages.page("islands"))
 
 
 def _laps(job: Job) -> None:
     picture, curves = st.columns([1.5, 1], gap="medium")
     with curves:
-        charts.draw(charts.learning(job.laps, "validation_accuracy", "accuracy on held-out images"), "accuracy")
-        charts.draw(charts.learning(job.laps, "loss", "training loss"), "loss")
+        charts.draw(charts.learning(job.history, "validation_accuracy", "accuracy on held-out images"), "accuracy")
+        charts.draw(charts.learning(job.history, "loss", "training loss"), "loss")
     with picture:
-        slot, laps = st.container(), {lap.number: lap for lap in job.laps}
-        lap = job.laps[-1]
-        if len(laps) > 1:  # a new epoch makes a new slider, which starts at that epoch
-            lap = laps[st.select_slider("Epoch", list(laps), lap.number, key=f"lap_{job.folder.name}_{len(laps)}")]
+        slot, history = st.container(), {metrics.number: metrics for metrics in job.history}
+        metrics = job.history[-1]
+        if len(history) > 1:  # a new epoch makes a new slider, which starts at that epoch
+            metrics = history[
+                st.select_slider("Epoch", list(history), metrics.number, key=f"lap_{job.folder.name}_{len(history)}")
+            ]
         with slot:
-            if taken := snapshot(job, lap.number):
+            if taken := snapshot(job, metrics.number):
                 which = "" if len(taken.shown) > 2 or not taken.floored else ", the two commonest classes"
-                title = f"Epoch {lap.number}{': softmax warm start, no islands yet' * lap.warm}{which}"
+                title = f"Epoch {metrics.number}{': softmax warm start, no islands yet' * metrics.warm}{which}"
                 charts.draw(charts.islands(taken, title), "islands")

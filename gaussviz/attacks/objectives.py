@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from gaussviz.attacks.climb import Objective
+from gaussviz.attacks.pgd import Objective
 from gaussviz.models.heads import Head
 from gaussviz.models.losses import head_loss, own_class, pick
 

@@ -5,9 +5,9 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
+from gaussviz.data.split import NO_CLASS
 from gaussviz.models.classifier import Classifier
 
-STRANGER = -1  # the label of an image that belongs to no class: whichever class accepts it is fooled
 SPARE = 1e-3  # float32 scores vary with the batch, so a search stops only at a success with this much to spare
 
 
@@ -27,7 +27,7 @@ def outcomes(model: Classifier, log_confidences: Tensor, labels: Tensor, clean: 
     ends = ends.masked_fill(model.is_outlier(log_confidences), Outcome.REJECTED)
     if clean is None:
         return ends
-    return ends.masked_fill((clean.argmax(dim=-1) != labels) & (labels != STRANGER), Outcome.WRONG)
+    return ends.masked_fill((clean.argmax(dim=-1) != labels) & (labels != NO_CLASS), Outcome.WRONG)
 
 
 def tally(ends: Tensor) -> dict[str, int]:

@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks import objectives
-from gaussviz.attacks.climb import ALL, Objective, climb, decaying, step_within
 from gaussviz.attacks.geometry import Ball, per_image
-from gaussviz.attacks.outcomes import SPARE, STRANGER, Outcome
+from gaussviz.attacks.outcomes import SPARE, Outcome
+from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
 from gaussviz.certificates.radii import certify
+from gaussviz.data.split import NO_CLASS
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import Head
 
@@ -82,19 +83,19 @@ class Search:
 
     def widen_to(self, eps: float, thorough: bool) -> None:
         """Search within `eps`, starting from what smaller budgets found."""
-        stranger, proof = self.labels == STRANGER, self.proof
-        wanted = self._unproven(torch.where(stranger.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
+        classless, proof = self.labels == NO_CLASS, self.proof
+        wanted = self._unproven(torch.where(classless.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
         self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
         self._race(wanted, RACE, eps)
         while thorough and self._race(wanted, RERUN, eps) > LITTLE * len(wanted):
             pass
         if self.model.head.has_sea:
-            self._worsen(~stranger & self._unproven(proof.island_radius, eps), TO_SEA, eps, Outcome.REJECTED)
+            self._worsen(~classless & self._unproven(proof.island_radius, eps), TO_SEA, eps, Outcome.REJECTED)
 
     def _unproven(self, radii: Tensor, eps: float) -> Tensor:
         """(N,): the images whose radius is too small to rule this budget out."""
         reach = self.ball.l2_reach(eps, self.originals[0].numel())
-        applies = (self.proof.label == self.labels.cpu()) | (self.labels.cpu() == STRANGER)
+        applies = (self.proof.label == self.labels.cpu()) | (self.labels.cpu() == NO_CLASS)
         return ~(applies & (radii > reach)).to(self.labels.device)
 
     def _worsen(self, wanted: Tensor, rounds: tuple[Round, ...], eps: float, goal: Outcome) -> None:
@@ -102,7 +103,7 @@ class Search:
         rows = wanted.nonzero()[:, 0]
         for each in rounds:
             for batch in self._batches(each, rows, torch.arange(len(rows), device=rows.device), goal):
-                self._climb(each, rows[batch], self.labels[rows[batch]], self.images[rows[batch]], eps)
+                self._run_round(each, rows[batch], self.labels[rows[batch]], self.images[rows[batch]], eps)
 
     def _race(self, wanted: Tensor, rounds: tuple[Round, ...], eps: float) -> int:
         """One run for each image and target. The most promising go first, and a success ends the image's others.
@@ -115,7 +116,7 @@ class Search:
         points, left = self.originals[rows], torch.ones_like(self.harm[rows])
         for each in rounds:
             for batch in self._batches(each, rows, self._admitted(each, rows, left), Outcome.FOOLED):
-                ends, features = self._climb(each, rows[batch], targets[batch], points[batch], eps)
+                ends, features = self._run_round(each, rows[batch], targets[batch], points[batch], eps)
                 lead = objectives.pull(head, targets[batch])
                 share = lead(features, ALL) / lead(self.features[rows[batch]], ALL).clamp(max=-SPARE)
                 best = _highest(batch, -share)
@@ -136,14 +137,16 @@ class Search:
             batch, waiting = waiting[: self.model.batch], waiting[self.model.batch :]
             yield batch
 
-    def _climb(self, each: Round, rows: Tensor, classes: Tensor, start: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    def _run_round(
+        self, each: Round, rows: Tensor, classes: Tensor, start: Tensor, eps: float
+    ) -> tuple[Tensor, Tensor]:
         """Keep the worst iterates. Returns each run's last point, and its features."""
         originals, labels, ball = self.originals[rows], self.labels[rows], self.ball
         if each.restarts:
             start = originals + eps * ball.steepest(ball.sample(start, self.rng))
         objective, sizes = each.aim(self.model.head, classes), decaying(eps, each.steps, each.first)
         worst, most = start, torch.full_like(self.harm[rows], -math.inf)
-        for iterate in climb(self.model, originals, objective, ball, eps, sizes, start, MOMENTUM):
+        for iterate in pgd(self.model, originals, objective, ball, eps, sizes, start, MOMENTUM):
             harm = self._harm(iterate.features, labels)
             worst, most = torch.where(per_image(harm > most), iterate.images, worst), torch.maximum(harm, most)
         self._keep(rows, worst, most)

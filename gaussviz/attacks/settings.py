@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks.geometry import L2, LINF, Ball
-from gaussviz.attacks.outcomes import STRANGER
+from gaussviz.data.split import NO_CLASS
 from gaussviz.errors import InputError
 from gaussviz.models.classifier import Classifier
 
@@ -28,12 +28,6 @@ METHODS = {
 }
 PAPER_EPS = 0.1  # the budget of the paper's attacks, in both norms
 OBJECTIVES = {"push": "Push off the island", "pull": "Pull onto another"}
-
-
-def check_choice(what: str, name: str, choices: Sequence[str]) -> str:
-    if name not in choices:
-        raise InputError(f"There is no {what} '{name}'; choose from {', '.join(choices)}.")
-    return name
 
 
 def parse_eps(text: str) -> float:
@@ -62,7 +56,7 @@ def check_steps(steps: int) -> int:
 
 
 @torch.inference_mode(False)  # gradients will be taken through these
-def check_classes(model: Classifier, classes: Tensor | int, count: int, what: str, lowest: int = STRANGER) -> Tensor:
+def check_classes(model: Classifier, classes: Tensor | int, count: int, what: str, lowest: int = NO_CLASS) -> Tensor:
     """One class index for each of `count` images, on the model's device."""
     indices, highest = torch.as_tensor(classes, device=model.device), len(model.classes) - 1
     if indices.is_floating_point() or indices.shape not in ((), (count,)):

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks import objectives
-from gaussviz.attacks.climb import gradient_at, step_within
 from gaussviz.attacks.geometry import L2, per_image
-from gaussviz.attacks.outcomes import SPARE, STRANGER
+from gaussviz.attacks.outcomes import SPARE
+from gaussviz.attacks.pgd import gradient_at, step_within
+from gaussviz.data.split import NO_CLASS
 from gaussviz.models.classifier import Classifier
 
 
@@ -32,7 +33,7 @@ def smallest_attack(model: Classifier, images: Tensor, labels: Tensor, targets: 
     across = objectives.overtake(model.head, own.clamp(min=0), rivals.flatten())
 
     def lead(features: Tensor, rows: slice) -> Tensor:
-        return torch.where(own[rows] == STRANGER, ashore(features, rows), across(features, rows)) - SPARE
+        return torch.where(own[rows] == NO_CLASS, ashore(features, rows), across(features, rows)) - SPARE
 
     points, best, sizes = originals, originals, originals.new_full((len(own),), math.inf)
     for step in range(steps):

@@ -4,11 +4,8 @@ import sys
 
 import typer
 
-from gaussviz.cli.catalogue import download, evaluate, models
+from gaussviz.cli import adopt, attack, download, evaluate, inspect, models, serve, train
 from gaussviz.cli.console import say
-from gaussviz.cli.images import attack, inspect
-from gaussviz.cli.serve import app
-from gaussviz.cli.training import adopt, train
 from gaussviz.errors import InputError
 
 cli = typer.Typer(
@@ -17,7 +14,16 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (app, models, inspect, attack, train, adopt, evaluate, download):
+for command in (
+    serve.app,
+    models.models,
+    inspect.inspect,
+    attack.attack,
+    train.train,
+    adopt.adopt,
+    evaluate.evaluate,
+    download.download,
+):
     cli.command()(command)
 
 

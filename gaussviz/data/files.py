@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gaussviz.data.decode import MAX_BYTES, SUFFIXES
+from gaussviz.data.prepare.decode import MAX_BYTES, SUFFIXES
 from gaussviz.errors import InputError
 
 

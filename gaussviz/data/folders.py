@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gaussviz.data.decoded import Decoded, decoded
 from gaussviz.data.files import existing_folder, readable_name
+from gaussviz.data.folder_scan import FolderScan, Role
+from gaussviz.data.pixel_cache import PixelCache, build_pixel_cache
 from gaussviz.data.split import VALIDATION_SHARE, Description, Shape, Split, TrainingData, rank_in_class, shuffled
-from gaussviz.data.tree import Role, Tree
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 
@@ -19,8 +19,8 @@ TEST_SHARE = 1 / 6
 FEW = 5  # images, below which a class is pointed out
 
 
-def title_of(tree: Tree) -> str:
-    return readable_name(tree.root.resolve().name) or "images"
+def title_of(scan: FolderScan) -> str:
+    return readable_name(scan.root.resolve().name) or "images"
 
 
 def slug(title: str) -> str:
@@ -42,7 +42,7 @@ def _hold_out(roles: Tensor, groups: Tensor, role: Role, share: float) -> None:
 
 
 def divided(
-    found: Decoded, described: Description, *, by_class: bool = True, validation_share: float = VALIDATION_SHARE
+    found: PixelCache, described: Description, *, by_class: bool = True, validation_share: float = VALIDATION_SHARE
 ) -> TrainingData:
     """Splits that the folder lacks come out of its training images. A lone val folder is kept for the test.
 
@@ -63,27 +63,27 @@ def divided(
     return TrainingData(replace(described, data=key), *(images.part(roles == role) for role in Role))
 
 
-def description(tree: Tree, classes: tuple[str, ...], shape: Shape, crop: float) -> Description:
-    return Description(slug(title_of(tree)), classes, shape, "photo", crop, title_of(tree))
+def description(scan: FolderScan, classes: tuple[str, ...], shape: Shape, crop: float) -> Description:
+    return Description(slug(title_of(scan)), classes, shape, "photo", crop, title_of(scan))
 
 
-def folder_data(tree: Tree, shape: Shape, crop: float, listener: Listener) -> TrainingData:
+def folder_data(scan: FolderScan, shape: Shape, crop: float, listener: Listener) -> TrainingData:
     """For training. A class without a readable training image is left out."""
     too_few = InputError(
-        f"{readable_name(tree.root)} needs a folder of images for each class, and two classes or more."
+        f"{readable_name(scan.root)} needs a folder of images for each class, and two classes or more."
     )
-    if len(tree.classes) < 2:
+    if len(scan.classes) < 2:
         raise too_few
-    found = decoded(tree, shape, crop, listener)
-    counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(tree.classes))
-    for name, count in zip(tree.classes, counts.tolist(), strict=True):
+    found = build_pixel_cache(scan, shape, crop, listener)
+    counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(scan.classes))
+    for name, count in zip(scan.classes, counts.tolist(), strict=True):
         if count == 0:
             listener.note(f"The class {name} was left out: it has no readable training image.")
         elif count < FEW:
             listener.note(f"The class {name} has only {count} image{'s' * (count > 1)}, too few to learn it well.")
-    classes = tuple(name for name, count in zip(tree.classes, counts, strict=True) if count)
+    classes = tuple(name for name, count in zip(scan.classes, counts, strict=True) if count)
     if len(classes) < 2:
         raise too_few
     kept, numbers = counts[found.images.labels] > 0, (counts > 0).cumsum(dim=0) - 1
     images = Split(found.images.pixels, numbers[found.images.labels[kept]], found.images.rows[kept])
-    return divided(Decoded(images, found.roles[kept], found.digest), description(tree, classes, shape, crop))
+    return divided(PixelCache(images, found.roles[kept], found.digest), description(scan, classes, shape, crop))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 Preparation = Literal["strokes", "object", "photo"]
 Shape = tuple[int, int, int]  # C, H, W
+NO_CLASS = -1  # the label of an image that belongs to no class: whichever class accepts it is fooled
 VALIDATION_SHARE = 1 / 12
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory
 

@@ -5,8 +5,8 @@ import copy
 import torch
 from pydantic import ValidationError
 
-from gaussviz.analysis.views import exact_view
-from gaussviz.jobs.board import Job
+from gaussviz.jobs.registry import Job
+from gaussviz.maps.projections import exact_view
 from gaussviz.models.card import Record
 from gaussviz.models.heads import GaussHead
 from gaussviz.storage import write_atomically

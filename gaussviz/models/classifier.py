@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gaussviz.data.split import Split
 from gaussviz.errors import InputError
-from gaussviz.models import borrowed
+from gaussviz.models import external
 from gaussviz.models.backbones import BACKBONES
 from gaussviz.models.card import Card
 from gaussviz.models.hashing import tensors_hash
@@ -37,7 +37,7 @@ class Classifier(nn.Module):
         if architecture.backbone in BACKBONES:
             self.backbone = BACKBONES[architecture.backbone](card.shape, architecture)
         else:
-            self.backbone = borrowed.backbone(architecture, network)
+            self.backbone = external.backbone(architecture, network)
         self.head: Head = HEADS[architecture.head](architecture.dim, len(card.classes))
 
     @property

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gaussviz.models import borrowed, checkpoint, pretrained
+from gaussviz.models import checkpoint, external, pretrained
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
 
@@ -14,8 +14,8 @@ SOURCES = {"imagenet-softmax": "timm/resnet50.a1_in1k"}
 
 def fetch(name: str, path: Path) -> None:
     library, model_name = pretrained.identify(SOURCES[name])
-    network, intake = pretrained.downloaded(library, model_name), pretrained.intake(library, model_name)
-    last = borrowed.last_linear(network, torch.zeros(1, *intake.shape))
+    network, input_spec = pretrained.download_network(library, model_name), pretrained.input_spec(library, model_name)
+    last = external.last_linear(network, torch.zeros(1, *input_spec.shape))
     linear = network.get_submodule(last)
     assert isinstance(linear, nn.Linear)
     width = linear.in_features
@@ -24,9 +24,9 @@ def fetch(name: str, path: Path) -> None:
         title="ImageNet",
         method="softmax",
         classes=pretrained.imagenet_classes()[0],
-        shape=intake.shape,
+        shape=input_spec.shape,
         preparation="photo",
-        crop=intake.crop,
+        crop=input_spec.crop,
         architecture=Architecture.model_validate(
             {"backbone": library, "name": model_name, "last": last, "widths": (width,), "head": "softmax", "dim": width}
         ),
@@ -34,6 +34,6 @@ def fetch(name: str, path: Path) -> None:
     )
     with torch.random.fork_rng(devices=[]):
         model = Classifier(card, network)
-    model.normalise.set(intake.mean, intake.std)
+    model.normalise.set(input_spec.mean, input_spec.std)
     model.head.linear = linear
     checkpoint.save(model, path)

@@ -11,14 +11,14 @@ from torch import nn
 
 from gaussviz.data.split import Shape
 from gaussviz.errors import InputError
-from gaussviz.models import borrowed
+from gaussviz.models import external
 
 IMAGENET_CLASSES = 1000
 _BUILT_OTHERWISE = ("googlenet", "inception_v3")  # a checkpoint would open without their own input transform
 
 
 @dataclass(frozen=True)
-class Intake:
+class InputSpec:
     """How a network expects its images."""
 
     shape: Shape = (3, 224, 224)
@@ -33,33 +33,33 @@ def identify(name: str) -> tuple[str, str]:
         return "custom", name
     prefix, _, bare = name.rpartition("/")
     for library in ("timm", "torchvision"):
-        if prefix in ("", library) and borrowed.is_known(library, bare):
+        if prefix in ("", library) and external.is_known(library, bare):
             return library, bare
     raise InputError(
         f"There is no timm or torchvision model called '{name}'; one that exists is timm/resnet18.a1_in1k."
     )
 
 
-def intake(library: str, name: str) -> Intake:
+def input_spec(library: str, name: str) -> InputSpec:
     if library == "timm":
         import timm
 
         try:
-            return timm_intake(vars(timm.get_pretrained_cfg(name)))
+            return timm_input_spec(vars(timm.get_pretrained_cfg(name)))
         except (RuntimeError, TypeError) as error:
             raise InputError(f"timm has no weights called '{name}'.") from error
     from torchvision import models
 
     usual = models.get_model_weights(name)["DEFAULT"].transforms()
     side = usual.crop_size[0]
-    return Intake((3, side, side), side / usual.resize_size[0], tuple(usual.mean), tuple(usual.std))
+    return InputSpec((3, side, side), side / usual.resize_size[0], tuple(usual.mean), tuple(usual.std))
 
 
-def timm_intake(settings: dict) -> Intake:
-    return Intake(settings["input_size"], min(settings["crop_pct"], 1), settings["mean"], settings["std"])
+def timm_input_spec(settings: dict) -> InputSpec:
+    return InputSpec(settings["input_size"], min(settings["crop_pct"], 1), settings["mean"], settings["std"])
 
 
-def downloaded(library: str, name: str) -> nn.Module:
+def download_network(library: str, name: str) -> nn.Module:
     """With its usual weights, which the library fetches once and keeps."""
     import timm
     from torchvision import models

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from gaussviz.training.orthonormal import orthonormal
+from gaussviz.training.optimisers import orthonormal
 
 _FIRST_ITERATIONS = 5  # of the power method, before training adds one a step
 

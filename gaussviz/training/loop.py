@@ -14,13 +14,16 @@ from gaussviz.data.split import Labelled, Split, TrainingData
 from gaussviz.errors import InputError
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import Head, SoftmaxHead
-from gaussviz.training import team
-from gaussviz.training.certified import Certified
+from gaussviz.training import distributed
 from gaussviz.training.constraints import bake
-from gaussviz.training.gauss import Gauss
-from gaussviz.training.methods import Adversarial, Ddu, Duq, Method
-from gaussviz.training.progress import Progress
+from gaussviz.training.methods.adversarial import Adversarial
+from gaussviz.training.methods.base import Method
+from gaussviz.training.methods.certified import Certified
+from gaussviz.training.methods.ddu import Ddu
+from gaussviz.training.methods.duq import Duq
+from gaussviz.training.methods.gauss import Gauss
 from gaussviz.training.recipes import Recipe
+from gaussviz.training.resume import Progress
 from gaussviz.training.start import starting_model
 from gaussviz.training.step import SMALLEST_PIECE, Gradient
 
@@ -117,9 +120,9 @@ def _run_stage(
             losses.append(loss)
             watcher.step(done)
         model.eval()
-        team.agree_on_statistics(model)
-        mean = team.summed(torch.stack(losses).mean()).item() / team.size()
-        features = team.features(model, data.validation)
+        distributed.average_batch_norm(model)
+        mean = distributed.all_reduce(torch.stack(losses).mean()).item() / distributed.size()
+        features = distributed.features(model, data.validation)
         if not (math.isfinite(mean) and features.isfinite().all()):
             raise InputError(f"Training diverged in epoch {epoch + 1}; try a lower learning rate.")
         accuracy = (model.scores_all(features).argmax(dim=1) == labels).float().mean().item()
@@ -137,7 +140,7 @@ def _order(training: Split, rng: Generator) -> Tensor:
 
 def _batches(order: Tensor, size: int) -> list[Tensor]:
     """A last batch that would leave some process too few images joins the one before it."""
-    least = SMALLEST_PIECE * team.size()
+    least = SMALLEST_PIECE * distributed.size()
     if min(size, len(order)) < least:
         raise InputError(f"A batch needs at least {least} images here.")
     return list(order.tensor_split(list(range(size, len(order) - least + 1, size))))
@@ -159,13 +162,13 @@ def _steps(
     recipe, model = method.recipe, method.model
     rng = torch.Generator().manual_seed(recipe.seed * 100_003 + epoch)
     batches = _batches(_order(training, rng), recipe.batch_size)
-    own_seed = rng.initial_seed() + (team.rank() << 24)
+    own_seed = rng.initial_seed() + (distributed.rank() << 24)
     torch.manual_seed(own_seed + 1)  # for dropout
-    if team.rank():
+    if distributed.rank():
         rng.manual_seed(own_seed)
     for step, whole in enumerate(batches):
         progress = (epoch - stage.start + (step + 0.5) / len(batches)) / len(stage)
-        index = whole[team.rank() :: team.size()]
+        index = whole[distributed.rank() :: distributed.size()]
         batch = _varied(training.take(index, model.device), index, recipe, epoch, rng)
         loss = gradient(batch, len(whole), progress, rng)
         torch.nn.utils.clip_grad_norm_(model.parameters(), GRADIENT_CLIP)

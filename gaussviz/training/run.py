@@ -1,4 +1,4 @@
-"""A whole run: join the team, train and measure."""
+"""A whole run: join the other processes, train and measure."""
 
 from pathlib import Path
 
@@ -6,14 +6,14 @@ import torch
 
 from gaussviz.data.split import Split, TrainingData
 from gaussviz.models.classifier import Classifier
-from gaussviz.training import team
+from gaussviz.training import distributed
 from gaussviz.training.loop import Watcher, train
 from gaussviz.training.recipes import Recipe
 
 
 def _shares(model: Classifier, split: Split) -> tuple[float, float]:
     """Of the images whose nearest class is right, and of those at sea."""
-    scores = model.scores_all(team.features(model, split)).cpu()
+    scores = model.scores_all(distributed.features(model, split)).cpu()
     return int((scores.argmax(dim=1) == split.labels).sum()) / len(split), int(model.is_outlier(scores).sum()) / len(
         split
     )
@@ -37,7 +37,7 @@ def progress_file(checkpoint: Path) -> Path:
 
 
 def run(recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, watcher: Watcher) -> Classifier:
-    with team.formed(device) as own_device:
+    with distributed.process_group(device) as own_device:
         model = train(recipe, data, own_device, watcher, progress)
         measure(model, data)
     return model

@@ -17,15 +17,15 @@ _MEASURED_VALUES = 2**24  # of pixels, for the input's statistics
 def starting_model(recipe: Recipe, data: TrainingData) -> Classifier:
     """On the CPU. Draws on the global random state."""
     architecture = recipe.architecture
-    network = pretrained.downloaded(architecture.backbone, architecture.name) if recipe.pretrained else None
+    network = pretrained.download_network(architecture.backbone, architecture.name) if recipe.pretrained else None
     model = Classifier(recipe.card(data.description), network)
     if recipe.start:
         own, earlier = model.state_dict(), load(recipe.start, "cpu").state_dict()
         fitting = {name: value for name, value in earlier.items() if name in own and own[name].shape == value.shape}
         model.load_state_dict(fitting, strict=False)
     elif recipe.pretrained:
-        intake = pretrained.intake(architecture.backbone, architecture.name)
-        model.normalise.set(intake.mean, intake.std)
+        input_spec = pretrained.input_spec(architecture.backbone, architecture.name)
+        model.normalise.set(input_spec.mean, input_spec.std)
     elif architecture.backbone not in ("lenet", "lipschitz"):
         _fit_to_pixels(model, data.training)
     for name in recipe.frozen + ("whiten",) * (architecture.backbone == "compact"):

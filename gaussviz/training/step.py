@@ -1,4 +1,4 @@
-"""One batch's gradient: in as many pieces as memory requires, and averaged over the team."""
+"""One batch's gradient: in as many pieces as memory requires, and averaged over all processes."""
 
 from contextlib import nullcontext
 
@@ -8,8 +8,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gaussviz.data.split import Labelled
 from gaussviz.errors import InputError
-from gaussviz.training import team
-from gaussviz.training.methods import Method
+from gaussviz.training import distributed
+from gaussviz.training.methods.base import Method
 
 SMALLEST_PIECE = 2  # batch normalisation needs more than one image
 
@@ -34,7 +34,7 @@ class Gradient:
     def __init__(self, method: Method) -> None:
         self._method, self.pieces = method, 1
         loss = _Loss(method)
-        self._shared = DistributedDataParallel(loss, broadcast_buffers=False) if team.size() > 1 else None
+        self._shared = DistributedDataParallel(loss, broadcast_buffers=False) if distributed.size() > 1 else None
         self._loss: nn.Module = self._shared or loss
 
     def __call__(self, batch: Labelled, whole: int, progress: float, rng: Generator) -> Tensor:
@@ -56,7 +56,7 @@ class Gradient:
         self._method.before_step()
         count, losses = max(1, min(self.pieces, len(batch.labels) // SMALLEST_PIECE)), []
         for images, labels in zip(batch.images.tensor_split(count), batch.labels.tensor_split(count), strict=True):
-            loss = self._loss(Labelled(images, labels), progress, rng) * (len(labels) * team.size() / whole)
+            loss = self._loss(Labelled(images, labels), progress, rng) * (len(labels) * distributed.size() / whole)
             loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()

@@ -15,7 +15,7 @@ import torch
 from playwright.sync_api import expect, sync_playwright
 
 import gaussviz
-from gaussviz.jobs import board
+from gaussviz.jobs import registry
 from gaussviz.models.checkpoint import save
 from gaussviz.storage import ROOT
 
@@ -83,9 +83,9 @@ def no_jobs_left(user_folder, monkeypatch):
     """Jobs outlive the server that started them."""
     yield
     monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
-    for job in board.jobs("train"):
-        board.stop(job)
-        board.forget(job)
+    for job in registry.jobs("train"):
+        registry.stop(job)
+        registry.forget(job)
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import time
 
 from streamlit.web.cli import main
 
-from gaussviz.analysis import inspection
+from gaussviz.inference import inspection
 
 prepare_for = inspection.prepare_for
 

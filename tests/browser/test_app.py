@@ -8,11 +8,11 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import gaussviz
-from gaussviz.analysis import results
-from gaussviz.analysis.journey import Plan, record
-from gaussviz.analysis.verdicts import Judge
-from gaussviz.analysis.wording import confidence_text, floored
+from gaussviz.attacks.trace import AttackConfig, trace_attack
 from gaussviz.data.prepare import prepare, to_png
+from gaussviz.evaluation import results
+from gaussviz.inference.predictor import Predictor
+from gaussviz.reporting.formats import confidence_text, floored
 
 
 def on_paper(image):
@@ -203,8 +203,11 @@ def test_eight_visitors_each_get_their_own_result(visit, digits, gauss):
     for page in pages:
         page.get_by_role("link", name="Attack").click()
     for index, page in enumerate(pages):
-        alone = record(
-            gauss, *digits.take(slice(20 + index, 21 + index)), Plan("pgd-linf", 0.2, 40, "pull"), Judge(gauss)
+        alone = trace_attack(
+            gauss,
+            *digits.take(slice(20 + index, 21 + index)),
+            AttackConfig("pgd-linf", 0.2, 40, "pull"),
+            Predictor(gauss),
         )
         expect(to_the_end(page)).to_contain_text(
             f"confidence {confidence_text(alone.log_confidences[-1].max().item())}"

@@ -1,0 +1,115 @@
+"""What all visitors share: models and what follows from them. Caches are bounded and keyed on the weights' hash."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import streamlit as st
+
+import gaussviz
+from gaussviz.attacks import defaults
+from gaussviz.data import image_sets
+from gaussviz.data.image_sets import ImageSet
+from gaussviz.evaluation import results
+from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, score_set
+from gaussviz.inference.outlier_sets import outlier_sets
+from gaussviz.inference.predictor import Predictor
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.catalogue import Entry
+from gaussviz.models.classifier import Classifier
+
+LOCAL_NAMES = {"localhost", "127.0.0.1", "::1", "[::1]"}
+
+
+@dataclass(eq=False)
+class Model:
+    """Many visitors use one at the same time, and none of them changes its network."""
+
+    name: str
+    weights_hash: str
+    network: Classifier
+    _scored_sets: dict[tuple[str, bool], ScoredFeatures] = field(default_factory=dict)
+
+    @cached_property
+    def key(self) -> str:
+        """The same weights may come with other class names, so the card counts too."""
+        return f"{self.name} {self.weights_hash} {self.network.card.model_dump_json()}"
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.network)
+
+    @property
+    def sizes(self) -> defaults.Sizes:
+        return defaults.sizes(self.network)
+
+    @property
+    def effort(self) -> defaults.Effort:
+        return defaults.effort(self.network)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.network.classes
+
+    @property
+    def data(self) -> str:
+        return self.network.card.data
+
+    @property
+    def flat(self) -> bool:
+        return self.network.card.architecture.dim == 2
+
+    @property
+    def has_sea(self) -> bool:
+        return self.network.head.has_sea
+
+    @property
+    def tau(self) -> float:
+        return self.network.head.tau
+
+    def title(self, key: str) -> str:
+        return image_sets.title(key, self.network.card.title if key == self.data else None)
+
+    def images(self, key: str) -> ImageSet | None:
+        return images_of(self.network, key)
+
+    def scored_set(self, key: str, listener: Listener = QUIET) -> ScoredFeatures:
+        """Made again once the set's pixels have been downloaded."""
+        held = key, self.images(key) is None
+        if held not in self._scored_sets:
+            self._scored_sets[held] = score_set(self.network, self.weights_hash, key, listener)
+        return self._scored_sets[held]
+
+    @property
+    def familiar(self) -> ScoredFeatures:
+        return self.scored_set(self.data)
+
+    @property
+    def outlier_sets(self) -> dict[str, str]:
+        return outlier_sets(self.network, self.weights_hash)
+
+    @cached_property
+    def agreement(self) -> int | None:
+        return centroid_agreement(self.network, self.familiar)
+
+    def evaluation(self) -> results.Evaluation | None:
+        return results.stored(self.weights_hash)
+
+
+def cached(entries: int, waiting: str | bool = False) -> Any:
+    """A bounded cache for all visitors. Arguments that start with an underscore are not part of the key."""
+    keys: dict[Any, Any] = {Model: lambda model: f"{model.key} {model.images(model.data) is None}", Entry: repr}
+    return st.cache_resource(max_entries=entries, show_spinner=waiting, hash_funcs=keys)
+
+
+@cached(24, "Opening the model")
+def open_model(entry: Entry) -> Model:
+    network = gaussviz.load(entry.path)
+    return Model(entry.name, entry.weights_hash, network)
+
+
+def is_private() -> bool:
+    """Whether only this computer's user can be looking. Others may not read its folders or start long jobs."""
+    hosts = st.get_option("server.allowedHosts")
+    forwarded = any(header in st.context.headers for header in ("Forwarded", "X-Forwarded-For", "X-Real-IP"))
+    return bool(hosts) and {st.get_option("server.address"), *hosts} <= LOCAL_NAMES and not forwarded

@@ -1,0 +1,161 @@
+"""Settings that follow the user from page to page, and that the address bar holds.
+
+Each is remembered as the text that a link would carry, and parsed whenever a page asks for it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from app.widgets import html
+from gaussviz import InputError
+from gaussviz.errors import check_choice
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Memory:
+    chosen: dict[str, str] = field(default_factory=dict)  # by the user, or by the link that they came by
+    published: dict[str, str] = field(default_factory=dict)  # what we last put in the address bar
+    in_use: dict[str, str] = field(default_factory=dict)  # by this run of the page
+    problems: list[str] = field(default_factory=list)
+
+
+def _memory() -> _Memory:
+    return st.session_state.setdefault("link", _Memory())
+
+
+@contextmanager
+def synced() -> Iterator[None]:
+    """Round a page: say what was wrong with its link, and put the settings that it used in the address bar."""
+    memory, top = _memory(), st.container()
+    memory.in_use, memory.problems = {}, []
+    yield
+    with top:
+        for problem in memory.problems:
+            html.notice(problem, "problem")
+    publish()
+
+
+def publish() -> None:
+    memory = _memory()
+    memory.published = memory.in_use
+    if st.query_params.to_dict() != memory.in_use:
+        st.query_params.from_dict(memory.in_use)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "/".join(value)
+    return f"{value:.10g}" if isinstance(value, int | float) else str(value)
+
+
+def remember(name: str, value: Any) -> None:
+    _memory().chosen[name] = _text(value)
+
+
+def forget(*names: str) -> None:
+    for name in names:
+        _memory().chosen.pop(name, None)
+
+
+def is_chosen(name: str) -> bool:
+    return name in _memory().chosen
+
+
+def withhold(name: str) -> None:
+    """Keep a setting out of the address bar."""
+    _memory().in_use.pop(name, None)
+
+
+def setting(name: str, default: T, parse: Callable[[str], T], *, always: bool = False) -> T:
+    """The link's value, else the user's earlier choice where it still fits, else `default`.
+
+    A default stays out of the address bar, unless it is `always` wanted there.
+    """
+    memory, linked = _memory(), st.query_params.get(name)
+    if linked is not None and linked != memory.published.get(name):
+        try:
+            parse(linked)
+            memory.chosen[name] = linked
+        except InputError as error:
+            memory.problems.append(f"The link's “{name}” was ignored. {str(error)[:400]}")
+    try:
+        value = parse(memory.chosen[name]) if name in memory.chosen else default
+    except InputError:
+        value = default
+    if always or value != default:
+        memory.in_use[name] = _text(value)
+    return value
+
+
+def bind(name: str, value: Any, resets: Sequence[str] = ()) -> dict[str, Any]:
+    """Arguments that make a widget show `value` and remember what the user changes it to."""
+    key = f"set_{name}"
+    st.session_state[key] = value
+
+    def changed() -> None:
+        remember(name, st.session_state[key])
+        forget(*resets)
+
+    return {"key": key, "on_change": changed}
+
+
+def one_of(what: str, options: Sequence[str]) -> Callable[[str], str]:
+    return lambda text: check_choice(what, text, options)
+
+
+def whole_number(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and len(text) < 12 and low <= int(text) <= high):
+            raise InputError(f"It must be a whole number from {low} to {high}, not '{text}'.")
+        return int(text)
+
+    return parse
+
+
+def choice(
+    widget: Callable[..., Any],
+    label: str,
+    name: str,
+    options: dict[str, str],
+    default: str | None = None,
+    resets: Sequence[str] = (),
+    **more: Any,
+) -> str:
+    """A widget that picks among `options` (their titles, by the text that a link carries)."""
+    value = setting(name, next(iter(options)) if default is None else default, one_of(name, list(options)))
+    widget(label, list(options), format_func=options.get, **bind(name, value, resets), **more)
+    return value
+
+
+def segments(label: str, options: list[str], **more: Any) -> None:
+    """A row of buttons of which one is always pressed. Their titles are Markdown, so never a user's text."""
+    st.segmented_control(label, options, required=True, **more)
+
+
+def toggle(label: str, name: str, default: bool = False, **more: Any) -> bool:
+    value = setting(name, default, lambda text: bool(whole_number(0, 1)(text)))
+    st.toggle(label, **bind(name, value), **more)
+    return value
+
+
+def number(label: str, name: str, default: int, low: int, high: int, **more: Any) -> int:
+    value = setting(name, default, whole_number(low, high))
+    st.number_input(label, low, high, **bind(name, value), **more)
+    return value
+
+
+def several(label: str, name: str, options: list[str], default: list[str]) -> list[str]:
+    """Any number of names. A link joins them with slashes, which no file's name can hold."""
+
+    def parse(text: str) -> list[str]:
+        return [check_choice("model", item, options) for item in dict.fromkeys(text.split("/")) if item]
+
+    value = setting(name, default, parse)
+    st.multiselect(label, options, **bind(name, value))
+    return value

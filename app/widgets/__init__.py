@@ -1,0 +1,1 @@
+"""The forms, cards and charts that pages are put together from."""

@@ -1,0 +1,134 @@
+"""Choosing models."""
+
+import streamlit as st
+
+from app.state import url_state
+from app.state.model_cache import Model, is_private, open_model
+from app.widgets import html, progress
+from gaussviz import InputError
+from gaussviz.data import sets
+from gaussviz.errors import check_choice
+from gaussviz.models.catalogue import Entry, catalogue, locate, unfetched
+
+METHOD_TITLES = {
+    "softmax": "Softmax",
+    "at": "Adversarial training",
+    "duq": "DUQ",
+    "ddu": "DDU",
+    "gauss": "The paper's Gauss network",
+    "certified": "Certified Gauss network",
+    "adopted": "Adopted classifier",
+}
+_NAMING = """Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth.
+
+- **gauss**: the paper's method. Confidence falls with distance from a centroid.
+- **certified**: the same on a network built to move slowly, so that a useful radius can be proven.
+- **softmax**: the usual classifier, which has no way to say "I don't know".
+- **at**: softmax trained on attacked images. **duq** and **ddu**: two other ways to measure doubt.
+- **adopted**: a classifier trained elsewhere, given islands by `gaussviz adopt`."""
+
+
+def title(model: Model) -> str:
+    return METHOD_TITLES.get(model.network.card.method, model.network.card.method)
+
+
+def listed() -> dict[str, Entry]:
+    """The models that can be offered."""
+    return _in_order(catalogue()[0])
+
+
+def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Digits first, and in the order of METHOD_TITLES."""
+    ranks = {method: rank for rank, method in enumerate(METHOD_TITLES)}
+
+    def order(entry: Entry) -> tuple[bool, str, bool, int]:
+        card = entry.card
+        return not card.data.startswith("mnist"), card.data, card.architecture.dim == 2, ranks.get(card.method, 99)
+
+    return {entry.name: entry for entry in sorted(entries.values(), key=order)}
+
+
+def page_top(page_title: str, lede: str, default: str) -> Model:
+    """The page's heading, with the choice of model beside it."""
+    readable, problems = catalogue()
+    entries = _in_order(readable)
+    if not entries:
+        raise InputError("There are no models: the checkpoints folder is missing or empty.")
+
+    names = [*entries, *(unfetched() if is_private() else ())]
+
+    def known(name: str) -> str:
+        if name in problems:
+            raise InputError(problems[name])
+        return check_choice("model", name, names)
+
+    words, picker = st.columns([3.4, 1], vertical_alignment="bottom")
+    with words:
+        html.heading(page_title, lede)
+    name = url_state.setting("model", default if default in entries else next(iter(entries)), known, always=True)
+    picker.selectbox("Model", names, help=_NAMING, **url_state.bind("model", name, resets=["threshold"]))
+    if problems:
+        with st.expander(f"Checkpoints that cannot be opened: {len(problems)}", icon=":material/warning:"):
+            for problem in problems.values():
+                html.note(problem)
+    if name not in entries:
+        with st.spinner("Downloading the model, about 100 MB. This happens once.", show_time=True):
+            locate(name)
+        st.rerun()
+    model = open_model(entries[name])
+    _follow(model)
+    if model.data in sets.DATA_SETS and not sets.is_here(model.data):
+        _offer_download(model)
+    with progress.bar() as listener:
+        model.scored_set(model.data, listener)
+    return model
+
+
+def _follow(model: Model) -> None:
+    """Drop the settings that were chosen for another kind of model."""
+    now = model.name, model.data, (model.sizes, model.effort)
+    name, data, scale = st.session_state.get("last_model", now)
+    st.session_state["last_model"] = now
+    if name != model.name and not url_state.is_chosen("model"):
+        st.toast("This page opens with another model. Choose one, and it stays with you on every page.")
+    if data != model.data:
+        url_state.forget("target", "first", "second")
+    if scale != now[2]:  # what suits digits would wreck photos, or take an hour
+        url_state.forget("eps", "eps2", "steps", "crowd", "disguise")
+
+
+def _offer_download(model: Model) -> None:
+    words, action = st.columns([3.4, 1], vertical_alignment="center")
+    with words:
+        html.notice(
+            f"{model.title(model.data)}'s images do not come with gaussviz. Without them you can upload your own and "
+            "see the maps and histograms, but not the pictures behind the dots."
+        )
+    if is_private() and action.button("Download them (170 MB)", icon=":material/download:", width="stretch"):
+        try:
+            with st.spinner("Downloading", show_time=True):
+                sets.download(model.data)
+        except InputError as error:
+            html.notice(str(error), "problem")
+        else:
+            st.rerun()
+
+
+def relatives(model: Model, *, flat: bool | None = None) -> dict[str, Entry]:
+    """The other models of the same data; with `flat`, only those with or without d = 2."""
+    return {
+        name: entry
+        for name, entry in listed().items()
+        if name != model.name and entry.card.data == model.data and flat in (None, entry.card.architecture.dim == 2)
+    }
+
+
+def open_all(entries: list[Entry]) -> list[Model]:
+    """Those that open. Each of the others gets its message, and the page goes on."""
+    opened = []
+    for entry in entries:
+        try:
+            opened.append(open_model(entry))
+        except InputError as error:
+            html.notice(str(error), "problem")
+    return opened

@@ -1,0 +1,1 @@
+"""Opening a network from elsewhere, and fitting its islands."""

@@ -1,1 +1,0 @@
-"""Verdicts, maps, outlier metrics and evaluations."""

@@ -1,0 +1,103 @@
+"""An attack, recorded for playback. Every frame is rounded to 8 bits and judged as a saved file would be."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gaussviz.attacks.geometry import Ball, round_to_8_bits
+from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.attacks.run import attack
+from gaussviz.attacks.settings import METHODS
+from gaussviz.certificates.radii import Proof, Prover
+from gaussviz.data.split import NO_CLASS
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.classifier import Classifier
+
+
+@dataclass(frozen=True)
+class AttackConfig:
+    method: str
+    eps: float
+    steps: int | None
+    objective: str
+    target: int | None = None
+    step_size: float | None = None
+    seed: int | None = None
+
+    @property
+    def ball(self) -> Ball:
+        return METHODS[self.method].ball
+
+
+@dataclass(frozen=True)
+class AttackTrace:
+    """F frames of N images, on the CPU. Frame 0 is the start."""
+
+    labels: Tensor  # (N,)
+    first_images: Tensor  # (F, C, H, W): the first image's frames; a crowd's would take too much memory
+    features: Tensor  # (F, N, d)
+    log_confidences: Tensor  # (F, N, c)
+    outlier: Tensor  # (F, N)
+    outcomes: Tensor  # (F, N), each an Outcome
+
+    def left_island(self, log_tau: float) -> int | None:
+        """The frame in which the first image's own class first stops accepting it."""
+        if self.labels[0] == NO_CLASS:
+            return None
+        return _first_change(self.log_confidences[:, 0, self.labels[0]] < log_tau)
+
+    def fooled(self) -> int | None:
+        return _first_change(self.outcomes[:, 0] == Outcome.FOOLED)
+
+    def pair(self) -> tuple[int, int]:
+        """The two classes that the first image's story is about: where it starts, and its rival at the end."""
+        start = int(self.log_confidences[0, 0].argmax() if self.labels[0] == NO_CLASS else self.labels[0])
+        return start, next(k for k in self.log_confidences[-1, 0].topk(2).indices.tolist() if k != start)
+
+
+def _first_change(flags: Tensor) -> int | None:
+    return int(flags.int().argmax()) if flags.any() and not flags[0] else None
+
+
+@torch.no_grad()
+def trace_attack(
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    config: AttackConfig,
+    referee: Prover | None = None,
+    listener: Listener = QUIET,
+) -> AttackTrace:
+    """Attack 8-bit `images`. With a `referee`, each frame gets exactly the verdict that its saved file would."""
+    embed, head = (referee.embed, referee.head) if referee else (model.embed_all, model.head)
+    listener.stage("Attacking", 0)
+    first_images, features = [images[0]], [embed(images)]
+    for step in attack(model, images, labels, **vars(config)):
+        saved = round_to_8_bits(step.images, images, config.ball, config.eps)
+        first_images.append(saved[0].clone())
+        features.append(embed(saved))
+        listener.stage("Attacking", step.number / (config.steps or METHODS[config.method].steps))
+    log_confidences = torch.stack([head(frame) for frame in features]).cpu()
+    return AttackTrace(
+        labels,
+        torch.stack(first_images),
+        torch.stack(features).cpu(),
+        log_confidences,
+        model.is_outlier(log_confidences),
+        outcomes(model, log_confidences, labels, clean=log_confidences[0]),
+    )
+
+
+def proven_limit(proof: Proof, label: int, reach: float) -> str | None:
+    """What is proven of one image against every change of L2 size up to `reach`.
+
+    "outlier" (it stays one), "held", "class" (the nearest stays), "unfooled" (no other class accepts it), or None.
+    """
+    if label == NO_CLASS:
+        return "outlier" if reach < proof.outlier_radius[0] else None
+    if label != proof.label[0]:
+        return None
+    if reach < proof.radius[0]:
+        return "held" if reach < proof.island_radius[0] else "class"
+    return "unfooled" if reach < proof.unfooled_radius[0] else None

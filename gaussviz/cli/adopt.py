@@ -1,0 +1,64 @@
+"""`gaussviz adopt`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gaussviz.adoption.adopt import adopt as adopt_network
+from gaussviz.cli.console import Device, Force, Json, listening, say
+from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result
+from gaussviz.data.folders import name_for
+from gaussviz.errors import InputError
+from gaussviz.inference.features import score_set
+
+
+def _numbers(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError as error:
+        raise InputError(f"'{text}' is not numbers with commas between them, such as 0.5,0.5,0.5.") from error
+
+
+def adopt(
+    network: Annotated[str, Argument(help="A timm or torchvision name, or module:function for a network of your own.")],
+    folder: Annotated[str, Option("--data", help="Its images, in a folder for each class or all in one.")],
+    weights: Annotated[Path | None, Option(help="A state dict, as a safetensors file.")] = None,
+    classes: Annotated[
+        list[str] | None, Option("--class", help="Each output's name in turn. Default: the folders, sorted.")
+    ] = None,
+    size: Size = None,
+    mean: Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], such as 0.485,0.456,0.406.")] = None,
+    std: Annotated[str | None, Option(help="What they are then divided by.")] = None,
+    epochs: Annotated[int, Option(help="Fine-tune with the Gauss loss, which does change predictions.")] = 0,
+    name: Name = None,
+    output: Output = None,
+    force: Force = False,
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """Give a trained classifier islands. It keeps its predictions, and can now say "I don't know"."""
+    path = chosen_destination(name, output, name_for(folder, "adopted"), force)
+    if ":" in network:
+        sys.path.append(os.getcwd())  # noqa: PTH109 (as uvicorn does: the user has named this code)
+    with listening() as listener:
+        model = adopt_network(
+            network,
+            folder,
+            name=path,
+            weights=weights,
+            classes=classes or None,
+            size=size,
+            mean=_numbers(mean),
+            std=_numbers(std),
+            epochs=epochs,
+            force=force,
+            device=device,
+            listener=listener,
+        )
+        score_set(model, model.weights_hash(), model.card.data, listener)
+    if ":" in network:
+        say(f"To open it, put its code on PYTHONPATH and set GAUSSVIZ_TRUST={network}")
+    print_result(model, path, as_json)

@@ -1,0 +1,61 @@
+"""`gaussviz attack`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from gaussviz.attacks.outcomes import Outcome
+from gaussviz.attacks.settings import METHODS, parse_eps
+from gaussviz.attacks.trace import AttackConfig, trace_attack
+from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table
+from gaussviz.cli.inspect import verdict_row
+from gaussviz.data.files import read_file
+from gaussviz.data.prepare import to_png
+from gaussviz.errors import check_choice
+from gaussviz.inference import inspection
+from gaussviz.inference.predictor import Predictor
+from gaussviz.models.catalogue import load
+from gaussviz.storage import check_free, write_atomically
+
+
+def attack(
+    file: Annotated[Path, Argument(help="An image. The model's first answer is taken as its class.", readable=False)],
+    model: Model = "mnist-gauss",
+    method: Annotated[str, Option(help=", ".join(METHODS))] = "pgd-linf",
+    eps: Annotated[str, Option(help="The budget, with pixels from 0 to 1: 0.1, or 8/255. L2 for cw.")] = "0.1",
+    steps: Annotated[int | None, Option(help="Default: 40, or 100 for cw.")] = None,
+    objective: Annotated[str, Option(help="pull (onto another island) or push (off its own).")] = "pull",
+    target: Annotated[str | None, Option(help="The class to pull toward. Default: the nearest wrong one.")] = None,
+    output: Annotated[Path | None, Option("--out", help="Save the attacked image as this PNG.")] = None,
+    force: Force = False,
+    clean: Clean = True,
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """Attack one image, and say whether it ends held, rejected or fooled."""
+    check_free(output, force)
+    network = load(model, device)
+    predictor, card = Predictor(network), network.card
+    image = inspection.prepare_for(card, read_file(file), clean).image[None]
+    before = predictor(image)
+    aim = None if target is None else card.classes.index(check_choice("class", target, card.classes))
+    config = AttackConfig(method, parse_eps(eps), steps, objective, aim)
+    trace = trace_attack(network, image, before.presumed_labels(), config, predictor)
+    attacked = trace.first_images[-1:]
+    summary: dict[str, Any] = {
+        "file": str(file),
+        "outcome": Outcome(int(trace.outcomes[-1, 0])).name.lower(),
+        "before": before.record(),
+        "after": predictor(attacked).record(),
+        "left_island_at": trace.left_island(network.head.log_tau),
+        "fooled_at": trace.fooled(),
+        "size": float(config.ball.size(attacked - image)),
+    }
+    if output:
+        write_atomically(output, to_png(attacked[0]))
+    if as_json:
+        print_json(summary)
+    else:
+        print_table({"": moment} | verdict_row(summary[moment]) for moment in ("before", "after"))
+        out.print(f"{summary['outcome'].capitalize()}, by a change of {config.ball.symbol} size {summary['size']:.3g}.")

@@ -1,0 +1,27 @@
+"""`gaussviz models`."""
+
+from gaussviz.cli.console import Json, print_json, print_table, say
+from gaussviz.models.catalogue import catalogue, unfetched
+
+
+def models(as_json: Json = False) -> None:
+    """List the shipped models and your own."""
+    entries, problems = catalogue()
+    if as_json:
+        cards = [{"name": name, "path": str(entry.path)} | entry.card.model_dump() for name, entry in entries.items()]
+        print_json(cards + [{"name": name, "error": problem} for name, problem in problems.items()])
+        return
+    print_table(
+        {
+            "Model": name,
+            "Method": entry.card.method,
+            "d": str(entry.card.architecture.dim),
+            "Classes": str(len(entry.card.classes)),
+            "Test accuracy": f"{accuracy:.2%}" if (accuracy := entry.card.results.get("test_accuracy")) else "",
+        }
+        for name, entry in entries.items()
+    )
+    for problem in problems.values():
+        say(problem)
+    for name, source in unfetched().items():
+        say(f"{name} is fetched on first use, from {source}.")

@@ -1,0 +1,147 @@
+"""Finding the pixels of a picture that could be one written figure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from skimage.filters import apply_hysteresis_threshold
+
+from gaussviz.data.prepare.background import Mask, Plane, levels, resized, rim, ruling, spread, under_strokes
+
+SIDES = (128, 400)  # the search runs on a picture whose longer side is in this range
+WINDOWS = (1 / 36, 1 / 10, 1 / 3)  # the widest stroke of each attempt, as a share of that side
+FAINTEST = 0.03
+TOUCHING = np.ones((3, 3), bool)
+
+
+@dataclass(frozen=True)
+class Writing:
+    """One reading of a picture: which pixels are strokes."""
+
+    mask: Mask
+    ink: Plane  # contrast against the ground, without ruled lines
+    background: Plane  # the picture with the strokes painted out
+    edges: Plane  # the range of the picture's levels round each pixel
+    ruling: float  # the contrast of the ruled lines; 0 without any
+    strays: bool  # other marks were left out
+
+    @cached_property
+    def box(self) -> tuple[slice, slice]:
+        return _box(self.mask)
+
+    @cached_property
+    def extent(self) -> int:
+        return max(self.mask[self.box].shape)
+
+    @cached_property
+    def strength(self) -> float:
+        return float(np.percentile(self.ink[self.mask], 75))
+
+    @cached_property
+    def outline(self) -> Plane:
+        """The edges along the figure's outline, in one row."""
+        return self.edges[self.mask & ~ndimage.binary_erosion(self.mask)]
+
+    @cached_property
+    def sharpness(self) -> float:
+        """High for a long outline that is an edge all the way round; low for a shadow or a part of a stroke."""
+        exits = sum(side.any() for side in (self.mask[0], self.mask[-1], self.mask[:, 0], self.mask[:, -1]))
+        return float(len(self.outline) * np.percentile(self.outline, 20) ** 2 * 0.6 ** min(exits, 2))
+
+    def within(self, reach: int) -> Mask:
+        return ndimage.maximum_filter(self.mask, size=2 * reach + 1)
+
+
+def readings(picture: Image.Image) -> list[Writing]:
+    """The likeliest readings, dark or light and fine or broad, with the sharpest first."""
+    small = resized(picture, int(np.clip(max(picture.size), *SIDES)))
+    if min(small.size) < 8:
+        return []
+    grey = ndimage.gaussian_filter(_clearest_channel(small), 0.6)
+    found = sorted([*_readings(grey, light=False), *_readings(grey, light=True)], key=lambda one: -one.sharpness)
+    return [reading for reading in found if reading.sharpness >= 0.5 * found[0].sharpness]
+
+
+def _clearest_channel(picture: Image.Image) -> Plane:
+    """Brightness, unless one colour shows the marks far better, as blue does for a yellow pen."""
+    planes = [levels(band) for band in (picture.convert("L"), *picture.split())]
+    contrasts = [np.square(np.square(plane[2:, 2:] - plane[:-2, :-2])).mean() ** 0.25 for plane in planes]
+    return planes[int(np.argmax(np.multiply(contrasts, (1.6, 1, 1, 1))))]
+
+
+def _readings(grey: Plane, light: bool) -> Iterator[Writing]:
+    """A narrow window sees a fine pen through shadows; only a wide one sees a marker."""
+    dark = 1 - grey if light else grey
+    edges, lines = ndimage.morphological_gradient(grey, size=3), None
+    for share in WINDOWS:
+        background = under_strokes(dark, int(share * max(grey.shape)) | 1)
+        ink = background - dark
+        if not light:  # a shadow dims paper and ink alike
+            ink /= np.maximum(background / max(background.max(), FAINTEST), 0.5)
+        ink -= np.median(ink[::3, ::3])
+        noise = spread(ink[::3, ::3])
+        if lines is None:
+            lines = ruling(ink, max(FAINTEST / 2, 2 * noise))
+        ink[(lines > 0) & (ink < 1.25 * lines + 2 * noise)] = 0
+        marks = _marks(ink, max(FAINTEST, 5 * noise))
+        mask = _main_figure(marks, ink)
+        if mask.any():
+            strays = bool((marks & ~mask).any())
+            yield Writing(mask, ink, 1 - background if light else background, edges, float(lines.max()), strays)
+
+
+def _marks(ink: Plane, faintest: float) -> Mask:
+    """What is nearly as strong as the main stroke, with its fainter continuations. Specks set no standard."""
+    labels, count = ndimage.label(ink > max(faintest, 0.25 * ink.max()), TOUCHING)
+    if not count:
+        return np.zeros(ink.shape, bool)
+    weights = _weights(labels, ink)
+    strength = np.percentile(ink[labels == weights.argmax() + 1], 85)
+    return apply_hysteresis_threshold(ink, max(0.6 * faintest, 0.42 * strength), max(faintest, 0.6 * strength))
+
+
+def _weights(labels: np.ndarray, ink: Plane) -> np.ndarray:
+    """How much each labelled mark looks like the subject: long, strong, and not running out of the frame."""
+    areas = np.bincount(labels.ravel())[1:]
+    energies = np.bincount(labels.ravel(), np.square(ink).ravel())[1:]
+    extents = np.array([max(labels[box].shape) for box in ndimage.find_objects(labels)])
+    sides = (labels[:2], labels[-2:], labels[:, :2], labels[:, -2:])
+    exits = sum(np.bincount(side.ravel(), minlength=len(areas) + 1)[1:] > 0 for side in sides)
+    return energies / np.sqrt(areas) * extents * np.where(exits, 0.15 ** np.minimum(exits, 2), 1)
+
+
+def _main_figure(marks: Mask, ink: Plane) -> Mask:
+    """The weightiest mark and the pieces near it, such as the bar of a 5 or the dashes of a dry pen."""
+    labels, count = ndimage.label(marks, TOUCHING)
+    if not count:
+        return marks
+    weights, areas = _weights(labels, ink), np.bincount(labels.ravel())[1:]
+    weights /= weights.max()
+    for weighty in np.argsort(-weights)[:2]:
+        if _is_frame(labels == weighty + 1):
+            return _main_figure(marks & (labels != weighty + 1), ink)
+    main, leaves = weights.argmax(), np.isin(np.arange(count) + 1, rim(labels))
+    pieces = (weights > np.where(leaves, 0.05, 0.004)) & (areas > 0.03 * areas[main])
+    figure, others = labels == main + 1, np.isin(labels, np.flatnonzero(pieces) + 1)
+    while (others := others & ~figure).any():
+        reach = int(0.22 * max(figure[_box(figure)].shape))
+        near = others & ndimage.maximum_filter(figure, size=2 * reach + 1)
+        if not near.any():
+            break
+        figure |= np.isin(labels, labels[near])
+    return figure
+
+
+def _box(mask: Mask) -> tuple[slice, slice]:
+    return ndimage.find_objects(mask.view(np.uint8))[0]
+
+
+def _is_frame(mark: Mask) -> bool:
+    """Whether a mark is a large, hollow rectangle, such as the border of a canvas or of a form's field."""
+    box = mark[_box(mark)]
+    height, width = box.shape
+    hollow = not box[height // 12 : -height // 12, width // 12 : -width // 12].any()
+    return hollow and box.size > 0.1 * mark.size and bool(ndimage.binary_fill_holes(box).mean() > 0.9)

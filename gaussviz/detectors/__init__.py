@@ -1,0 +1,1 @@
+"""Outlier scores behind one interface, their metrics, and setting the shore."""

@@ -1,0 +1,1 @@
+"""Evaluation stages, the store of their results, and the paper's protocol and claims."""

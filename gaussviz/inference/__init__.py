@@ -1,0 +1,1 @@
+"""A model's answers for images, files and whole sets."""

@@ -1,0 +1,156 @@
+"""A model's features for a set of images: extracted once, then scored and drawn many ways."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from gaussviz.data import image_sets
+from gaussviz.data.image_sets import ImageSet
+from gaussviz.data.sets import DATA_SETS
+from gaussviz.errors import InputError
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.derived import derived_path, find_derived
+from gaussviz.models.heads import by_rows
+from gaussviz.storage import write_atomically
+
+
+@dataclass(frozen=True)
+class ScoredFeatures:
+    """All on the CPU."""
+
+    labels: Tensor  # (N,), in the images' own set
+    features: Tensor  # (N, d)
+    log_confidences: Tensor  # (N, c)
+    outlier: Tensor  # (N,)
+    score: Tensor  # (N,), higher is stranger
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, index: Tensor | slice) -> "ScoredFeatures":
+        return ScoredFeatures(*(part[index] for part in vars(self).values()))
+
+    @property
+    def predicted(self) -> Tensor:
+        return self.log_confidences.argmax(dim=1)
+
+    @property
+    def confidence(self) -> Tensor:
+        return self.log_confidences.amax(dim=1).exp()
+
+    def nearest(self, features: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The distances and indices of the images nearest to one point (d,)."""
+        distances, indices = (self.features - features).norm(dim=1).topk(min(count, len(self)), largest=False)
+        return distances, indices
+
+    def confusions(self) -> Tensor:
+        """(c, c): how many images of each true class (row) are nearest to each class (column)."""
+        classes = self.log_confidences.shape[1]
+        return (self.labels * classes + self.predicted).bincount(minlength=classes**2).view(classes, classes)
+
+    def most_confused(self) -> tuple[int, int]:
+        """Where none are confused, the two commonest classes."""
+        confusions = self.confusions().double()
+        sizes = confusions.sum(dim=1) / (2 * len(self) + 1)
+        both_ways = (confusions + confusions.T + 1 + sizes + sizes[:, None]).triu(1)
+        return divmod(int(both_ways.argmax()), len(both_ways))
+
+
+@torch.no_grad()
+def score_features(model: Classifier, features: Tensor, labels: Tensor | None = None) -> ScoredFeatures:
+    features = features.to(model.device)
+    log_confidences = model.scores_all(features)
+    score = by_rows(model.head, model.head.outlier_score, features)
+    parts = (features, log_confidences, model.is_outlier(log_confidences), score)
+    return ScoredFeatures(
+        torch.zeros(len(features)).long() if labels is None else labels, *(part.cpu() for part in parts)
+    )
+
+
+def score_images(model: Classifier, images: Tensor, labels: Tensor | None = None) -> ScoredFeatures:
+    return score_features(model, model.embed_all(images), labels)
+
+
+def images_of(model: Classifier, key: str) -> ImageSet | None:
+    """A set's pixels, if they are on this computer and fit the model."""
+    found = image_sets.image_set(key, model.card.shape)
+    return None if found and key == model.card.data and len(found.classes) != len(model.classes) else found
+
+
+def familiar_images(model: Classifier) -> ImageSet:
+    """The test images of the model's own data."""
+    if found := images_of(model, model.card.data):
+        return found
+    title = image_sets.title(model.card.data, model.card.title)
+    remedy = f"`gaussviz download {model.card.data}` fetches them"
+    if model.card.data not in DATA_SETS:
+        remedy = "`gaussviz train --data` and `gaussviz adopt` keep some from the folder that they are given"
+    raise InputError(f"This needs the test images of {title}, which are not on this computer: {remedy}.")
+
+
+def _kind(key: str) -> str:
+    return f"{key}.safetensors"
+
+
+def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
+    return bool(find_derived(weights_hash, _kind(key)) or images_of(model, key))
+
+
+def _stored(weights_hash: str, key: str, images: ImageSet | None) -> tuple[Tensor, Tensor] | None:
+    """Not if they were made from other pixels than are here."""
+    if path := find_derived(weights_hash, _kind(key)):
+        with suppress(SafetensorError), safe_open(path, "pt") as file:
+            if images is None or file.metadata()["images"] == images.digest:
+                return file.get_tensor("features"), file.get_tensor("labels").long()
+    return None
+
+
+def score_set(
+    model: Classifier,
+    weights_hash: str,
+    key: str,
+    listener: Listener = QUIET,
+    *,
+    renew: bool = False,
+    ship: bool = False,
+) -> ScoredFeatures:
+    """The survey of a set by its key; empty where there are neither pixels nor stored features.
+
+    Features of photos are slow to extract, so they are stored. The shipped ones also draw maps without the pixels.
+    """
+    images = images_of(model, key)
+    if not (renew and images) and (stored := _stored(weights_hash, key, images)):
+        return score_features(model, *stored)
+    if images is None:
+        return score_features(model, torch.zeros(0, model.card.architecture.dim))
+    parts: list[Tensor] = []
+    for batch in images.images.batches(model.batch, model.device):
+        listener.stage(f"Placing {images.title}", len(parts) * model.batch / len(images.images))
+        parts.append(model.embed_all(batch.images).cpu())
+    features = torch.cat(parts)
+    if model.card.preparation == "photo":
+        content = safetensors.torch.save(
+            {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
+        )
+        with suppress(PermissionError):
+            write_atomically(derived_path(weights_hash, _kind(key), shipped=ship), content)
+    return score_features(model, features, images.images.labels)
+
+
+def centroid_agreement(model: Classifier, scored: ScoredFeatures) -> int | None:
+    """Theorem 1, measured: on how many images the nearest centroid is the predicted class. None without centroids."""
+    head = model.exact_head()
+    if head.centres() is None:
+        return None
+
+    def agrees(features: Tensor) -> Tensor:
+        distances = head.distances(features)
+        assert distances is not None
+        return distances.argmin(dim=1) == head(features).argmax(dim=1)
+
+    return int(by_rows(head, agrees, scored.features.to(next(head.parameters()))).sum())

@@ -1,0 +1,54 @@
+"""Verdicts for any number of files, a few at a time, and their CSV form."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gaussviz.data.prepare import Prepared, prepare
+from gaussviz.errors import InputError
+from gaussviz.inference.predictor import Predictor
+from gaussviz.models.card import Card
+
+COLUMNS = ("file", "label", "confidence", "outlier", "radius", "outlier_radius", "error")
+
+Source = tuple[str, Callable[[], bytes]]  # a file's name, and how to get its bytes
+
+
+@dataclass(frozen=True)
+class Inspected:
+    record: dict[str, Any]  # `file` with the verdict, or with `error`
+    prepared: Prepared | None
+
+
+def prepare_for(card: Card, content: bytes, clean: bool = True) -> Prepared:
+    return prepare(content, card.shape, card.preparation, clean=clean, crop=card.crop)
+
+
+def inspect(
+    predictor: Predictor, sources: Iterable[Source], preparing: Callable[[bytes], Prepared]
+) -> Iterator[Inspected]:
+    """One result for each file, in order. A file that cannot be read does not stop the rest."""
+    for name, read in sources:
+        try:
+            prepared = preparing(read())
+        except InputError as error:
+            yield Inspected({"file": name, "error": str(error)}, None)
+        else:
+            yield Inspected({"file": name} | predictor(prepared.image[None]).record(), prepared)
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    risky = isinstance(value, str) and (value.lstrip().startswith(tuple("=+-@")) or value.startswith(("\t", "\r")))
+    return f"'{value}" if risky else value
+
+
+def to_csv(records: Iterable[dict[str, Any]]) -> bytes:
+    """UTF-8 with a byte-order mark, without which Excel garbles names."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(COLUMNS)
+    writer.writerows([_cell(record.get(column)) for column in COLUMNS] for record in records)
+    return text.getvalue().encode("utf-8-sig", errors="replace")

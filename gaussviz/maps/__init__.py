@@ -1,0 +1,1 @@
+"""Projections of feature space, the confidence field, and the UMAP overview."""

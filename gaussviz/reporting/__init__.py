@@ -1,0 +1,1 @@
+"""Number formats, tables and the HTML report."""

@@ -1,0 +1,79 @@
+"""The certified method: a Gauss head on a 1-Lipschitz backbone, trained on the certified radius itself."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+from torch.optim import Optimizer
+
+from gaussviz.data.split import Labelled, Split
+from gaussviz.data.synthetic import synthetic_outliers
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.heads import GaussHead
+from gaussviz.models.losses import own_class, pick
+from gaussviz.training import distributed
+from gaussviz.training.constraints import make_orthogonal
+from gaussviz.training.methods.base import Method, class_means, on_a_ring
+from gaussviz.training.optimisers import OrthonormalDescent
+from gaussviz.training.recipes import Recipe
+
+IMAGES_PER_OUTLIER = 8
+_AVERAGED_VALUES = 2**26  # of pixels, for the classes' mean images
+
+
+class Certified(Method):
+    def __init__(self, model: Classifier, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        assert isinstance(model.head, GaussHead)
+        assert recipe.certified
+        self.head, self.settings = model.head, recipe.certified
+        make_orthogonal(model.backbone)
+
+    def head_groups(self) -> list[dict[str, Any]]:
+        return [{"params": [self.head.centroids]}]
+
+    def optimisers(self) -> list[Optimizer]:
+        parameters = list(self.model.backbone.parameters())
+        biases, matrices = ([part for part in parameters if (part.ndim > 1) == wanted] for wanted in (False, True))
+        return [self.adam([{"params": biases}]), OrthonormalDescent(matrices, self.settings.angle)]
+
+    @torch.no_grad()
+    def begin(self, training: Split) -> None:
+        """Lay the centroids out as the classes' mean images lie, so that similar classes start as neighbours."""
+        classes, dim = self.head.centroids.shape
+        images, labels = training.at_most(max(classes, _AVERAGED_VALUES // training.pixels[0].numel())).take()
+        means = class_means(images.flatten(1), labels, classes).cpu()
+        left, lengths, _ = torch.linalg.svd(means - means.mean(dim=0), full_matrices=False)
+        layout = F.pad(left * lengths, (0, dim - len(lengths)))
+        layout = on_a_ring(layout, 1) if dim == 2 else layout / layout.norm(dim=1).mean().clamp(min=1e-9)
+        self.head.centroids.copy_(self.settings.spread * layout)
+
+    def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
+        settings, count = self.settings, len(batch.labels)
+        strangers = synthetic_outliers(batch.images[: count // IMAGES_PER_OUTLIER + 1], settings.outliers, rng)
+        features = self.model.embed(torch.cat([batch.images, strangers]))
+        distances = (features[:, None] - self.head.centroids).norm(dim=2)
+        pull = (pick(distances[:count], batch.labels) - settings.shore).relu().square().mean()
+        push = (settings.sea - distances[count:].amin(dim=1)).relu().square().mean()
+        return (
+            self._margin_loss(distances[:count], batch.labels, progress) + settings.pull * pull + settings.push * push
+        )
+
+    def _margin_loss(self, distances: Tensor, labels: Tensor, progress: float) -> Tensor:
+        """Cross-entropy over sharpness·(margin − ρ_l), where ρ_l is the distance to the border with class l."""
+        settings, centroids, own = self.settings, self.head.centroids, own_class(distances, labels)
+        apart = (centroids[:, None] - centroids).norm(dim=2)[labels] + own
+        borders = (distances.square() - pick(distances, labels)[:, None].square()) / (2 * apart)
+
+        def shortfall(margin: float) -> Tensor:
+            return (settings.sharpness * (margin - borders)).masked_fill(own, 0).logsumexp(dim=1)
+
+        robust = shortfall(settings.margin * min(1, 2 * progress))
+        return (robust + settings.accuracy * shortfall(0)).mean()
+
+    @torch.no_grad()
+    def finish(self, training: Split, validation: Split) -> None:
+        """One γ for all classes, such that the chosen share of the validation images lies past the shore."""
+        nearest = torch.cdist(distributed.features(self.model, validation), self.head.centroids).amin(dim=1)
+        self.head.gamma.fill_(-self.head.log_tau / nearest.quantile(1 - self.settings.rejected) ** 2)

@@ -1,0 +1,87 @@
+"""The paper's method."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gaussviz.data.split import Split
+from gaussviz.models.heads import GaussHead
+from gaussviz.models.losses import head_loss
+from gaussviz.training import distributed
+from gaussviz.training.methods.base import Method, class_means, on_a_ring
+
+_RESCALING_IMAGES = 4000
+
+
+def _aim(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
+    """Set a linear layer, by ridge regression, to take each input as near to its target as it can."""
+    centred = (inputs - inputs.mean(dim=0)).cpu().double()
+    scatter = centred.T @ centred
+    ridge = (1e-3 + inputs.shape[1] / len(inputs)) * scatter.diagonal().mean() + 1e-9
+    layer.weight.copy_(
+        torch.linalg.solve(scatter + ridge * torch.eye(len(scatter)), centred.T @ targets.cpu().double()).T
+    )
+    layer.bias.copy_(targets.mean(dim=0) - layer.weight @ inputs.mean(dim=0))
+
+
+def _flattened(points: Tensor) -> Tensor:
+    """Their first two principal components, so that classes that are alike become neighbours."""
+    return torch.linalg.svd((points - points.mean(dim=0)).cpu(), full_matrices=False).U[:, :2].to(points)
+
+
+class Gauss(Method):
+    """The paper's method: centroids from the warm start's class means, then its loss with learned γ and δ."""
+
+    @property
+    def head(self) -> GaussHead:
+        assert isinstance(self.model.head, GaussHead)
+        return self.model.head
+
+    def head_groups(self) -> list[dict[str, Any]]:
+        return [
+            {"params": [self.head.centroids, self.head.gamma], "weight_decay": 0.0},
+            {"params": [self.head.delta], "weight_decay": 5e-3},
+        ]
+
+    @torch.no_grad()
+    def begin(self, training: Split) -> None:
+        project = getattr(self.model.backbone, "project", None)
+        trunk = self.model if project is None else self.model.with_parts(backbone=self.model.backbone[:-1])
+        inputs, labels = distributed.fitting_features(trunk, training)
+        means, ring = class_means(inputs, labels, len(self.model.classes)), self.recipe.flat_ring
+        if ring:
+            centroids = on_a_ring(means if project is None else _flattened(means), ring)
+        else:
+            centroids = means if project is None else project(means)
+        if project is not None:
+            _aim(project, inputs, centroids[labels])
+        self.head.centroids.copy_(centroids)
+        if project is not None and ring:  # islands start as wide as the classes are
+            self.head.gamma.fill_((1 / (project(inputs) - centroids[labels]).square().sum(dim=1).mean()).clamp(0.1, 1))
+        elif project is not None:
+            self._rescale(project, project(inputs[:_RESCALING_IMAGES]), labels[:_RESCALING_IMAGES])
+
+    def _rescale(self, project: nn.Linear, features: Tensor, labels: Tensor) -> None:
+        """Softmax leaves features at any size. Take the one at which the Gauss loss is lowest, by trying γ for it."""
+        spread = (features - features.mean(dim=0)).square().sum(dim=1).mean().clamp(min=1e-12)
+        tried, losses = torch.logspace(-1, 2, 25, device=features.device) / spread, []
+        for gamma in tried:
+            self.head.gamma.fill_(gamma)
+            losses.append(head_loss(self.head, features, labels).mean())
+        self.head.gamma.fill_(1)
+        for part in (project.weight, project.bias, self.head.centroids):
+            part.mul_(tried[torch.stack(losses).argmin()].sqrt())
+
+    @torch.no_grad()
+    def after_step(self) -> None:
+        self.head.delta.clamp_(0.01, 0.9)
+        self.head.gamma.clamp_(min=0.1)
+
+    @torch.no_grad()
+    def finish(self, training: Split, validation: Split) -> None:
+        """A small set is learned by heart, which leaves islands too tight for new images. No prediction changes."""
+        if self.recipe.at_sea:
+            best = self.model.scores_all(distributed.features(self.model, validation)).amax(dim=1)
+            edge = 1.001 * best.quantile(self.recipe.at_sea, interpolation="lower")
+            self.head.gamma.mul_(self.head.log_tau / edge.clamp(max=self.head.log_tau))

@@ -1,0 +1,53 @@
+"""A run's state after each epoch, so that a killed run goes on where it stopped."""
+
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gaussviz.storage import write_atomically
+from gaussviz.training import distributed
+from gaussviz.training.recipes import Recipe
+
+
+class Progress:
+    """Kept in `path`, or nowhere if that is None. A file from another recipe counts as no progress."""
+
+    def __init__(self, path: Path | None, recipe: Recipe) -> None:
+        self._path, self._recipe = path, recipe.model_dump_json()
+        self.epochs_done, self._content = distributed.broadcast(self._read() if distributed.is_main() else None)
+
+    def _read(self) -> tuple[int, bytes]:
+        if self._path and self._path.is_file():
+            with suppress(SafetensorError), safe_open(self._path, "pt") as file:
+                metadata = file.metadata() or {}
+                if metadata.get("recipe") == self._recipe:
+                    return int(metadata["epochs_done"]), self._path.read_bytes()
+        return 0, b""
+
+    def record(self, model: nn.Module, optimisers: list[Optimizer]) -> None:
+        self.epochs_done += 1
+        if not (self._path and distributed.is_main()):
+            return
+        tensors = {f"model/{name}": value for name, value in model.state_dict().items()}
+        for number, optimiser in enumerate(optimisers):
+            for index, state in optimiser.state_dict()["state"].items():
+                tensors |= {f"{number}.{index}/{name}": value for name, value in state.items()}
+        metadata = {"recipe": self._recipe, "epochs_done": str(self.epochs_done)}
+        plain = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
+        write_atomically(self._path, safetensors.torch.save(plain, metadata))
+
+    def restore(self, model: nn.Module, optimisers: list[Optimizer]) -> None:
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in safetensors.torch.load(self._content).items():
+            owner, name = key.split("/", 1)
+            parts[owner][name] = value
+        model.load_state_dict(parts.pop("model"))
+        for number, optimiser in enumerate(optimisers):
+            own = {owner: values for owner, values in parts.items() if owner.startswith(f"{number}.")}
+            state = {int(owner.split(".")[1]): values for owner, values in own.items()}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
