@@ -18,7 +18,7 @@ from gaussviz.errors import InputError
 from gaussviz.models.card import Record
 from gaussviz.storage import models_folder, write_atomically
 
-Kind = Literal["train", "evaluate"]
+Kind = Literal["train", "adopt", "evaluate"]
 
 
 class EpochMetrics(Record):
@@ -43,6 +43,7 @@ class Job(Record):
     history: tuple[EpochMetrics, ...] = Field((), validation_alias=AliasChoices("history", "laps"))  # 0.2.0 wrote laps
     notes: tuple[str, ...] = ()
     message: str = ""  # the result, or the cause of failure
+    error: str = ""  # the name of the exception that it failed with
 
     @property
     def name(self) -> str:
