@@ -4,9 +4,10 @@ from gaussviz.adoption.adopt import adopt
 from gaussviz.attacks.run import attack
 from gaussviz.attacks.worst_case import worst_case
 from gaussviz.certificates.radii import certify
+from gaussviz.detectors import outlier_score
 from gaussviz.errors import InputError
+from gaussviz.inference.predict import predict
 from gaussviz.maps.island_map import island_map
 from gaussviz.models.catalogue import load
-from gaussviz.models.classifier import outlier_score
 
-__all__ = ["InputError", "adopt", "attack", "certify", "island_map", "load", "outlier_score", "worst_case"]
+__all__ = ["InputError", "adopt", "attack", "certify", "island_map", "load", "outlier_score", "predict", "worst_case"]

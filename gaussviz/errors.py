@@ -1,10 +1,22 @@
-"""The one exception that is meant for a person to read."""
+"""The exceptions that are meant for a person to read."""
 
 from collections.abc import Collection
 
 
 class InputError(ValueError):
     """A file, name or setting cannot be used. The message is one sentence that names the cause."""
+
+
+class AlreadyExistsError(InputError):
+    """Saving would replace or hide `name`, and that was not asked for."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} exists already; choose another name, or pass --force to replace it.")
+        self.name = name
+
+
+class StaleProgressError(InputError):
+    """A stopped run's saved progress belongs to other options or images, so going on would discard it."""
 
 
 def check_choice(what: str, name: str, choices: Collection[str]) -> str:

@@ -1,6 +1,24 @@
 """How long work tells what it is doing."""
 
 import logging
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Epoch(NamedTuple):
+    """Where training stands after an epoch."""
+
+    number: int  # from 1, the warm start's included
+    total: int
+    warm: bool  # part of the softmax warm start
+    loss: float
+    validation_accuracy: float
+    classes: tuple[str, ...]
+    head: Any  # the model's head as it is now: the warm start has its own
+    features: "Tensor"  # (N, d), of the validation images
+    labels: "Tensor"  # (N,)
 
 
 class Listener:
@@ -13,10 +31,13 @@ class Listener:
         """One sentence that the user should see, such as that a file was skipped."""
         logging.getLogger("gaussviz").warning("%s", text)
 
+    def epoch(self, ended: Epoch) -> None:
+        """An epoch of training has ended, and its progress is saved."""
 
-class _Deaf(Listener):
+
+class _Silent(Listener):
     def note(self, text: str) -> None:
         pass
 
 
-QUIET, SILENT = Listener(), _Deaf()
+QUIET, SILENT = Listener(), _Silent()

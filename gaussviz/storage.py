@@ -6,7 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
-from gaussviz.errors import InputError
+from gaussviz.errors import AlreadyExistsError, InputError
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries app/ and checkpoints/ inside the package; a checkout has them beside it.
@@ -37,7 +37,7 @@ def check_free(path: Path | None, force: bool) -> None:
     if path and path.is_dir():
         raise InputError(f"{path} is a folder; name a file.")
     if path and path.exists() and not force:
-        raise InputError(f"{path} exists already; choose another name, or pass --force to replace it.")
+        raise AlreadyExistsError(str(path))
 
 
 def write_atomically(path: Path, content: bytes) -> None:

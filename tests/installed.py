@@ -29,7 +29,9 @@ def install(scratch, by_git):
     source = f"git+{CHECKOUT.as_uri()}"
     if not by_git:
         shutil.copytree(
-            CHECKOUT, scratch / "copy", ignore=shutil.ignore_patterns(".venv", ".git", "*.egg-info", "build")
+            CHECKOUT,
+            scratch / "copy",
+            ignore=shutil.ignore_patterns(".venv", "node_modules", ".git", "*.egg-info", "build"),
         )
         subprocess.check_call([python, "-m", "pip", "wheel", "-q", "--no-deps", "-w", scratch, scratch / "copy"])
         shutil.rmtree(scratch / "copy")

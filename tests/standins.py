@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from gaussviz.data.split import Description, Split, TrainingData
+from gaussviz.listener import Listener
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
@@ -52,6 +53,11 @@ def data_of(training, validation, classes=10):
     """Training data from two Labelled sets; the second also plays the test set."""
     description = Description("mnist", tuple(map(str, range(classes))), tuple(training.images.shape[1:]), "strokes")
     return TrainingData(description, Split.of(*training), Split.of(*validation), Split.of(*validation))
+
+
+class OnEpoch(Listener):
+    def __init__(self, hear):
+        self.epoch = hear
 
 
 def small_network():

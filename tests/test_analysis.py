@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from standins import pixels, two_pixels
+from standins import pixels, two_pixels, untrained
 
 import gaussviz
 from gaussviz.attacks.attack_detector import attack_detector
@@ -15,12 +15,12 @@ from gaussviz.attacks.bracket import bracket
 from gaussviz.attacks.trace import AttackConfig, proven_limit, trace_attack
 from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
+from gaussviz.detectors import build_detector
 from gaussviz.detectors.histogram import Histogram
 from gaussviz.detectors.metrics import detection
 from gaussviz.evaluation.stages import calibration_error
 from gaussviz.inference.inspection import inspect, prepare_for, to_csv
 from gaussviz.inference.predictor import Predictor
-from gaussviz.models.heads import GaussHead, SoftmaxHead
 from gaussviz.reporting.formats import (
     ceiled,
     confidence_text,
@@ -49,10 +49,14 @@ def test_calibration_error_by_hand():
 
 
 def test_a_threshold_flags_the_strange_side_of_each_kind_of_score(toy):
-    confidence = Histogram(toy.head, -torch.tensor([0.91, 0.31]).log(), -torch.tensor([0.01, 0.21, 0.61]).log())
+    confidence = Histogram(
+        build_detector(toy), -torch.tensor([0.91, 0.31]).log(), -torch.tensor([0.01, 0.21, 0.61]).log()
+    )
     assert confidence.flagged(0.5) == [1, 2]
     assert [index.tolist() for index in confidence.members({0, 36})] == [[0], [0]]
-    assert Histogram(SoftmaxHead(2, 10), torch.tensor([0.1, 0.2]), torch.tensor([0.3, 2.0])).flagged(0.5) == [0, 1]
+    assert Histogram(
+        build_detector(untrained("softmax", 10)), torch.tensor([0.1, 0.2]), torch.tensor([0.3, 2.0])
+    ).flagged(0.5) == [0, 1]
 
 
 def test_disguised_outliers_look_more_familiar_within_the_budget(gauss):
@@ -138,6 +142,10 @@ def test_an_outlier_whose_nearest_class_is_known_to_be_true_keeps_it(toy):
 
 
 def test_a_thousand_classes_get_a_logarithmic_axis_that_holds_the_shore():
-    counted = Histogram(GaussHead(2, 1000), -torch.tensor([0.02, 0.004]).log(), -torch.tensor([0.002, 0.0003]).log())
+    counted = Histogram(
+        build_detector(untrained(classes=1000)),
+        -torch.tensor([0.02, 0.004]).log(),
+        -torch.tensor([0.002, 0.0003]).log(),
+    )
     assert (counted.shore, counted.edges[0], counted.edges[-1]) == pytest.approx((-3, -4, -1))
     assert counted.flagged(counted.shore) == [0, 1]

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from standins import pixels, two_pixels, untrained
 
 import gaussviz
-from gaussviz.attacks.advertorch_attacks import paper_attack
 from gaussviz.attacks.geometry import BALLS, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
-from gaussviz.attacks.settings import METHODS, parse_eps
+from gaussviz.attacks.paper import paper_attack
+from gaussviz.attacks.registry import ATTACKS
+from gaussviz.attacks.settings import parse_eps
 
 
 def last(*args, **settings):
@@ -49,7 +50,7 @@ def test_no_step_leaves_the_budget_or_the_pixel_range(method, head, eps, setting
         assert 0 <= step.images.min() <= step.images.max() <= 1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, attack in ATTACKS.items() if attack.ball])
 def test_no_budget_returns_the_input(gauss, digits, method):
     images, labels = digits.take(slice(4))
     assert torch.equal(last(gauss, images, labels, method, 0, 5, seed=1).images, images)
@@ -73,7 +74,7 @@ def test_attacks_leave_the_model_the_images_and_the_random_state_alone(gauss, di
     model, (images, labels) = copy.deepcopy(gauss).requires_grad_(True), digits.take(torch.arange(3))
     model.head.gamma.grad = torch.ones(10)
     random_state = torch.get_rng_state()
-    for method in METHODS:
+    for method in ATTACKS:
         last(model, images, labels, method, 0.1, 3, seed=1)
     paper_attack(model, images, labels, "pgd-linf")
     gaussviz.worst_case(model, images, labels)

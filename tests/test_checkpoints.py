@@ -101,11 +101,12 @@ def test_an_unknown_name_lists_the_models():
         gaussviz.load("mnist-gaus")
 
 
-@pytest.mark.parametrize(("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "mps"), (False, False, "cpu")])
+@pytest.mark.parametrize(("cuda", "mps", "chosen"), [(True, True, "cuda"), (False, True, "cpu"), (False, False, "cpu")])
 def test_device_order_and_override(cuda, mps, chosen, monkeypatch):
     monkeypatch.delenv("GAUSSVIZ_DEVICE")
     monkeypatch.setattr("torch.cuda.is_available", lambda: cuda)
     monkeypatch.setattr("torch.backends.mps.is_available", lambda: mps)
+    monkeypatch.setattr("gaussviz.device._works", lambda _: True)
     assert (choose_device().type, choose_device("cpu").type) == (chosen, "cpu")
     with pytest.raises(gaussviz.InputError, match="'abacus' is not available"):
         choose_device("abacus")

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from standins import data_of
+from standins import OnEpoch, data_of
 
 import gaussviz
 from gaussviz.data.split import Split
 from gaussviz.evaluation.stages import evaluate
-from gaussviz.training.loop import Watcher, train
+from gaussviz.training.loop import train
 from gaussviz.training.recipes import recipe
 
 pytestmark = pytest.mark.cuda
@@ -43,6 +43,6 @@ def test_small_data_stays_on_the_gpu_and_a_resnet_learns_in_mixed_precision(digi
         chosen,
         data_of(colour.take(slice(9000)), colour.take(slice(9000, None))),
         torch.device("cuda"),
-        Watcher(epochs.append),
+        OnEpoch(epochs.append),
     )
     assert epochs[-1].validation_accuracy > 0.8

@@ -6,12 +6,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
-from standins import gauss_head, pixels, randn, two_pixels
+from standins import gauss_head, pixels, randn, two_pixels, untrained
 
 import gaussviz
 from gaussviz.data.sets import evaluation_split
+from gaussviz.detectors import build_detector
 from gaussviz.models.heads import DduHead, DuqHead, SoftmaxHead, voronoi_centroids
 from gaussviz.models.losses import head_loss
+
+
+def own_score(head, kind, features):
+    return build_detector(untrained(kind).with_parts(head=head)).score(features)
 
 
 def test_gauss_confidence_and_shores_by_hand():
@@ -37,7 +42,9 @@ def test_duq_loss_is_binary_cross_entropy():
 
 def test_softmax_score_is_the_entropy():
     head, features = SoftmaxHead(4, 3).double().requires_grad_(False), randn(20, 4)
-    assert np.allclose(head.outlier_score(features), stats.entropy(special.softmax(head.scores(features), 1), axis=1))
+    assert np.allclose(
+        own_score(head, "softmax", features), stats.entropy(special.softmax(head.scores(features), 1), axis=1)
+    )
 
 
 def test_ddu_score_is_the_log_of_the_summed_densities():
@@ -45,14 +52,17 @@ def test_ddu_score_is_the_log_of_the_summed_densities():
     head.fit(features, labels)
     members = [features[labels == k].numpy() for k in range(3)]
     densities = sum(stats.multivariate_normal(own.mean(0), np.cov(own.T)).pdf(features) for own in members)
-    assert np.allclose(head.outlier_score(features), -np.log(densities))
+    assert np.allclose(own_score(head, "ddu", features), -np.log(densities))
 
 
 def test_ddu_survives_a_singular_covariance():
     features, labels, head = randn(41, 4).float(), torch.tensor([0, 1] * 20 + [2]), DduHead(4, 3)
     features[:, 0], features[:, 1] = 0, features[:, 2]  # a dead unit, a copied one, and a class of one image
     head.fit(features, labels)
-    familiar, strange = head.outlier_score(features), head.outlier_score(features + torch.tensor([1.0, 0, 0, 0]))
+    familiar, strange = (
+        own_score(head, "ddu", features),
+        own_score(head, "ddu", features + torch.tensor([1.0, 0, 0, 0])),
+    )
     assert strange.isfinite().all()
     assert familiar.max() < strange.min()
 

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from standins import OnEpoch
 from trees import COLOURS, picture, plant
 
 import gaussviz
@@ -16,7 +17,7 @@ from gaussviz.jobs.snapshots import snapshot
 from gaussviz.listener import QUIET
 from gaussviz.models import external
 from gaussviz.training.folder_recipe import TrainOptions, for_folder
-from gaussviz.training.loop import Watcher, _order, train
+from gaussviz.training.loop import _order, train
 from gaussviz.training.methods.base import Method
 from gaussviz.training.recipes import recipe, tables
 from gaussviz.training.start import starting_model
@@ -65,7 +66,7 @@ def test_a_run_leaves_a_record_and_replaces_nothing_unasked(colours, run, models
     model, last = gaussviz.load(job.name), snapshot(job, 4)
     assert torch.allclose(torch.tensor(last.centroids), model.head.centroids)
     widening = model.head.shore_radii() / torch.tensor(last.radii)
-    assert (snapshot(job, 1).centroids, widening.tolist()) == ([], pytest.approx([max(1, widening[0].item())] * 3))
+    assert (snapshot(job, 1).centroids, widening.tolist()) == ([], pytest.approx([widening[0].item()] * 3))
     picture(COLOURS["green"], (30, 20), seed=500).save(tmp_path / "new.bmp")
     assert run("inspect", tmp_path / "new.bmp", "--model", job.name, "--json")[1][0]["label"] == "green"
     for again in (command, (*command, "--name", "mnist-gauss")):
@@ -81,11 +82,11 @@ def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, 
             raise KeyboardInterrupt
 
     (chosen, data), epochs = for_folder(colours, TrainOptions(dim=2, epochs=2), QUIET), []
-    whole = train(chosen, data, CPU, Watcher(epochs.append))
+    whole = train(chosen, data, CPU, OnEpoch(epochs.append))
     assert [epoch.features.shape[1] for epoch in epochs] == [128, 128, 2, 2]
     with pytest.raises(KeyboardInterrupt):
-        train(chosen, data, CPU, Watcher(kill), tmp_path / "progress")
-    assert train(chosen, data, CPU, Watcher(), tmp_path / "progress").weights_hash() == whole.weights_hash()
+        train(chosen, data, CPU, OnEpoch(kill), tmp_path / "progress")
+    assert train(chosen, data, CPU, OnEpoch(print), tmp_path / "progress").weights_hash() == whole.weights_hash()
 
 
 @pytest.mark.parametrize(("name", "old", "new"), [("test_resnet", 0.001, 0.01), ("test_convnext", 0.0001, 0.003)])
@@ -125,7 +126,7 @@ def test_divergence_is_recorded_and_saves_nothing(method, colours, run, models_f
     [
         ("--method zap", "no method 'zap'"),
         ("--backbone nonesuch", "no timm or torchvision model"),
-        ("--method certified --backbone lenet", "its own 1-Lipschitz backbone"),
+        ("--method certified --backbone lenet", "its own backbone"),
         ("--size 3", "from 16 to 1024"),
         ("--dim 0", "dim is wrong"),
         ("--epochs 0", "epochs is wrong"),

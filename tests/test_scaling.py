@@ -10,10 +10,11 @@ from standins import data_of, untrained
 from trees import plant
 
 import gaussviz
-from gaussviz.attacks.advertorch_attacks import paper_attack
+from gaussviz.attacks.paper import paper_attack
 from gaussviz.data.split import Split
 from gaussviz.models.classifier import Classifier
-from gaussviz.training.loop import METHODS, _steps, train
+from gaussviz.training.loop import _steps, train
+from gaussviz.training.methods import METHODS
 from gaussviz.training.recipes import recipe
 from gaussviz.training.start import starting_model
 from gaussviz.training.step import Gradient
@@ -22,11 +23,11 @@ CPU = torch.device("cpu")
 TWO = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--standalone"]
 RUN = """
 import sys, torch
-from standins import data_of
+from standins import OnEpoch, data_of
 from gaussviz.data.sets import evaluation_split
 from gaussviz.models.checkpoint import save
 from gaussviz.training import distributed
-from gaussviz.training.loop import Watcher, train
+from gaussviz.training.loop import train
 from gaussviz.training.recipes import recipe
 from gaussviz.training.run import measure
 
@@ -36,7 +37,7 @@ def main(folder):
     with distributed.process_group(torch.device("cpu")) as device:
         for name in ("mnist-gauss", "mnist-duq", "fashion-ddu"):
             chosen, laps = recipe(name, epochs=1, jitter=0, batch_size=51, warmup_epochs=int("ddu" not in name)), []
-            model = train(chosen, data, device, Watcher(laps.append))
+            model = train(chosen, data, device, OnEpoch(laps.append))
             measure(model, data)
             model.card.results["loss"] = laps[-1].loss
             save(model, f"{folder}/{name}-{distributed.size()}-{distributed.rank()}.safetensors")

@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 from trees import plant
 
 import gaussviz
-from gaussviz.attacks.advertorch_attacks import paper_attack
 from gaussviz.attacks.outcomes import Outcome
+from gaussviz.attacks.paper import paper_attack
 from gaussviz.data.sets import evaluation_split
 from gaussviz.evaluation import paper, results, stages
 from gaussviz.inference.features import familiar_images, score_images, score_set

@@ -3,7 +3,7 @@ from urllib.error import URLError
 
 import pytest
 import torch
-from standins import data_of, pixels, randn, two_pixels
+from standins import OnEpoch, data_of, pixels, randn, two_pixels
 from test_lipschitz import exact_norm
 from torch import nn
 
@@ -13,7 +13,7 @@ from gaussviz.data.sets import evaluation_split, training_data
 from gaussviz.data.split import Labelled, Split
 from gaussviz.data.synthetic import OUTLIER_KINDS
 from gaussviz.training.constraints import bake, make_orthogonal
-from gaussviz.training.loop import Watcher, train
+from gaussviz.training.loop import train
 from gaussviz.training.methods.base import on_a_ring
 from gaussviz.training.methods.gauss import Gauss
 from gaussviz.training.optimisers import OrthonormalDescent
@@ -46,7 +46,7 @@ def brief(name, **changes):
 )
 def test_every_method_learns(name, splits):
     epochs = []
-    model = train(brief(name), data_of(*splits), CPU, Watcher(epochs.append))
+    model = train(brief(name), data_of(*splits), CPU, OnEpoch(epochs.append))
     images, labels = splits[1]
     assert [epoch.number for epoch in epochs] == [1, 2, 3, 4, 5]
     assert (model(images).argmax(dim=1) == labels).float().mean() > 0.8
@@ -56,7 +56,7 @@ def test_every_method_learns(name, splits):
         assert 0.01 <= model.head.delta.min() <= model.head.delta.max() < 0.9
     if name == "mnist-certified":
         assert gaussviz.certify(model, images).lipschitz == pytest.approx(1, abs=1e-3)
-        assert model.is_outlier(model(images)).sum() == 10  # 2% of the validation split
+        assert model.is_outlier(model(images)).sum() == 9  # the 491st of 500 is the conformal rank for 2%
 
 
 def test_spectral_normalisation_caps_every_layer(splits):
@@ -75,18 +75,18 @@ def test_a_killed_run_resumes_to_the_same_weights(name, killed_after, splits, tm
 
     small, resumed = (splits[0].take(slice(300)), splits[1]), []
     with pytest.raises(KeyboardInterrupt):
-        train(brief(name), data_of(*small), CPU, Watcher(kill), tmp_path / "p")
-    model = train(brief(name), data_of(*small), CPU, Watcher(resumed.append), tmp_path / "p")
+        train(brief(name), data_of(*small), CPU, OnEpoch(kill), tmp_path / "p")
+    model = train(brief(name), data_of(*small), CPU, OnEpoch(resumed.append), tmp_path / "p")
     assert resumed[0].number == killed_after + 1
     assert model.weights_hash() == train(brief(name), data_of(*small), CPU).weights_hash()
 
 
-@pytest.mark.parametrize(("share", "shore"), [(0.1, 2.0), (0.4, 1.5), (0.9, 1.0)])
-def test_islands_are_widened_alike_to_hold_the_validation_images_and_never_narrowed(share, shore):
+@pytest.mark.parametrize(("share", "shore"), [(0.1, 2.0), (0.4, 1.5), (0.9, 0.5)])
+def test_islands_are_widened_or_narrowed_alike_to_hold_the_validation_images(share, shore):
     """The images lie 0.5, 0.5, 1.5 and 2 from the middle of an island of radius 1."""
     model = two_pixels([[1, 1], [8, 1]], [math.log(2), 4 * math.log(2)])
     validation = Split.of(pixels((0.15, 0.1), (0.1, 0.15), (0.25, 0.1), (0.1, 0.3)), torch.zeros(4).long())
-    Gauss(model, recipe("mnist-gauss", at_sea=share)).finish(validation, validation)
+    Gauss(model, recipe("mnist-gauss", rejected=share)).finish(validation, validation)
     assert model.head.shore_radii().tolist() == pytest.approx([shore, shore / 2], rel=1e-3)
 
 

@@ -11,7 +11,7 @@ from app.state.model_cache import Model, is_private
 from app.widgets import charts, html, job_status, model_picker
 from gaussviz.attacks import defaults
 from gaussviz.attacks.geometry import BALLS
-from gaussviz.attacks.settings import PAPER_EPS
+from gaussviz.attacks.paper import PAPER_EPS
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.evaluation import paper, results
 from gaussviz.evaluation.results import Evaluation

@@ -17,9 +17,10 @@ from gaussviz.attacks.attack_detector import attack_detector
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.settings import check_eps, parse_eps
 from gaussviz.data.split import Split
+from gaussviz.detectors import build_detector
 from gaussviz.detectors.histogram import Histogram
 from gaussviz.detectors.metrics import Detection, detection
-from gaussviz.inference.features import ScoredFeatures, familiar_images, score_features
+from gaussviz.inference.features import ScoredFeatures, familiar_images, score_images
 from gaussviz.reporting.tables import DETECTION_CONVENTION
 
 OWN = "own"
@@ -71,7 +72,8 @@ def show() -> None:
             result = _score(other, strange)
             title = f"{other.name}: AUROC {result.detection.auroc:.3f}"
             charts.draw(
-                charts.histogram(result.histogram, names, other.network.head.score_name, 250, title), f"all_{position}"
+                charts.histogram(result.histogram, names, build_detector(other.network).axis, 250, title),
+                f"all_{position}",
             )
 
 
@@ -88,7 +90,7 @@ def _controls(model: Model) -> Strange | None:
         attacked = possible and url_state.toggle("Attack them to look familiar", "disguised", help=explanation)
     eps = 0.0
     if attacked:
-        usual, shape = model.sizes.disguise, model.network.card.shape
+        usual, shape = model.sizes.detector_budget, model.network.card.shape
         eps = url_state.setting("disguise", usual, lambda text: check_eps(parse_eps(text), LINF, shape))
         label = f"L∞ budget: {255 * eps:.3g} of a pixel's 255 levels"
         how_much.slider(
@@ -129,13 +131,9 @@ def _scored(model: Model, key: str, eps: float, blind: bool, _strange: Strange) 
     if images and eps:
         attacked = attack_detector(network, images.take(slice(model.effort.crowd)).images, eps)
         images = Split.of(attacked, torch.zeros(len(attacked)))
-    scored = (
-        score_features(network, network.embed_all(images))
-        if images and (eps or _strange.own)
-        else model.scored_set(key)
-    )
+    scored = score_images(network, images) if images and (eps or _strange.own) else model.scored_set(key)
     scores = model.familiar.score, scored.score
-    return Scored(images, scored, Histogram(network.head, *scores), detection(*scores))
+    return Scored(images, scored, Histogram(build_detector(network), *scores), detection(*scores))
 
 
 def _threshold(model: Model, counted: Histogram) -> float:
@@ -152,9 +150,8 @@ def _threshold(model: Model, counted: Histogram) -> float:
     value = url_state.setting(
         "threshold", round(counted.shore, 10) if counted.shore else round((low + high) / 2, 1), parse
     )
-    label = (
-        f"Flag an image when its {model.network.head.score_name} is {'above' if counted.strange_is_high else 'below'}"
-    )
+    axis = build_detector(model.network).axis
+    label = f"Flag an image when its {axis} is {'above' if counted.strange_is_high else 'below'}"
     st.slider(
         label, low, high, step=10.0 ** math.floor(math.log10((high - low) / 100)), **url_state.bind("threshold", value)
     )
@@ -179,7 +176,7 @@ def _focus(model: Model, result: Scored, names: tuple[str, str]) -> set[int]:
             }
         )
     with chart:
-        figure = charts.selectable(charts.histogram(counted, names, model.network.head.score_name, 300), threshold)
+        figure = charts.selectable(charts.histogram(counted, names, build_detector(model.network).axis, 300), threshold)
         event = charts.draw(figure, "histogram", on_select="rerun", selection_mode=("points", "box"))
     with right:
         charts.draw(charts.roc(detected, flagged / familiar, caught / strange), "roc")
@@ -211,7 +208,7 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
                 html.note(f"{name}: these images are not on this computer, so the map shows only where they lie.")
                 continue
             among = f"{min(len(index), SHOWN)} of {len(index):,}" if bins else f"the {len(index)} hardest"
-            html.note(f"{name}: {among}, each with its {model.network.head.score_name}")
+            html.note(f"{name}: {among}, each with its {build_detector(model.network).axis}")
             html.gallery(
                 html.figure(html.pixels_url(image, 64), f"{readings[n]:.3g}", 62)
                 for n, image in zip(index.tolist(), images.take(index[:SHOWN]).images, strict=False)

@@ -9,23 +9,17 @@ from gaussviz import InputError
 from gaussviz.data import sets
 from gaussviz.errors import check_choice
 from gaussviz.models.catalogue import Entry, catalogue, locate, unfetched
+from gaussviz.training.methods import METHODS
 
-METHOD_TITLES = {
-    "softmax": "Softmax",
-    "at": "Adversarial training",
-    "duq": "DUQ",
-    "ddu": "DDU",
-    "gauss": "The paper's Gauss network",
-    "certified": "Certified Gauss network",
-    "adopted": "Adopted classifier",
-}
-_NAMING = """Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth.
-
-- **gauss**: the paper's method. Confidence falls with distance from a centroid.
-- **certified**: the same on a network built to move slowly, so that a useful radius can be proven.
-- **softmax**: the usual classifier, which has no way to say "I don't know".
-- **at**: softmax trained on attacked images. **duq** and **ddu**: two other ways to measure doubt.
-- **adopted**: a classifier trained elsewhere, given islands by `gaussviz adopt`."""
+METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {"adopted": "Adopted classifier"}
+_NAMING = "\n".join(
+    [
+        "Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth. "
+        "**-plain** marks a baseline with the paper's loss alone, which has never seen an outlier.\n",
+        *(f"- **{name}**: {method.summary}." for name, method in METHODS.items()),
+        "- **adopted**: a classifier trained elsewhere, and given islands.",
+    ]
+)
 
 
 def title(model: Model) -> str:
@@ -38,12 +32,13 @@ def listed() -> dict[str, Entry]:
 
 
 def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
-    """Digits first, and in the order of METHOD_TITLES."""
+    """In the order of the data sets, and then of the methods."""
+    sets_first = {key: rank for rank, key in enumerate(sets.DATA_SETS)}
     ranks = {method: rank for rank, method in enumerate(METHOD_TITLES)}
 
-    def order(entry: Entry) -> tuple[bool, str, bool, int]:
+    def order(entry: Entry) -> tuple[int, str, bool, int]:
         card = entry.card
-        return not card.data.startswith("mnist"), card.data, card.architecture.dim == 2, ranks.get(card.method, 99)
+        return sets_first.get(card.data, 99), card.data, card.architecture.dim == 2, ranks.get(card.method, 99)
 
     return {entry.name: entry for entry in sorted(entries.values(), key=order)}
 

@@ -13,7 +13,7 @@ from gaussviz.data.files import existing_folder
 from gaussviz.data.folders import name_for
 from gaussviz.jobs import registry
 from gaussviz.models.catalogue import destination
-from gaussviz.training.loop import METHODS
+from gaussviz.training.methods import METHODS
 from gaussviz.training.recipes import tables
 
 SOURCES = {"folder": "My images", "recipe": "A recipe"}

@@ -24,7 +24,7 @@ from gaussviz.models.catalogue import destination
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
 from gaussviz.training import folder_recipe
-from gaussviz.training.loop import Watcher, train
+from gaussviz.training.loop import train
 from gaussviz.training.recipes import checked, tables
 from gaussviz.training.run import measure
 
@@ -144,5 +144,4 @@ def _fine_tuned(model: Classifier, data: TrainingData, epochs: int, listener: Li
     recipe = checked(defaults, {"data": card.data, "architecture": card.architecture.model_dump()}, fitted)
     model.card = recipe.card(data.description)
     model.card = model.card.model_copy(update={"recipe": card.recipe | model.card.recipe})
-    watcher = Watcher(step=lambda done: listener.stage("Fine-tuning", done / epochs))
-    return train(recipe, data, model.device, watcher, model=model.requires_grad_())
+    return train(recipe, data, model.device, listener, model=model.requires_grad_())

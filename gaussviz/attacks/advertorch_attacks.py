@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gaussviz.attacks.settings import PAPER_EPS
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.losses import head_loss
 
@@ -22,14 +21,13 @@ from advertorch import attacks  # noqa: E402
 CW_CONFIDENCE = -math.log(0.2)
 # The paper's protocol keeps advertorch's defaults, whose 100 small steps cannot lift a black pixel and mostly fail.
 BRISK_CW = {"learning_rate": 0.3, "initial_const": 1.0, "binary_search_steps": 5, "abort_early": False}
-PAPER_STEPS, PAPER_STEP_SIZE = 40, 0.01
 _BATCHES = 2  # of the model's own go to advertorch at once
 _GLOBAL_RANDOM_STATE = threading.Lock()
 
 
 def _expendable(model: Classifier) -> Classifier:
     """advertorch leaves gradients on whatever it attacks."""
-    return copy.deepcopy(model).requires_grad_(False)
+    return copy.deepcopy(model).eval().requires_grad_(False)
 
 
 def _in_batches(model: Classifier, count: int, perturb: Callable[[slice], Tensor]) -> Tensor:
@@ -60,26 +58,20 @@ def carlini_wagner(
 
 
 @torch.enable_grad()
-def paper_attack(
-    model: Classifier, images: Tensor, labels: Tensor, method: str, eps: float = PAPER_EPS, seed: int | None = 0
+def maximise_loss(
+    model: Classifier, images: Tensor, labels: Tensor, kind: str, settings: Mapping[str, Any], seed: int
 ) -> Tensor:
-    """The last iterate of one of the paper's four attacks. PGD starts at random, or at the image if `seed` is None."""
-    if method == "cw":
-        return carlini_wagner(model, images, labels, None, iterations=100, settings={})
+    """The last iterate of advertorch's attack of this `kind`, on the model's own training loss."""
     victim = _expendable(model)
 
     def loss(features: Tensor, classes: Tensor) -> Tensor:
         return head_loss(victim.head, features, classes).sum()
 
-    if method == "fgsm":
-        adversary = attacks.GradientSignAttack(victim.embed, loss, eps)
-    else:
-        kind = attacks.LinfPGDAttack if method == "pgd-linf" else attacks.L2PGDAttack
-        adversary = kind(victim.embed, loss, eps, PAPER_STEPS, PAPER_STEP_SIZE, rand_init=seed is not None)
+    adversary = getattr(attacks, kind)(victim.embed, loss, **settings)
 
     def perturb(rows: slice) -> Tensor:
         with _GLOBAL_RANDOM_STATE, torch.random.fork_rng():
-            torch.manual_seed(seed or 0)
+            torch.manual_seed(seed)
             return adversary.perturb(images[rows], labels[rows])
 
     return _in_batches(model, len(images), perturb)

@@ -5,6 +5,7 @@ import math
 from torch import Tensor
 
 from gaussviz.attacks.pgd import Objective
+from gaussviz.detectors.base import Detector
 from gaussviz.models.heads import Head
 from gaussviz.models.losses import head_loss, own_class, pick
 
@@ -75,6 +76,6 @@ def overtake(head: Head, labels: Tensor, targets: Tensor) -> Objective:
     return gap
 
 
-def familiarity(head: Head) -> Objective:
-    """Down the head's own outlier score."""
-    return lambda features, _: -head.outlier_score(features)
+def familiarity(detector: Detector) -> Objective:
+    """Down an outlier score. It takes the features of the model's `trunk`."""
+    return lambda features, _: -detector.score(features)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gaussviz.attacks import fused
 from gaussviz.attacks.geometry import Ball, per_image
-from gaussviz.models.classifier import Classifier
+from gaussviz.models.classifier import Classifier, evaluating
 
 # The features (n, d) of some rows of the attacked images, and which rows → what the attack wants higher, (n,)
 Objective = Callable[[Tensor, slice], Tensor]
@@ -32,7 +32,9 @@ def gradient_at(model: Classifier, images: Tensor, objective: Objective) -> tupl
             value = objective(features, rows)
             return features.detach(), value.detach(), torch.autograd.grad(value.sum(), probe)[0]
 
-    features, value, gradient = (torch.cat(parts) for parts in zip(*model.in_batches(len(images), batch), strict=True))
+    with evaluating(model):
+        batches = model.in_batches(len(images), batch)
+    features, value, gradient = (torch.cat(parts) for parts in zip(*batches, strict=True))
     return Iterate(images, features, value), gradient
 
 
@@ -59,7 +61,7 @@ def pgd(
         yield iterate
         heading = gradient if heading is None or not momentum else gradient.add_(heading, alpha=momentum)
         images = step_within(ball, eps, originals, images + step_size * ball.steepest(heading))
-    with torch.no_grad():
+    with torch.no_grad(), evaluating(model):
         features = fused.embed_all(model, images)
         last = Iterate(images, features, objective(features, ALL))
     yield last
@@ -74,7 +76,7 @@ def decaying(eps: float, steps: int, first: float) -> list[float]:
 def best_iterate(
     model: Classifier, originals: Tensor, objective: Objective, ball: Ball, eps: float, start: Tensor, steps: int = 30
 ) -> Tensor:
-    """The highest point of one decaying climb, for each image."""
+    """The highest point of one run with decaying steps, for each image."""
     best, heights = start, torch.full((len(start),), -math.inf, device=start.device)
     for iterate in pgd(model, originals, objective, ball, eps, decaying(eps, steps, 0.5), start):
         best = torch.where(per_image(iterate.value > heights), iterate.images, best)

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gaussviz.attacks import objectives
-from gaussviz.attacks.pgd import Objective, pgd, step_within
-from gaussviz.attacks.settings import METHODS, OBJECTIVES, check_classes, check_eps, check_steps
+from gaussviz.attacks.base import AttackInputs
+from gaussviz.attacks.pgd import Objective
+from gaussviz.attacks.registry import DEFAULT_ATTACK, attack_named
+from gaussviz.attacks.settings import OBJECTIVES, check_classes, check_eps, check_steps
 from gaussviz.data.split import NO_CLASS
 from gaussviz.errors import InputError, check_choice
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.plain import as_classifier
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class Step:
 
 
 def attack(
-    model: Classifier,
+    model: nn.Module,
     images: Tensor,
     labels: Tensor,
-    method: str = "pgd-linf",
+    method: str = DEFAULT_ATTACK,
     eps: float | None = None,
     steps: int | None = None,
     *,
@@ -39,58 +40,46 @@ def attack(
 ) -> Iterator[Step]:
     """Attack `images` within a budget of `eps`, and yield every step.
 
+    model: a gaussviz model, or any nn.Module that takes images in [0, 1] and returns logits.
     labels: each image's true class, or −1 for an image that belongs to none.
     method: "fgsm" (one step), "pgd-linf", "pgd-l2", or "cw", which yields only its result and needs no budget.
+        "blur", "noise", "jpeg", "contrast" and "rotation" are everyday damage: no budget, and a step a severity.
     target: a class to steer toward, for all images or for each.
     objective: "push" climbs the model's training loss; "pull" steers toward the target, or without one toward the
         nearest wrong class. The default is "push", unless there is a target or an image has no class.
     step_size: by default 2.5 ε / steps, and at most ε.
     seed: start from a random point within the budget, not from the image.
     """
-    chosen = METHODS[check_choice("attack", method, list(METHODS))]
-    model.check(images)
-    if eps is not None:
-        check_eps(eps, chosen.ball, model.card.shape)
-    steps = check_steps(chosen.steps if steps is None else steps)
+    chosen, classifier = attack_named(method), as_classifier(model, images)
+    if eps is None and chosen.needs_budget:
+        raise InputError(f"{chosen.title} needs a budget ε, such as 0.1.")
     if step_size is not None and not 0 <= step_size < math.inf:
         raise InputError(f"The step size must be a finite number of 0 or more, not {step_size:g}.")
-    originals = images.detach().to(model.normalise.mean)
-    labels = check_classes(model, labels, len(images), "labels")
-    targets = None if target is None else check_classes(model, target, len(images), "targets", lowest=0)
-    climbed = _objective(model, labels, targets, objective)
+    labels = check_classes(classifier, labels, len(images), "labels")
+    if not chosen.takes_outliers and (labels == NO_CLASS).any():
+        raise InputError(f"{chosen.title} only changes which class is nearest, so it cannot bring an outlier ashore.")
+    targets = None if target is None else check_classes(classifier, target, len(images), "targets", lowest=0)
+    inputs = AttackInputs(
+        images.detach().to(classifier.normalise.mean),
+        labels,
+        targets,
+        _objective(classifier, labels, targets, objective),
+        None if eps is None or chosen.ball is None else check_eps(eps, chosen.ball, classifier.card.shape),
+        check_steps(chosen.steps if steps is None else steps),
+        step_size,
+        seed,
+    )
 
     def step(number: int, attacked: Tensor, features: Tensor) -> Step:
-        with torch.no_grad():
-            return Step(number, *(part.to(images.device) for part in (attacked, features, model.head(features))))
+        return Step(number, *(part.to(images.device) for part in (attacked, features, classifier.scores_all(features))))
 
-    if method == "cw":
-        found = _carlini_wagner(model, originals, labels, targets, eps, steps)
-        return iter([step(1, found, model.embed_all(found))])
-    if eps is None:
-        raise InputError(f"{chosen.title} needs a budget ε, such as 0.1.")
-    sizes = [eps] if method == "fgsm" else [min(eps, 2.5 * eps / steps) if step_size is None else step_size] * steps
-    start = (
-        None if seed is None else originals + eps * chosen.ball.sample(originals, torch.Generator().manual_seed(seed))
-    )
-    path = islice(pgd(model, originals, climbed, chosen.ball, eps, sizes, start), 1, None)
-    return (step(number, iterate.images, iterate.features) for number, iterate in enumerate(path, 1))
+    return (step(number, *frame) for number, frame in enumerate(chosen.run(classifier, inputs), 1))
 
 
 def _objective(model: Classifier, labels: Tensor, targets: Tensor | None, name: str | None) -> Objective:
     must_pull = targets is not None or bool((labels == NO_CLASS).any())
-    if check_choice("objective", name or ("pull" if must_pull else "push"), list(OBJECTIVES)) == "pull":
+    if check_choice("objective", name or ("pull" if must_pull else "push"), OBJECTIVES) == "pull":
         return objectives.margin(model.head, labels) if targets is None else objectives.pull(model.head, targets)
     if must_pull:
         raise InputError("A push needs an island to leave and takes no target; use the objective 'pull'.")
     return objectives.push(model.head, labels)
-
-
-def _carlini_wagner(
-    model: Classifier, images: Tensor, labels: Tensor, targets: Tensor | None, eps: float | None, iterations: int
-) -> Tensor:
-    from gaussviz.attacks.advertorch_attacks import carlini_wagner  # advertorch is slow to import
-
-    if (labels == NO_CLASS).any():
-        raise InputError("C&W only changes which class is nearest, so it cannot bring an outlier ashore; use PGD.")
-    found = carlini_wagner(model, images, labels, targets, iterations)
-    return found if eps is None else step_within(METHODS["cw"].ball, eps, images, found)

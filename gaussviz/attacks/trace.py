@@ -1,14 +1,17 @@
 """An attack, recorded for playback. Every frame is rounded to 8 bits and judged as a saved file would be."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gaussviz.attacks.geometry import Ball, round_to_8_bits
+from gaussviz.attacks.base import Attack
+from gaussviz.attacks.geometry import L2, Ball, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.attacks.registry import attack_named
 from gaussviz.attacks.run import attack
-from gaussviz.attacks.settings import METHODS
 from gaussviz.certificates.radii import Proof, Prover
 from gaussviz.data.split import NO_CLASS
 from gaussviz.listener import QUIET, Listener
@@ -18,7 +21,7 @@ from gaussviz.models.classifier import Classifier
 @dataclass(frozen=True)
 class AttackConfig:
     method: str
-    eps: float
+    eps: float  # infinite for no budget
     steps: int | None
     objective: str
     target: int | None = None
@@ -26,8 +29,18 @@ class AttackConfig:
     seed: int | None = None
 
     @property
+    def attack(self) -> Attack:
+        return attack_named(self.method)
+
+    @property
+    def is_damage(self) -> bool:
+        """Everyday damage has severities for its steps, and no budget."""
+        return self.attack.ball is None
+
+    @property
     def ball(self) -> Ball:
-        return METHODS[self.method].ball
+        """The norm in which the change is measured."""
+        return self.attack.ball or L2
 
 
 @dataclass(frozen=True)
@@ -73,11 +86,13 @@ def trace_attack(
     embed, head = (referee.embed, referee.head) if referee else (model.embed_all, model.head)
     listener.stage("Attacking", 0)
     first_images, features = [images[0]], [embed(images)]
-    for step in attack(model, images, labels, **vars(config)):
-        saved = round_to_8_bits(step.images, images, config.ball, config.eps)
+    budget = None if config.eps == math.inf else config.eps
+    settings: dict[str, Any] = vars(config) | {"eps": budget}
+    for step in attack(model, images, labels, **settings):
+        saved = round_to_8_bits(step.images, images, config.attack.ball, budget)
         first_images.append(saved[0].clone())
         features.append(embed(saved))
-        listener.stage("Attacking", step.number / (config.steps or METHODS[config.method].steps))
+        listener.stage("Attacking", step.number / (config.steps or config.attack.steps))
     log_confidences = torch.stack([head(frame) for frame in features]).cpu()
     return AttackTrace(
         labels,

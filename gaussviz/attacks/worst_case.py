@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.search import Search
 from gaussviz.attacks.settings import check_classes, check_eps
 from gaussviz.errors import check_choice
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.plain import as_classifier
 
 
 @torch.no_grad()
@@ -44,8 +45,13 @@ def worst_cases(
         yield torch.cat([originals[:0], *(search.images for search in searches)]).to(images.device)
 
 
+def needs_thorough_search(model: Classifier) -> bool:
+    """With more than two classes squeezed into a plane, the way is so rugged that the quick search misses much."""
+    return model.card.architecture.dim <= 2 < len(model.classes)
+
+
 def worst_case(
-    model: Classifier,
+    model: nn.Module,
     images: Tensor,
     labels: Tensor,
     norm: str = "linf",
@@ -55,9 +61,11 @@ def worst_case(
 ) -> Tensor:
     """The most harmful images found within the budget: fooled if possible, else rejected, else nearest to fooled.
 
+    model: a gaussviz model, or any nn.Module that takes images in [0, 1] and returns logits.
     norm: "linf" or "l2". labels: each image's true class, or −1 for an image that belongs to none.
-    thorough: search again from random starts until that finds little more, as an evaluation does. It is several
-        times slower, and the default only at d = 2, where the quick search misses much.
+    thorough: search again from random starts until that finds little more. It is several times
+        slower, and the default only at d = 2, where the quick search misses much.
     """
-    thorough = model.card.architecture.dim <= 2 if thorough is None else thorough
-    return next(worst_cases(model, images, labels, norm, [eps], thorough=thorough))
+    classifier = as_classifier(model, images)
+    thorough = needs_thorough_search(classifier) if thorough is None else thorough
+    return next(worst_cases(classifier, images, labels, norm, [eps], thorough=thorough))

@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gaussviz.attacks.defaults import default_eps
 from gaussviz.attacks.outcomes import Outcome
-from gaussviz.attacks.settings import METHODS, parse_eps
+from gaussviz.attacks.registry import ATTACKS, DEFAULT_ATTACK, attack_named
+from gaussviz.attacks.settings import parse_eps
 from gaussviz.attacks.trace import AttackConfig, trace_attack
 from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table
 from gaussviz.cli.inspect import verdict_row
@@ -22,8 +24,11 @@ from gaussviz.storage import check_free, write_atomically
 def attack(
     file: Annotated[Path, Argument(help="An image. The model's first answer is taken as its class.", readable=False)],
     model: Model = "mnist-gauss",
-    method: Annotated[str, Option(help=", ".join(METHODS))] = "pgd-linf",
-    eps: Annotated[str, Option(help="The budget, with pixels from 0 to 1: 0.1, or 8/255. L2 for cw.")] = "0.1",
+    method: Annotated[str, Option(help=", ".join(ATTACKS))] = DEFAULT_ATTACK,
+    eps: Annotated[
+        str | None,
+        Option(help="The budget, with pixels from 0 to 1: 0.1, or 8/255. Default: one that suits the model."),
+    ] = None,
     steps: Annotated[int | None, Option(help="Default: 40, or 100 for cw.")] = None,
     objective: Annotated[str, Option(help="pull (onto another island) or push (off its own).")] = "pull",
     target: Annotated[str | None, Option(help="The class to pull toward. Default: the nearest wrong one.")] = None,
@@ -40,7 +45,8 @@ def attack(
     image = inspection.prepare_for(card, read_file(file), clean).image[None]
     before = predictor(image)
     aim = None if target is None else card.classes.index(check_choice("class", target, card.classes))
-    config = AttackConfig(method, parse_eps(eps), steps, objective, aim)
+    budget = default_eps(network, attack_named(method)) if eps is None else parse_eps(eps)
+    config = AttackConfig(method, budget, steps, objective, aim)
     trace = trace_attack(network, image, before.presumed_labels(), config, predictor)
     attacked = trace.first_images[-1:]
     summary: dict[str, Any] = {

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from typer import Option
 
-from gaussviz.listener import Listener
+from gaussviz.listener import Epoch, Listener
 
 # Markup is off: file and class names are text.
 out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) for stderr in (False, True))
@@ -18,7 +18,7 @@ out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) f
 Model = Annotated[str, Option(help="A name from `gaussviz models`, or a checkpoint's path.")]
 Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Clean = Annotated[bool, Option(help="Prepare images as the model expects them, or only resize them.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: GAUSSVIZ_DEVICE, else the best there is.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: GAUSSVIZ_DEVICE, else CUDA, else the CPU.")]
 Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
 
 
@@ -64,6 +64,9 @@ class _Terminal(Listener):
             if not err.is_terminal:
                 say(title)
         self._bar.update(self._task, completed=done)
+
+    def epoch(self, ended: Epoch) -> None:
+        say(f"Epoch {ended.number}/{ended.total}: loss {ended.loss:.4f}, validation {ended.validation_accuracy:.2%}")
 
     def note(self, text: str) -> None:
         say(text)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Device, Force, Json, listening, say
+from gaussviz.cli.console import Device, Force, Json, listening
 from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result, summary_text
 from gaussviz.data.folders import name_for
 from gaussviz.data.image_sets import save_samples
@@ -19,7 +19,7 @@ from gaussviz.models.card import Card
 from gaussviz.models.catalogue import destination
 from gaussviz.models.checkpoint import save
 from gaussviz.training import distributed, folder_recipe
-from gaussviz.training.loop import METHODS, Epoch, Watcher
+from gaussviz.training.methods import folder_methods
 from gaussviz.training.recipes import Recipe, recipe
 from gaussviz.training.run import progress_file, run
 
@@ -50,16 +50,6 @@ def _chosen(
     return named, training_data(named.data)
 
 
-def _watcher(chosen: Recipe, data: TrainingData, log: tracking.JobTracker) -> Watcher:
-    total = chosen.warmup_epochs + chosen.epochs
-
-    def epoch(ended: Epoch) -> None:
-        log.record_epoch(ended, data.description.classes, warm=ended.number <= chosen.warmup_epochs)
-        say(f"Epoch {ended.number}/{total}: loss {ended.loss:.4f}, validation {ended.validation_accuracy:.2%}")
-
-    return Watcher(epoch, lambda done: log.stage(f"Training for {total} epochs", done / total))
-
-
 def train(
     recipe_name: Annotated[
         str | None, Argument(metavar="[RECIPE]", help="A shipped model's name, or one such as paper-cifar10-gauss.")
@@ -67,7 +57,7 @@ def train(
     folder: Annotated[
         str | None, Option("--data", help="Your own images: a folder with a folder for each class.")
     ] = None,
-    method: Annotated[str | None, Option(help=f"For --data: {', '.join(METHODS)}. Default: gauss.")] = None,
+    method: Annotated[str | None, Option(help=f"For --data: {', '.join(folder_methods())}. Default: gauss.")] = None,
     backbone: Annotated[str | None, Option(help="For --data: compact (the default), lenet, or a timm name.")] = None,
     pretrained: Annotated[bool, Option(help="Start a timm backbone from its published weights.")] = True,
     size: Size = None,
@@ -101,12 +91,12 @@ def train(
         recipe(recipe_name, dim=dim, epochs=epochs, **changes)  # a mistake here should leave no record
     path = chosen_destination(name, output, usual, force)
     if not distributed.is_main():
-        run(*_chosen(recipe_name, folder, options, changes, SILENT), progress_file(path), chosen_device, Watcher())
+        run(*_chosen(recipe_name, folder, options, changes, SILENT), progress_file(path), chosen_device, SILENT)
         return
     with listening() as terminal, tracking.track_job("train", path, terminal) as log:
         chosen, data = _chosen(recipe_name, folder, options, changes, log)
         log.stage("Setting up the network", 0)
-        model = run(chosen, data, progress_file(path), chosen_device, _watcher(chosen, data, log))
+        model = run(chosen, data, progress_file(path), chosen_device, log)
         if folder:
             save_samples(data)
         save(model, destination(path, force))  # checked again: training may have taken days

@@ -4,14 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
+from gaussviz.device import send
+
 
 def uniform(low: float, high: float, shape: tuple[int, ...], like: Tensor, rng: Generator) -> Tensor:
-    return (low + (high - low) * torch.rand(shape, generator=rng)).to(like.device, non_blocking=True)
+    return send(low + (high - low) * torch.rand(shape, generator=rng), like.device)
 
 
 def resample(images: Tensor, affine: Tensor, padding: str = "zeros") -> Tensor:
     """Each image, seen through its own (2, 3) matrix."""
-    grid = F.affine_grid(affine.to(images.device, non_blocking=True), list(images.shape), align_corners=False)
+    grid = F.affine_grid(send(affine, images.device), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode=padding, align_corners=False)
 
 
@@ -35,4 +37,4 @@ def reframe(images: Tensor, shift: int, zoom: float, rng: Generator) -> Tensor:
 
 def mirror(images: Tensor, chosen: Tensor) -> Tensor:
     """The `chosen` (N,) images, flipped left to right."""
-    return torch.where(chosen.to(images.device, non_blocking=True).view(-1, 1, 1, 1), images.flip(3), images)
+    return torch.where(send(chosen, images.device).view(-1, 1, 1, 1), images.flip(3), images)

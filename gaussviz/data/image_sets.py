@@ -25,7 +25,7 @@ from gaussviz.storage import data_folder, models_folder, write_atomically
 
 SAMPLE_BYTES = 2**27  # how much of a user's test images is kept beside their models
 WHOLE_PHOTOS = 5  # the set "photos" starts with these, and goes on with parts of them
-_FOLDERS = {"svhn-recropped": "SVHN, re-cropped subset", "cifar100-test": "CIFAR-100"}  # trees in GAUSSVIZ_DATA
+_FOLDERS = {"svhn-recropped": "SVHN, re-cropped subset", "cifar100-test": "CIFAR-100"}  # folders in GAUSSVIZ_DATA
 _TITLES = {key: data_set.title for key, data_set in sets.DATA_SETS.items()} | _FOLDERS
 _TITLES |= {"unseen-digits": "Unseen digits 5–9", "noise": "Uniform noise", "photos": "Sample photos"}
 
@@ -36,10 +36,15 @@ class ImageSet:
     title: str
     classes: tuple[str, ...]  # none where the images have no labels
     images: Split
+    files: tuple[str, ...] = ()  # each image's file name, where it came from a user's file
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.images.pixels[self.images.rows].numpy().data).hexdigest()
+
+    def file(self, index: int) -> str:
+        """An image's file name or, where it has none, its number."""
+        return self.files[index] if self.files else f"{self.title} image {index}"
 
     def truth(self, index: int) -> str | None:
         return self.classes[self.images.labels[index]] if self.classes else None
@@ -94,7 +99,7 @@ def _official(key: str, name: str, _root: Path) -> ImageSet:
 
 
 @lru_cache(4)
-def _tree(key: str, shape: Shape, root: Path) -> ImageSet:
+def _folder(key: str, shape: Shape, root: Path) -> ImageSet:
     scan = scan_folder(root / key, QUIET)
     images = build_pixel_cache(scan, shape, 1, QUIET).images
     return ImageSet(
@@ -102,16 +107,29 @@ def _tree(key: str, shape: Shape, root: Path) -> ImageSet:
     )  # so that the first are a fair sample
 
 
-def _samples_path(key: str) -> Path:
+def samples_path(key: str) -> Path:
     return models_folder() / "samples" / f"{quote(key, safe='')[-200:]}.safetensors"
 
 
+def validation_key(key: str) -> str:
+    return f"{key}-validation"
+
+
 def save_samples(data: TrainingData) -> None:
-    """Keep a user's test images for the app: beside their models, and never inside a checkpoint that may be shared."""
-    described, test = data.description, data.test.part(slice(SAMPLE_BYTES // data.test.pixels[0].numel()))
-    tensors = {"pixels": test.pixels[test.rows], "labels": test.labels.clone()}
-    metadata = {"title": described.title or described.data, "classes": json.dumps(described.classes)}
-    write_atomically(_samples_path(described.data), safetensors.torch.save(tensors, metadata))
+    """Keep a user's test and validation images: beside their models, and never in a checkpoint that may be shared.
+
+    The key follows from the images, so a file that is there holds them already. Another process may have mapped it,
+    and Windows could then not replace it.
+    """
+    described = data.description
+    for key, split in ((described.data, data.test), (validation_key(described.data), data.validation)):
+        if samples_path(key).is_file():
+            continue
+        kept = split.part(slice(SAMPLE_BYTES // split.pixels[0].nbytes))
+        files = [names[row] for row in kept.rows.tolist()] if (names := getattr(data, "files", ())) else []
+        tensors = {"pixels": kept.pixels[kept.rows], "labels": kept.labels.clone()}
+        metadata = {"title": described.title or described.data, "classes": json.dumps(described.classes)}
+        write_atomically(samples_path(key), safetensors.torch.save(tensors, metadata | {"files": json.dumps(files)}))
 
 
 @lru_cache(4)
@@ -121,20 +139,32 @@ def _own(key: str, path: Path) -> ImageSet:
             images, metadata = Split.of(file.get_tensor("pixels"), file.get_tensor("labels")), file.metadata()
     except SafetensorError as error:
         raise InputError(f"The sample images in {path} are damaged: delete that file.") from error
-    return ImageSet(key, metadata["title"], tuple(json.loads(metadata["classes"])), images)
+    classes, files = (tuple(json.loads(metadata.get(name, "[]"))) for name in ("classes", "files"))
+    return ImageSet(key, metadata["title"], classes, images, files)
 
 
 def _find(key: str, shape: Shape) -> ImageSet | None:
     if key in _MADE:
         return _made(key, shape)
     if key in _FOLDERS and (data_folder() / key).is_dir():
-        return _tree(key, shape, data_folder())
+        return _folder(key, shape, data_folder())
     if (name := key.removesuffix("-test")) in sets.DATA_SETS:
         return _official(key, name, data_folder()) if sets.is_here(name) else None
-    return _own(key, _samples_path(key)) if _samples_path(key).is_file() else None
+    return _own(key, samples_path(key)) if samples_path(key).is_file() else None
 
 
 def image_set(key: str, shape: Shape) -> ImageSet | None:
     """None where the images are not on this computer, or have another shape."""
     found = _find(key, shape)
     return found if found and found.images.pixels.shape[1:] == shape else None
+
+
+def validation_set(key: str, shape: Shape) -> Split | None:
+    """The validation images of a user's data, or of a named set whose training images are on this computer."""
+    if key not in sets.DATA_SETS:
+        found = image_set(validation_key(key), shape)
+        return found.images if found else None
+    try:
+        return sets.training_data(key, download=False).validation if sets.DATA_SETS[key].shape == shape else None
+    except InputError:
+        return None

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from gaussviz.data.split import VALIDATION_SHARE, Description, Labelled, Preparation, Split, TrainingData, shuffled
+from gaussviz.data.split import (
+    VALIDATION_SHARE,
+    Description,
+    Labelled,
+    Preparation,
+    Shape,
+    Split,
+    TrainingData,
+    shuffled,
+)
 from gaussviz.errors import InputError
 from gaussviz.storage import data_folder
 
@@ -19,19 +28,28 @@ SAMPLES = Path(__file__).with_name("samples")
 class DataSet:
     title: str
     source: str  # torchvision's name for it
+    shape: Shape
     preparation: Preparation
+    outliers: dict[str, str]  # the keys of the image sets that play the outliers, by their part
     classes: tuple[str, ...] = ()  # by default the source's. Fewer names than it has keeps only its first classes.
     unpacked: str | None = None  # the folder that a download makes, for a set whose test images do not ship
 
 
+_GREY, _COLOUR = (1, 28, 28), (3, 32, 32)
 _DIGITS = tuple("0123456789")
 _CLOTHES = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
+_SVHN = {"other": "svhn-recropped"}
+# In the order in which lists show their models.
 DATA_SETS = {
-    "mnist": DataSet("MNIST", "MNIST", "strokes", _DIGITS),
-    "mnist5": DataSet("MNIST 0–4", "MNIST", "strokes", _DIGITS[:5]),
-    "fashion": DataSet("Fashion-MNIST", "FashionMNIST", "object", _CLOTHES),
-    "cifar10": DataSet("CIFAR-10", "CIFAR10", "photo", unpacked="cifar-10-batches-py"),
-    "cifar100": DataSet("CIFAR-100", "CIFAR100", "photo", unpacked="cifar-100-python"),
+    "mnist": DataSet("MNIST", "MNIST", _GREY, "strokes", {"other": "fashion"}, _DIGITS),
+    "mnist5": DataSet(
+        "MNIST 0–4", "MNIST", _GREY, "strokes", {"other": "fashion", "unseen": "unseen-digits"}, _DIGITS[:5]
+    ),
+    "fashion": DataSet("Fashion-MNIST", "FashionMNIST", _GREY, "object", {"other": "mnist"}, _CLOTHES),
+    "cifar10": DataSet(
+        "CIFAR-10", "CIFAR10", _COLOUR, "photo", _SVHN | {"near": "cifar100-test"}, (), "cifar-10-batches-py"
+    ),
+    "cifar100": DataSet("CIFAR-100", "CIFAR100", _COLOUR, "photo", _SVHN | {"near": "cifar10"}, (), "cifar-100-python"),
 }
 Named = tuple[tuple[str, ...], Split]  # the classes' names, and the images
 
@@ -94,10 +112,9 @@ def evaluation_split(name: str) -> Labelled:
     return official_test(name)[1].take()
 
 
-def training_data(name: str) -> TrainingData:
+def training_data(name: str, *, download: bool = True) -> TrainingData:
     """The official splits, with a twelfth of the training images held out for validation."""
-    classes, whole = _from_torchvision(name, data_folder(), train=True, download=True)
+    classes, whole = _from_torchvision(name, data_folder(), train=True, download=download)
     order, held_out = shuffled(len(whole)), round(len(whole) * VALIDATION_SHARE)
-    channels, height, width = whole.pixels.shape[1:]
-    description = Description(name, classes, (channels, height, width), DATA_SETS[name].preparation)
+    description = Description(name, classes, DATA_SETS[name].shape, DATA_SETS[name].preparation)
     return TrainingData(description, whole.part(order[held_out:]), whole.part(order[:held_out]), official_test(name)[1])

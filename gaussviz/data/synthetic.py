@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from gaussviz.data.augment import resample, uniform
+from gaussviz.device import send
 
 
 def _each(low: float, high: float, images: Tensor, rng: Generator) -> Tensor:
@@ -28,7 +29,7 @@ def shuffled_tiles(images: Tensor, rng: Generator) -> Tensor:
     size = images.shape[-2:]
     across = 2 << int(torch.randint(2, (), generator=rng))
     tile = (size[0] // across, size[1] // across)
-    order = torch.randperm(across**2, generator=rng).to(images.device, non_blocking=True)
+    order = send(torch.randperm(across**2, generator=rng), images.device)
     order = order.roll(1)[order.argsort()]  # one cycle through all tiles, so that none stays in place
     return F.fold(F.unfold(images, tile, stride=tile)[..., order], size, tile, stride=tile)
 
@@ -60,16 +61,50 @@ def wisps(images: Tensor, rng: Generator) -> Tensor:
     return F.pad(lines[..., 3:-3, 3:-3], (3, 3, 3, 3))
 
 
+def patches(images: Tensor, rng: Generator) -> Tensor:
+    """A part of each image, an eighth to a third of its side, blown up to fill the frame."""
+    size = uniform(1 / 8, 1 / 3, (len(images), 1, 1), images, rng)
+    centre = (1 - size) * uniform(-1, 1, (len(images), 2, 1), images, rng)
+    return resample(images, torch.cat([size * torch.eye(2, device=images.device), centre], dim=2), "border")
+
+
+def shuffled_values(images: Tensor, rng: Generator) -> Tensor:
+    """Each image's values in a random order, across channels too, at any brightness and contrast."""
+    order = send(torch.randperm(images[0].numel(), generator=rng), images.device)
+    values = images.flatten(1)[:, order].view(images.shape)
+    contrast = values - values.mean(dim=(1, 2, 3), keepdim=True)
+    return (_each(0.2, 0.8, images, rng) + _each(0.4, 2, images, rng) * contrast).clamp(0, 1)
+
+
+def quarter_turns(images: Tensor, rng: Generator) -> Tensor:
+    """Each image on its side or upside down. These are outliers only where pictures have a right way up."""
+    angle = (uniform(1, 4, (len(images),), images, rng).floor()) * math.pi / 2
+    zero = torch.zeros_like(angle)
+    affine = torch.stack([angle.cos(), -angle.sin(), zero, angle.sin(), angle.cos(), zero], dim=1)
+    return resample(images, affine.view(-1, 2, 3), "border")
+
+
+def flat_colours(images: Tensor, rng: Generator) -> Tensor:
+    """One colour each, black and white included."""
+    return uniform(-0.2, 1.2, (*images.shape[:2], 1, 1), images, rng).clamp(0, 1).expand(images.shape)
+
+
 OUTLIER_KINDS: dict[str, Callable[[Tensor, Generator], Tensor]] = {
     "tiles": shuffled_tiles,
     "noise": smooth_noise,
     "scribbles": scribbles,
     "blots": blots,
     "wisps": wisps,
+    "patches": patches,
+    "values": shuffled_values,
+    "turns": quarter_turns,
+    "flat": flat_colours,
 }
 
 
 def synthetic_outliers(images: Tensor, kinds: tuple[str, ...], rng: Generator) -> Tensor:
     """As many outliers as `images`, in equal parts of each kind."""
-    parts = images.chunk(len(kinds))
+    if len(images) < len(kinds):  # a small batch takes a few kinds, and other ones each time
+        kinds = tuple(kinds[k] for k in torch.randperm(len(kinds), generator=rng).tolist())
+    parts = images.tensor_split(min(len(kinds), len(images)))
     return torch.cat([OUTLIER_KINDS[kind](part, rng) for kind, part in zip(kinds, parts, strict=False)])

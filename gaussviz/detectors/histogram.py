@@ -1,10 +1,10 @@
-"""Familiar and strange images, counted along a method's own score."""
+"""Familiar and strange images, counted along a detector's score."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gaussviz.models.heads import Head
+from gaussviz.detectors.base import Detector
 
 BINS = 40
 
@@ -12,22 +12,25 @@ BINS = 40
 class Histogram:
     """Each pair is (familiar, strange). The outermost bins also hold whatever lies beyond them."""
 
-    def __init__(self, head: Head, familiar: Tensor, strange: Tensor) -> None:
+    def __init__(self, detector: Detector, familiar: Tensor, strange: Tensor) -> None:
         """`familiar` and `strange` are outlier scores (N,)."""
-        self.readings = [head.reading(scores.double()).numpy() for scores in (familiar, strange)]
-        self.shore = float(head.reading(torch.tensor(-head.log_tau, dtype=torch.float64))) if head.has_sea else None
-        self.strange_is_high = bool(head.reading(torch.ones(1)) > head.reading(torch.zeros(1)))
-        low, high = head.reading_range or self._bulk()
+        self.readings = [detector.reading(scores.double()).numpy() for scores in (familiar, strange)]
+        shore = None if detector.shore is None else torch.tensor(detector.shore, dtype=torch.float64)
+        self.shore = None if shore is None else float(detector.reading(shore))
+        self.strange_is_high = bool(detector.reading(torch.ones(1)) > detector.reading(torch.zeros(1)))
+        low, high = detector.reading_range or self._bulk()
         self.edges = np.linspace(low, high, BINS + 1)
         self.middles = (self.edges[1:] + self.edges[:-1]) / 2
         self._bins = [np.digitize(values, self.edges[1:-1]) for values in self.readings]
         self.counts = [np.bincount(bins, minlength=BINS) for bins in self._bins]
 
     def _bulk(self) -> tuple[float, float]:
-        """A logarithm has a tail too long to draw."""
-        low = min(np.quantile(self.readings[0], 0.005), np.quantile(self.readings[1], 0.1), self.shore or np.inf)
-        high = max(*(values.max() for values in self.readings), self.shore or -np.inf)
-        return float(np.floor(low)), float(np.floor(high) + 1)
+        """Round ends that leave out a tail too long to draw: a logarithm's, or that of the strangest images."""
+        familiar, strange = (np.quantile(values, [0.005, 0.1, 0.9, 1]) for values in self.readings)
+        ends = [familiar[0], familiar[3], *(strange[[0, 2]] if self.strange_is_high else strange[[1, 3]])]
+        low, high = min(*ends, self.shore or np.inf), max(*ends, self.shore or -np.inf)
+        unit = min(1, 10 ** np.floor(np.log10(max(high - low, 1e-6))))
+        return float(np.floor(low / unit) * unit), float((np.floor(high / unit) + 1) * unit)
 
     def flagged(self, threshold: float) -> list[int]:
         """How many of each set lie on the strange side of the threshold."""

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Literal, NamedTuple
 
 from gaussviz.attacks.outcomes import Outcome
-from gaussviz.attacks.settings import METHODS
+from gaussviz.attacks.paper import PAPER_ATTACKS
 from gaussviz.data.image_sets import title
 from gaussviz.evaluation.results import Attacked, Evaluation
 from gaussviz.reporting.formats import floored, interval
@@ -87,7 +87,7 @@ def _modesty(gauss: Evaluation, softmax: Evaluation) -> Finding:
 
 
 def _protocol(gauss: Evaluation, softmax: Evaluation) -> Finding:
-    return _compare(gauss.protocol, softmax.protocol, {name: method.title for name, method in METHODS.items()})
+    return _compare(gauss.protocol, softmax.protocol, {name: method.title for name, method in PAPER_ATTACKS.items()})
 
 
 def _worst_case(gauss: Evaluation, softmax: Evaluation) -> Finding:

@@ -10,8 +10,8 @@ from gaussviz.attacks import defaults, objectives
 from gaussviz.attacks.attack_detector import attack_detector
 from gaussviz.attacks.geometry import BALLS, L2, LINF, per_image, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.attacks.paper import PAPER_ATTACKS, PAPER_EPS
 from gaussviz.attacks.pgd import best_iterate
-from gaussviz.attacks.settings import METHODS, PAPER_EPS
 from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.attacks.worst_case import worst_case, worst_cases
 from gaussviz.certificates.radii import Prover
@@ -40,11 +40,11 @@ GALLERY_SIZE, GALLERY_CONFIDENCE = 12, 0.7
 @torch.no_grad()
 def evaluate(model: Classifier, listener: Listener = QUIET, count: int | None = None) -> Evaluation:
     """Attacks take the first `count` test images, by default as many as is bearable. Everything else takes them all."""
-    from gaussviz.attacks.advertorch_attacks import paper_attack  # advertorch is slow to import
+    from gaussviz.attacks.paper import paper_attack
 
     test, weights_hash, prover = familiar_images(model).images, model.weights_hash(), Prover(model)
     count, sweeps = count or defaults.effort(model).evaluated, defaults.sizes(model).budgets
-    total = 4 + len(METHODS) + sum(map(len, sweeps.values()))
+    total = 4 + len(PAPER_ATTACKS) + sum(map(len, sweeps.values()))
     stages = iter(range(total))
 
     def announce(stage: str) -> None:
@@ -56,7 +56,7 @@ def evaluate(model: Classifier, listener: Listener = QUIET, count: int | None = 
     strangers = _measure_outliers(model, prover, scored, count)
 
     found = {}
-    for name, method in METHODS.items():
+    for name, method in PAPER_ATTACKS.items():
         announce(f"The paper's {method.title}")
         found[name] = paper_attack(model, *sample, name)
     announce("Smallest attacks")
@@ -155,7 +155,7 @@ def _measure_outliers(
     }
     for part, found in present.items():
         results[part] = measured(found.title, score_set(model, weights_hash, found.key), found.images)
-    first, eps = next(iter(present.values())), defaults.sizes(model).disguise
+    first, eps = next(iter(present.values())), defaults.sizes(model).detector_budget
     disguised = attack_detector(model, first.images.take(slice(count)).images, eps)
     title, unlabelled = f"{first.title}, attacked at L∞ {size_text(eps)}", torch.zeros(len(disguised))
     return results | {"disguised": measured(title, score_images(model, disguised), Split.of(disguised, unlabelled))}

@@ -11,6 +11,8 @@ from torch import Tensor
 from gaussviz.data import image_sets
 from gaussviz.data.image_sets import ImageSet
 from gaussviz.data.sets import DATA_SETS
+from gaussviz.data.split import Split
+from gaussviz.detectors import build_detector
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
@@ -27,7 +29,8 @@ class ScoredFeatures:
     features: Tensor  # (N, d)
     log_confidences: Tensor  # (N, c)
     outlier: Tensor  # (N,)
-    score: Tensor  # (N,), higher is stranger
+    score: Tensor  # (N,): the model's own outlier score, where higher is stranger
+    penultimate: Tensor  # what detectors score: `features`, or an adopted network's own
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,18 +65,19 @@ class ScoredFeatures:
 
 
 @torch.no_grad()
-def score_features(model: Classifier, features: Tensor, labels: Tensor | None = None) -> ScoredFeatures:
-    features = features.to(model.device)
+def score_features(model: Classifier, penultimate: Tensor, labels: Tensor | None = None) -> ScoredFeatures:
+    """From the features of the model's `trunk`."""
+    features = torch.cat([model.map_features(rows.to(model.device)) for rows in penultimate.split(4096)])
     log_confidences = model.scores_all(features)
-    score = by_rows(model.head, model.head.outlier_score, features)
-    parts = (features, log_confidences, model.is_outlier(log_confidences), score)
+    score = build_detector(model).score_all(penultimate)
+    parts = (features, log_confidences, model.is_outlier(log_confidences), score, penultimate)
     return ScoredFeatures(
         torch.zeros(len(features)).long() if labels is None else labels, *(part.cpu() for part in parts)
     )
 
 
-def score_images(model: Classifier, images: Tensor, labels: Tensor | None = None) -> ScoredFeatures:
-    return score_features(model, model.embed_all(images), labels)
+def score_images(model: Classifier, images: Tensor | Split, labels: Tensor | None = None) -> ScoredFeatures:
+    return score_features(model, model.trunk.embed_all(images), labels)
 
 
 def images_of(model: Classifier, key: str) -> ImageSet | None:
@@ -119,7 +123,7 @@ def score_set(
     renew: bool = False,
     ship: bool = False,
 ) -> ScoredFeatures:
-    """The survey of a set by its key; empty where there are neither pixels nor stored features.
+    """A set by its key; empty where there are neither pixels nor stored features.
 
     Features of photos are slow to extract, so they are stored. The shipped ones also draw maps without the pixels.
     """
@@ -127,17 +131,17 @@ def score_set(
     if not (renew and images) and (stored := _stored(weights_hash, key, images)):
         return score_features(model, *stored)
     if images is None:
-        return score_features(model, torch.zeros(0, model.card.architecture.dim))
+        return score_features(model, torch.zeros(0, model.penultimate_dim))
     parts: list[Tensor] = []
     for batch in images.images.batches(model.batch, model.device):
         listener.stage(f"Placing {images.title}", len(parts) * model.batch / len(images.images))
-        parts.append(model.embed_all(batch.images).cpu())
+        parts.append(model.trunk.embed_all(batch.images).cpu())
     features = torch.cat(parts)
     if model.card.preparation == "photo":
         content = safetensors.torch.save(
             {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
         )
-        with suppress(PermissionError):
+        with suppress(OSError):
             write_atomically(derived_path(weights_hash, _kind(key), shipped=ship), content)
     return score_features(model, features, images.images.labels)
 

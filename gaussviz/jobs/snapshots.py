@@ -6,11 +6,10 @@ import torch
 from pydantic import ValidationError
 
 from gaussviz.jobs.registry import Job
+from gaussviz.listener import Epoch
 from gaussviz.maps.projections import exact_view
 from gaussviz.models.card import Record
-from gaussviz.models.heads import GaussHead
 from gaussviz.storage import write_atomically
-from gaussviz.training.loop import Epoch
 
 POINTS = 800
 Place = tuple[float, float]
@@ -42,19 +41,22 @@ def _pair(epoch: Epoch) -> tuple[int, int]:
     return first, second
 
 
-def write_snapshot(job: Job, epoch: Epoch, classes: tuple[str, ...]) -> None:
-    head = copy.deepcopy(epoch.head).cpu().double().requires_grad_(False)
+def write_snapshot(job: Job, epoch: Epoch) -> None:
+    head, classes = copy.deepcopy(epoch.head).cpu().double().requires_grad_(False), epoch.classes
     view, labels = exact_view(head, epoch.features.shape[1], _pair(epoch)), epoch.labels.cpu()
     own = torch.isin(labels, torch.tensor(view.classes))
     rows = (~own).argsort(stable=True)[:POINTS]  # those of the shown classes first
+    shores, centroids, radii = head.shore_radii(), [], []
+    if shores is not None and view.centroids is not None:
+        centroids, radii = view.centroids.tolist(), shores[view.classes].tolist()
     taken = Snapshot(
         shown=view.classes,
         names=[classes[k] for k in view.classes],
         axes=view.axes(classes),
         places=view.place(epoch.features.cpu()[rows]).round(decimals=3).tolist(),
         labels=labels[rows].tolist(),
-        centroids=view.centroids.tolist() if isinstance(head, GaussHead) and view.centroids is not None else [],
-        radii=head.shore_radii()[view.classes].tolist() if isinstance(head, GaussHead) else [],
+        centroids=centroids,
+        radii=radii,
         floored=view.floor[1] == 0,
     )
     write_atomically(job.folder / f"{epoch.number}.json", taken.model_dump_json().encode())

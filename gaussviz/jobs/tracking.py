@@ -12,8 +12,7 @@ from gaussviz.errors import InputError
 from gaussviz.jobs import registry
 from gaussviz.jobs.registry import EpochMetrics, Job, Kind
 from gaussviz.jobs.snapshots import write_snapshot
-from gaussviz.listener import Listener
-from gaussviz.training.loop import Epoch
+from gaussviz.listener import Epoch, Listener
 
 _PAUSE = 0.7  # seconds between writes of mere progress
 _NOTES = 200
@@ -26,7 +25,7 @@ class JobTracker(Listener):
         self.job, self._echo, self._written, self._stage_began = job, echo, 0.0, (time.monotonic(), 0.0)
 
     def update(self, **changes: Any) -> None:
-        self.job, self._written = self.job.model_copy(update=changes), time.monotonic()
+        self.job = self.job.model_copy(update=changes)
         with suppress(OSError):
             self.job.write()
 
@@ -34,9 +33,10 @@ class JobTracker(Listener):
         self._echo.stage(title, done)
         now, (then, done_then) = time.monotonic(), self._stage_began
         if title != self.job.stage:
-            self._stage_began = now, done
+            self._stage_began, self._written = (now, done), now
             self.update(stage=title, done=done, left=None)
         elif now - self._written > _PAUSE:
+            self._written = now
             self.update(done=done, left=(now - then) * (1 - done) / (done - done_then) if done > done_then else None)
 
     def note(self, text: str) -> None:
@@ -44,18 +44,19 @@ class JobTracker(Listener):
         if len(self.job.notes) < _NOTES:
             self.update(notes=(*self.job.notes, text))
 
-    def record_epoch(self, epoch: Epoch, classes: tuple[str, ...], warm: bool) -> None:
+    def epoch(self, ended: Epoch) -> None:
+        self._echo.epoch(ended)
         with suppress(OSError, InputError):  # the latter where two classes are, for now, the same
-            write_snapshot(self.job, epoch, classes)
+            write_snapshot(self.job, ended)
         metrics = EpochMetrics(
-            number=epoch.number, loss=epoch.loss, validation_accuracy=epoch.validation_accuracy, warm=warm
+            number=ended.number, loss=ended.loss, validation_accuracy=ended.validation_accuracy, warm=ended.warm
         )
         self.update(history=(*(earlier for earlier in self.job.history if earlier.number < metrics.number), metrics))
 
 
 @contextmanager
 def track_job(kind: Kind, target: Path, echo: Listener) -> Iterator[JobTracker]:
-    """A journal for this process, which records how the work ends."""
+    """A tracker for this process, which records how the work ends."""
     registry.check_idle(kind, target)
     tracker = JobTracker(registry.enter(kind, target, sys.argv[1:], os.getpid(), Path.cwd()), echo)
     tracker.update()
@@ -66,6 +67,6 @@ def track_job(kind: Kind, target: Path, echo: Listener) -> Iterator[JobTracker]:
         raise
     except Exception as error:
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        tracker.update(state="failed", message=cause)
+        tracker.update(state="failed", message=cause, error=type(error).__name__)
         raise
     tracker.update(state="done")

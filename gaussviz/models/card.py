@@ -21,13 +21,13 @@ class Convolution(Record):
 
 
 class Architecture(Record):
-    backbone: Literal["lenet", "lipschitz", "compact", "timm", "torchvision", "custom"]
+    backbone: str  # a key of BACKBONES; or, for an external network, "timm", "torchvision", "transformers" or "custom"
     head: Literal["softmax", "gauss", "duq", "ddu"]
     dim: PositiveInt  # d, the length of φ(x)
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
-    widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of a borrowed network's end
+    widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of an external network's end
     mirrored: bool = False  # a compact backbone averages, after training, over an image and its mirror image
-    # A borrowed network, which is one from timm, torchvision or the user:
+    # An external network, which is one from timm, torchvision or the user:
     name: str = ""  # in its library; for a custom one, the `module:function` that builds it
     last: str = ""  # the name of its last linear layer, which is taken off
     small_stem: bool = False  # a ResNet for 32×32 images: a 3×3 first convolution, and no pooling after it

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from gaussviz.device import choose_device
-from gaussviz.errors import InputError
+from gaussviz.errors import AlreadyExistsError, InputError
 from gaussviz.models import checkpoint, hub
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
@@ -46,7 +46,7 @@ def destination(name: str | Path, force: bool) -> Path:
     path = Path(name).expanduser() if is_path else user_path(str(name))
     check_free(path, force)
     if not (force or is_path) and (name in _paths() or name in hub.SOURCES):
-        raise InputError(f"A model called {name} exists already; choose another name, or pass --force to replace it.")
+        raise AlreadyExistsError(f"A model called {name}")
     return path
 
 

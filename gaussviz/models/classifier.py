@@ -2,20 +2,24 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from gaussviz.data.split import Split
+from gaussviz.device import full_precision, is_out_of_memory
 from gaussviz.errors import InputError
 from gaussviz.models import external
 from gaussviz.models.backbones import BACKBONES
 from gaussviz.models.card import Card
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.heads import HEADS, Head, by_rows
+from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.layers import Normalise
+from gaussviz.models.reference import Reference
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -27,10 +31,11 @@ class Classifier(nn.Module):
     """Images (N, C, H, W) in [0, 1] → log-confidences (N, c)."""
 
     def __init__(self, card: Card, network: nn.Module | None = None) -> None:
-        """`network` stands in for a borrowed one that would otherwise be built by its name."""
+        """`network` stands in for an external one that would otherwise be built by its name."""
         super().__init__()
         architecture = card.architecture
         self.card, self._halvings = card, 0
+        self.reference: Reference | None = None
         # Digits sit on a black ground. Left at zero, it matches the zero padding, which would otherwise draw a frame.
         on_black = architecture.backbone == "lipschitz" and card.shape[0] == 1
         self.normalise = Normalise(card.shape[0], 0.0 if on_black else 0.5)
@@ -47,6 +52,28 @@ class Classifier(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.normalise.mean.device
+
+    @property
+    def islands(self) -> IslandFeatures | None:
+        """The layer that was fitted to an adopted network, after its own penultimate features."""
+        return next((layer for layer in self.backbone.children() if isinstance(layer, IslandFeatures)), None)
+
+    @property
+    def trunk(self) -> "Classifier":
+        """A classifier whose `embed` gives the penultimate features. Unless this one was adopted, those are φ."""
+        return self if self.islands is None else self.with_parts(backbone=self.backbone[:-1])
+
+    @property
+    def penultimate_dim(self) -> int:
+        return self.card.architecture.dim if (islands := self.islands) is None else islands.linear.in_features
+
+    def map_features(self, penultimate: Tensor) -> Tensor:
+        """φ (N, d), in which the islands lie."""
+        return penultimate if (islands := self.islands) is None else islands(penultimate)
+
+    def logits(self, penultimate: Tensor) -> Tensor:
+        """(N, c): an adopted network's own logits, and otherwise the head's scores."""
+        return self.head.scores(penultimate) if (islands := self.islands) is None else islands.linear(penultimate)
 
     @property
     def batch(self) -> int:
@@ -69,7 +96,9 @@ class Classifier(nn.Module):
             try:
                 results.append(work(slice(first, first + size)))
                 first += size
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if size == 1:
                     raise InputError("The device has too little memory for even one image.") from None
                 self._halvings += 1
@@ -90,7 +119,8 @@ class Classifier(nn.Module):
     def embed_all(self, images: Tensor | Split) -> Tensor:
         """`embed` for any number of images, a batch at a time and without gradients."""
         take = images.__getitem__ if isinstance(images, Tensor) else lambda rows: images.take(rows, self.device).images
-        return torch.cat(self.in_batches(len(images), lambda rows: self.embed(take(rows))))
+        with evaluating(self):
+            return torch.cat(self.in_batches(len(images), lambda rows: self.embed(take(rows))))
 
     @torch.no_grad()
     def scores_all(self, features: Tensor) -> Tensor:
@@ -104,8 +134,9 @@ class Classifier(nn.Module):
         return other
 
     def is_outlier(self, log_confidences: Tensor) -> Tensor:
-        """(N,): whether the top confidence is below τ = 1/c. Softmax's never is."""
-        return (log_confidences.amax(dim=-1) < self.head.log_tau) & self.head.has_sea
+        """(N,): whether the top confidence is below τ = 1/c. Softmax's never is, unless it is NaN."""
+        top = log_confidences.amax(dim=-1)
+        return ((top < self.head.log_tau) & self.head.has_sea) | top.isnan()
 
     def exact(self) -> "Classifier":
         """A float64 copy, which TF32, autocast and the size of a batch leave alone."""
@@ -116,11 +147,7 @@ class Classifier(nn.Module):
 
     def check(self, images: Tensor) -> None:
         """Refuse anything but a batch of this model's images."""
-        if images.ndim != 4 or images.shape[1:] != self.card.shape or not images.is_floating_point():
-            sides = ", ".join(map(str, self.card.shape))
-            raise InputError(f"Images must be floats of shape (N, {sides}), not {images.dtype} {tuple(images.shape)}.")
-        if not ((images >= 0) & (images <= 1)).all():
-            raise InputError("Pixel values must lie between 0 and 1.")
+        check_images(images, self.card.shape)
 
     def weights_hash(self) -> str:
         return tensors_hash(self.state_dict())
@@ -131,8 +158,26 @@ def _in_float64(module: M, device: torch.device) -> M:
     return copy.deepcopy(module).to("cpu" if device.type == "mps" else device).double().eval().requires_grad_(False)
 
 
-def outlier_score(model: Classifier, images: Tensor) -> Tensor:
-    """(N,), higher is stranger: −log top confidence (Gauss, DUQ), entropy (softmax) or −log density (DDU)."""
-    model.check(images)
-    with torch.no_grad():
-        return by_rows(model.head, model.head.outlier_score, model.embed_all(images)).to(images.device)
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode and true float32, so that no statistic changes. Afterwards each layer is in the mode that it had."""
+    training = [layer for layer in model.modules() if layer.training]
+    for layer in training:
+        layer.training = False
+    try:
+        with full_precision():
+            yield
+    finally:
+        for layer in training:
+            layer.training = True
+
+
+def check_images(images: Tensor, shape: tuple[int, ...] | None = None) -> None:
+    """Refuse anything but a batch of images in [0, 1], of this `shape` (C, H, W) if there is one."""
+    wanted = f"Images must be floats of shape (N, {', '.join(map(str, shape or 'CHW'))})"
+    if not torch.is_tensor(images):
+        raise InputError(f"{wanted} in a torch tensor, not {type(images).__name__}.")
+    if images.ndim != 4 or images.shape[1:] != (shape or images.shape[1:]) or not images.is_floating_point():
+        raise InputError(f"{wanted}, not {images.dtype} {tuple(images.shape)}.")
+    if not ((images >= 0) & (images <= 1)).all():
+        raise InputError("Pixel values must lie between 0 and 1.")

@@ -11,8 +11,6 @@ from gaussviz.errors import InputError
 from gaussviz.models.card import Architecture
 from gaussviz.models.layers import Lift
 
-LIBRARIES = ("timm", "torchvision", "custom")
-
 
 def is_known(library: str, name: str) -> bool:
     """Both libraries take seconds to import. A name with a colon would make timm read a folder or a hub."""
@@ -84,7 +82,8 @@ def backbone(architecture: Architecture, network: nn.Module | None = None) -> nn
     network = untrained(architecture.backbone, architecture.name) if network is None else network
     if architecture.small_stem:
         network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
-    network.set_submodule(architecture.last, nn.Identity())
+    if architecture.last:
+        network.set_submodule(architecture.last, nn.Identity())
     layers = OrderedDict[str, nn.Module](network=network)
     if architecture.lifted:
         layers["lift"] = Lift()

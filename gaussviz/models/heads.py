@@ -7,24 +7,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from gaussviz.errors import InputError
 from gaussviz.models.hashing import cached_by_content
 
 _OFFSETS_AT_ONCE = 2**23  # values of (image, class, feature)
 _FEW_CENTROID_VALUES = 4096
-_LINEAR_CLASSES = 50  # with more, τ is too small to see on an axis from 0 to 1
 
 
 class Head(nn.Module, ABC):
     has_sea: bool  # whether every confidence can fall below τ at once
-    score_name: str  # what `reading` measures
 
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.classes, self.tau, self.log_tau = classes, 1 / classes, -math.log(classes)
-        self.reading_range: tuple[float, float] | None = (0.0, 1.0)
-        self._logarithmic = self.has_sea and classes > _LINEAR_CLASSES
-        if self._logarithmic:
-            self.score_name, self.reading_range = "log₁₀ of top confidence", None
 
     @abstractmethod
     def scores(self, features: Tensor) -> Tensor:
@@ -37,14 +32,6 @@ class Head(nn.Module, ABC):
     def forward(self, features: Tensor) -> Tensor:
         return self.scores(features)
 
-    def outlier_score(self, features: Tensor) -> Tensor:
-        """(N,), higher is stranger."""
-        return -self.scores(features).amax(dim=1)
-
-    def reading(self, outlier_score: Tensor) -> Tensor:
-        """The outlier score as the method's own paper plots it."""
-        return -outlier_score / math.log(10) if self._logarithmic else (-outlier_score).exp()
-
     def distances(self, features: Tensor) -> Tensor | None:
         """(N, c): how far each point is from each centroid."""
         centres = self.centres()
@@ -53,6 +40,10 @@ class Head(nn.Module, ABC):
     def shore_radii(self) -> Tensor | None:
         """(c,): the value of `distances` at which confidence falls to τ, or None if it never does."""
         return None
+
+    def scale_islands(self, factor: float) -> None:
+        """Multiply every γ by `factor`. Above 1 the islands narrow. No image changes its nearest class."""
+        raise InputError("This model has no islands, so it has no shore to move: `gaussviz adopt` gives it some.")
 
 
 def row_groups(head: Head, features: Tensor) -> tuple[Tensor, ...]:
@@ -74,15 +65,13 @@ def squared_distances(features: Tensor, centroids: Tensor) -> Tensor:
 
 
 class SoftmaxHead(Head):
-    """A linear layer and softmax. Its outlier score is the entropy."""
+    """A linear layer and softmax."""
 
     has_sea = False
-    score_name = "entropy (nats)"
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
         self.linear = nn.Linear(dim, classes)
-        self.reading_range = (0.0, math.log(classes))
 
     def scores(self, features: Tensor) -> Tensor:
         return self.linear(features)
@@ -92,13 +81,6 @@ class SoftmaxHead(Head):
 
     def centres(self) -> Tensor | None:
         return voronoi_centroids(self.linear.weight, self.linear.bias)
-
-    def outlier_score(self, features: Tensor) -> Tensor:
-        log_confidences = self(features)
-        return -(log_confidences.exp() * log_confidences).sum(dim=1)
-
-    def reading(self, outlier_score: Tensor) -> Tensor:
-        return outlier_score
 
 
 @cached_by_content(8)
@@ -120,7 +102,6 @@ class GaussHead(Head):
     """log-confidence_k = −γ_k ‖φ − Z_k‖². δ shapes the paper's loss and plays no part in a prediction."""
 
     has_sea = True
-    score_name = "top confidence"
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
@@ -137,6 +118,9 @@ class GaussHead(Head):
     def shore_radii(self) -> Tensor:
         return (-self.log_tau / self.gamma).sqrt()
 
+    def scale_islands(self, factor: float) -> None:
+        self.gamma.data.mul_(factor)
+
 
 class DuqHead(Head):
     """log-confidence_k = −‖W_k φ − e_k‖² / (2σ²d): a projection and a centroid for each class.
@@ -145,7 +129,6 @@ class DuqHead(Head):
     """
 
     has_sea = True
-    score_name = "top confidence"
     sums: Tensor
     counts: Tensor
     length_scale: Tensor
@@ -182,18 +165,19 @@ class DuqHead(Head):
     def shore_radii(self) -> Tensor:
         return (-self.log_tau / self.gamma).sqrt()
 
+    def scale_islands(self, factor: float) -> None:
+        self.length_scale.div_(math.sqrt(factor))
+
 
 class DduHead(SoftmaxHead):
     """Softmax decides the class. One full-covariance Gaussian a class says how familiar the features are."""
 
-    score_name = "log-density"
     means: Tensor
     whiteners: Tensor  # (c, d, d), each A with AᵀA = Σ⁻¹
     log_peaks: Tensor  # (c,), the log-density at each mean
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(dim, classes)
-        self.reading_range = None
         self.register_buffer("means", torch.zeros(classes, dim))
         self.register_buffer("whiteners", torch.zeros(classes, dim, dim))
         self.register_buffer("log_peaks", torch.zeros(classes))
@@ -216,13 +200,6 @@ class DduHead(SoftmaxHead):
             self.means[k].copy_(members.mean(dim=0))
             self.whiteners[k].copy_((axes / variances.sqrt()).T)
             self.log_peaks[k].copy_(-(2 * math.pi * variances).log().sum() / 2)
-
-    def outlier_score(self, features: Tensor) -> Tensor:
-        white = torch.einsum("ced,ncd->nce", self.whiteners, features[:, None] - self.means)
-        return -(self.log_peaks - white.square().sum(dim=2) / 2).logsumexp(dim=1)
-
-    def reading(self, outlier_score: Tensor) -> Tensor:
-        return -outlier_score
 
 
 HEADS: dict[str, type[SoftmaxHead | GaussHead | DuqHead]] = {

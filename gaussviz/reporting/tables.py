@@ -7,7 +7,7 @@ import numpy as np
 
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.outcomes import Outcome
-from gaussviz.attacks.settings import METHODS
+from gaussviz.attacks.paper import PAPER_ATTACKS
 from gaussviz.evaluation.paper import TABLE_1, TABLE_2, attack_gap
 from gaussviz.evaluation.results import Attacked, Evaluation
 from gaussviz.reporting.formats import floored, ratio_text, share, size_text, stretch_text
@@ -72,7 +72,7 @@ def attack_table(evaluations: Evaluations) -> Table:
     for method in ("pgd-linf", "fgsm", "pgd-l2", "cw"):
         for name, evaluation in evaluations.items():
             protocol, paper = evaluation.protocol[method], TABLE_2.get(name, {}).get(method)
-            row = {"Attack": f"{METHODS[method].title}, {f'ε {protocol.eps:g}' if protocol.eps else 'no budget'}"}
+            row = {"Attack": f"{PAPER_ATTACKS[method].title}, {f'ε {protocol.eps:g}' if protocol.eps else 'no budget'}"}
             row["Model"] = name
             row["Worst case"], row["Worst-case confidence"] = _fooled(evaluation.worst[method])
             row["Paper's protocol"], row["Protocol's confidence"] = _fooled(protocol)

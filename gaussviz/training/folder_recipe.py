@@ -1,7 +1,7 @@
 """A recipe and its data for a user's folder: the defaults in recipes/folder.toml, fitted to the images."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,17 @@ from torch import nn
 from gaussviz.data.folder_scan import FolderScan, scan_folder
 from gaussviz.data.folders import folder_data
 from gaussviz.data.pixel_cache import typical_shape
+from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.split import Shape, TrainingData
 from gaussviz.errors import InputError, check_choice
 from gaussviz.listener import Listener
 from gaussviz.models import external, pretrained
-from gaussviz.training.loop import METHODS
+from gaussviz.training.methods import METHODS, folder_methods, method_named
 from gaussviz.training.recipes import Recipe, checked, tables
 
 OWN_BACKBONES = ("compact", "lenet")
 SMALLEST_SIDE, USUAL_SIDE, LARGEST_SIDE = 16, 64, 1024
 _STEPS, _PRETRAINED_STEPS = 1200, 300  # that the default number of epochs aims for
-_WARM_STARTED = ("gauss", "duq")
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,8 @@ def check_side(size: int | None) -> None:
 def _own_network(options: TrainOptions, scan: FolderScan) -> tuple[dict[str, Any], Shape, float]:
     channels, side = typical_shape(scan)
     side = options.size or min(max(side, SMALLEST_SIDE), USUAL_SIDE)
-    if options.method != "certified":
-        return tables("folder")[options.backbone or "compact"], (channels, side, side), 1.0
-    halvings = math.ceil(math.log2(side / 4))
-    layers = [{"channels": min(32 + 48 * n, 128), "kernel": 4, "stride": 2, "padding": 1} for n in range(halvings)]
-    fields = tables("folder")["lipschitz"]
-    return fields | {"architecture": fields["architecture"] | {"convolutions": layers}}, (channels, side, side), 1.0
+    fields = tables("folder")[options.backbone] if options.backbone else METHODS[options.method].folder_backbone(side)
+    return fields, (channels, side, side), 1.0
 
 
 def _borrowed_network(options: TrainOptions, backbone: str) -> tuple[dict[str, Any], Shape, float]:
@@ -78,10 +74,11 @@ def for_folder(
     folder: str | Path, options: TrainOptions, listener: Listener, **changes: Any
 ) -> tuple[Recipe, TrainingData]:
     """`changes` are further fields of the recipe."""
-    method = check_choice("method", options.method, list(METHODS))
+    method = check_choice("method", options.method, folder_methods())
+    kind = METHODS[method]
     check_side(options.size)
-    if method == "certified" and options.backbone:
-        raise InputError("The certified method needs its own 1-Lipschitz backbone, so leave the backbone out.")
+    if kind.own_backbone and options.backbone:
+        raise InputError(f"The {method} method needs its own backbone, so leave the backbone out.")
     scan = scan_folder(folder, listener)
     if options.backbone and options.backbone not in OWN_BACKBONES:
         network, shape, crop = _borrowed_network(options, options.backbone)
@@ -91,31 +88,28 @@ def for_folder(
     classes, batch = len(data.description.classes), batch_size(network.get("batch_size", 128), len(data.training))
     steps, fewest = (_PRETRAINED_STEPS, 4) if network.get("pretrained") else (_STEPS, 10)
     total = min(max(math.ceil(steps * batch / len(data.training)), fewest), 6 * fewest)
-    epochs = total // (1 + (method in _WARM_STARTED)) if options.epochs is None else options.epochs
+    epochs = total // (1 + kind.warm_start) if options.epochs is None else options.epochs
     fitted = {
         "data": data.description.data,
         "method": method,
         "architecture": {"dim": min(max(16, classes), 256) if options.dim is None else options.dim},
         "epochs": epochs,
-        "warmup_epochs": epochs * (method in _WARM_STARTED),
+        "warmup_epochs": epochs * kind.warm_start,
         "batch_size": batch,
         "shift": shape[1] // 16,
         "ring": min(max(2 * classes, 10), 40) if options.dim == 2 and method == "gauss" else None,
     }
-    return checked(network, tables("folder")[method], fitted, changes), data
+    return checked(network, kind.folder_defaults or {}, fitted, changes), data
 
 
 def on_folder(recipe: Recipe, folder: str | Path, size: int | None, listener: Listener) -> tuple[Recipe, TrainingData]:
     """A named recipe on other images, at the size that its network was made for."""
     check_side(size)
-    scan, architecture = scan_folder(folder, listener), recipe.architecture
-    usual = (
-        pretrained.InputSpec()
-        if recipe.data == "imagenet"
-        else replace(pretrained.InputSpec(), shape=(3, 32, 32), crop=1)
-    )
-    channels, side = usual.shape[:2] if recipe.data.startswith(("imagenet", "cifar")) else (1, 28)
-    if architecture.backbone == "lipschitz" and size:
+    scan = scan_folder(folder, listener)
+    named = DATA_SETS.get(recipe.data)
+    usual = pretrained.InputSpec(named.shape, crop=1) if named else pretrained.InputSpec()
+    channels, side = usual.shape[:2]
+    if method_named(recipe.method).own_backbone and size:
         raise InputError("This recipe's network is made for one size of image, so leave the size out.")
     data = folder_data(scan, (channels, size or side, size or side), usual.crop, listener)
     return recipe.model_copy(update={"data": data.description.data}), data

@@ -1,8 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,54 +11,28 @@ from torch.optim import Optimizer
 
 from gaussviz.data import augment
 from gaussviz.data.split import Labelled, Split, TrainingData
+from gaussviz.device import send
 from gaussviz.errors import InputError
+from gaussviz.listener import QUIET, Epoch, Listener
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import Head, SoftmaxHead
+from gaussviz.models.heads import SoftmaxHead
 from gaussviz.training import distributed
 from gaussviz.training.constraints import bake
-from gaussviz.training.methods.adversarial import Adversarial
+from gaussviz.training.methods import method_named
 from gaussviz.training.methods.base import Method
-from gaussviz.training.methods.certified import Certified
-from gaussviz.training.methods.ddu import Ddu
-from gaussviz.training.methods.duq import Duq
-from gaussviz.training.methods.gauss import Gauss
 from gaussviz.training.recipes import Recipe
 from gaussviz.training.resume import Progress
-from gaussviz.training.start import starting_model
+from gaussviz.training.start import continues_a_model, starting_model
 from gaussviz.training.step import SMALLEST_PIECE, Gradient
 
-METHODS: dict[str, type[Method]] = {
-    "softmax": Method,
-    "at": Adversarial,
-    "duq": Duq,
-    "ddu": Ddu,
-    "gauss": Gauss,
-    "certified": Certified,
-}
 GRADIENT_CLIP = 2.0
-
-
-@dataclass(frozen=True)
-class Epoch:
-    number: int  # from 1, the warm start's included
-    loss: float
-    validation_accuracy: float
-    head: Head  # as it is now: the warm start has its own
-    features: Tensor  # (N, d), of the validation images
-    labels: Tensor  # (N,)
-
-
-@dataclass(frozen=True)
-class Watcher:
-    epoch: Callable[[Epoch], None] = lambda _: None
-    step: Callable[[float], None] = lambda _: None  # hears how many epochs are done, such as 2.25
 
 
 def train(
     recipe: Recipe,
     data: TrainingData,
     device: torch.device,
-    watcher: Watcher = Watcher(),
+    listener: Listener = QUIET,
     progress_file: Path | None = None,
     model: Classifier | None = None,
 ) -> Classifier:
@@ -66,7 +40,8 @@ def train(
 
     With a `progress_file`, an interrupted run resumes and ends with the same weights.
     """
-    progress, prepared = Progress(progress_file, recipe), model is not None
+    progress = Progress(progress_file, recipe)
+    prepared = model is not None or continues_a_model(recipe)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(recipe.seed)
         model = (model or starting_model(recipe, data)).to(device).eval()
@@ -75,7 +50,7 @@ def train(
         for method in stages:
             epochs = range(first, first := first + method.recipe.epochs)
             if progress.epochs_done <= epochs.stop:
-                _run_stage(method, epochs, data, progress, watcher, prepared)
+                _run_stage(method, epochs, data, progress, listener, prepared)
     bake(model.backbone)
     if recipe.half:
         _round_to_half(model)
@@ -91,7 +66,7 @@ def _round_to_half(model: Classifier) -> None:
 
 def _stages(recipe: Recipe, model: Classifier) -> list[Method]:
     """The softmax warm start, if there is one, and then the recipe's own method on the same backbone."""
-    stages = [METHODS[recipe.method](model, recipe)]
+    stages = [method_named(recipe.method)(model, recipe)]
     if recipe.warmup_epochs:
         warmup = recipe.model_copy(
             update={"epochs": recipe.warmup_epochs, "learning_rate": recipe.warmup_learning_rate}
@@ -105,20 +80,21 @@ def _stages(recipe: Recipe, model: Classifier) -> list[Method]:
 
 
 def _run_stage(
-    method: Method, epochs: range, data: TrainingData, progress: Progress, watcher: Watcher, prepared: bool
+    method: Method, epochs: range, data: TrainingData, progress: Progress, listener: Listener, prepared: bool
 ) -> None:
     model, optimisers = method.model, method.optimisers()
     if progress.epochs_done > epochs.start:
         progress.restore(model, optimisers)
     elif not prepared:
         method.begin(data.training)
+    total = progress.recipe.warmup_epochs + progress.recipe.epochs
     gradient, labels = Gradient(method), data.validation.labels.to(model.device)
     for epoch in range(progress.epochs_done, epochs.stop):
-        model.train()
+        method.train_mode()
         losses = []
         for done, loss in _steps(method, optimisers, gradient, data.training, epoch, epochs):
             losses.append(loss)
-            watcher.step(done)
+            listener.stage(f"Training for {total} epochs", done / total)
         model.eval()
         distributed.average_batch_norm(model)
         mean = distributed.all_reduce(torch.stack(losses).mean()).item() / distributed.size()
@@ -127,7 +103,8 @@ def _run_stage(
             raise InputError(f"Training diverged in epoch {epoch + 1}; try a lower learning rate.")
         accuracy = (model.scores_all(features).argmax(dim=1) == labels).float().mean().item()
         progress.record(model, optimisers)
-        watcher.epoch(Epoch(epoch + 1, mean, accuracy, model.head, features, labels))
+        warm = epoch < progress.recipe.warmup_epochs
+        listener.epoch(Epoch(epoch + 1, total, warm, mean, accuracy, model.classes, model.head, features, labels))
 
 
 def _order(training: Split, rng: Generator) -> Tensor:
@@ -146,13 +123,17 @@ def _batches(order: Tensor, size: int) -> list[Tensor]:
     return list(order.tensor_split(list(range(size, len(order) - least + 1, size))))
 
 
-def _varied(batch: Labelled, index: Tensor, recipe: Recipe, epoch: int, rng: Generator) -> Labelled:
+def _augmented(batch: Labelled, index: Tensor, recipe: Recipe, epoch: int, rng: Generator) -> Labelled:
     images = batch.images
     if recipe.flip:  # each image in every other epoch, which teaches faster than a coin toss
         images = augment.mirror(images, (index + epoch) % 2 == 1)
     if recipe.shift or recipe.zoom < 1:
         images = augment.reframe(images, recipe.shift, recipe.zoom, rng)
-    return Labelled(augment.jitter(images, recipe.jitter, rng) if recipe.jitter else images, batch.labels)
+    if recipe.jitter:
+        images = augment.jitter(images, recipe.jitter, rng)
+    if recipe.noise:
+        images = images + recipe.noise * send(torch.randn(images.shape, generator=rng), images.device)
+    return Labelled(images, batch.labels)
 
 
 def _steps(
@@ -169,7 +150,7 @@ def _steps(
     for step, whole in enumerate(batches):
         progress = (epoch - stage.start + (step + 0.5) / len(batches)) / len(stage)
         index = whole[distributed.rank() :: distributed.size()]
-        batch = _varied(training.take(index, model.device), index, recipe, epoch, rng)
+        batch = _augmented(training.take(index, model.device), index, recipe, epoch, rng)
         loss = gradient(batch, len(whole), progress, rng)
         torch.nn.utils.clip_grad_norm_(model.parameters(), GRADIENT_CLIP)
         for optimiser in optimisers:

@@ -18,14 +18,14 @@ class Progress:
     """Kept in `path`, or nowhere if that is None. A file from another recipe counts as no progress."""
 
     def __init__(self, path: Path | None, recipe: Recipe) -> None:
-        self._path, self._recipe = path, recipe.model_dump_json()
+        self._path, self.recipe = path, recipe
         self.epochs_done, self._content = distributed.broadcast(self._read() if distributed.is_main() else None)
 
     def _read(self) -> tuple[int, bytes]:
         if self._path and self._path.is_file():
             with suppress(SafetensorError), safe_open(self._path, "pt") as file:
                 metadata = file.metadata() or {}
-                if metadata.get("recipe") == self._recipe:
+                if metadata.get("recipe") == self.recipe.model_dump_json():
                     return int(metadata["epochs_done"]), self._path.read_bytes()
         return 0, b""
 
@@ -37,7 +37,7 @@ class Progress:
         for number, optimiser in enumerate(optimisers):
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}.{index}/{name}": value for name, value in state.items()}
-        metadata = {"recipe": self._recipe, "epochs_done": str(self.epochs_done)}
+        metadata = {"recipe": self.recipe.model_dump_json(), "epochs_done": str(self.epochs_done)}
         plain = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
         write_atomically(self._path, safetensors.torch.save(plain, metadata))
 

@@ -5,9 +5,10 @@ from pathlib import Path
 import torch
 
 from gaussviz.data.split import Split, TrainingData
+from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.training import distributed
-from gaussviz.training.loop import Watcher, train
+from gaussviz.training.loop import train
 from gaussviz.training.recipes import Recipe
 
 
@@ -36,8 +37,8 @@ def progress_file(checkpoint: Path) -> Path:
     return checkpoint.with_suffix(".progress")
 
 
-def run(recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, watcher: Watcher) -> Classifier:
+def run(recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, listener: Listener) -> Classifier:
     with distributed.process_group(device) as own_device:
-        model = train(recipe, data, own_device, watcher, progress)
+        model = train(recipe, data, own_device, listener, progress)
         measure(model, data)
     return model

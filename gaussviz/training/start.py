@@ -6,11 +6,17 @@ from torch import nn
 
 from gaussviz.data.split import Split, TrainingData
 from gaussviz.models import pretrained
-from gaussviz.models.catalogue import load
+from gaussviz.models.catalogue import load, locate
+from gaussviz.models.checkpoint import read_card
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.recipes import Recipe
 
 _MEASURED_VALUES = 2**24  # of pixels, for the input's statistics
+
+
+def continues_a_model(recipe: Recipe) -> bool:
+    """Whether the recipe starts from a model of its very own architecture, whose head then needs no setting up."""
+    return recipe.start is not None and read_card(locate(recipe.start))[0].architecture == recipe.architecture
 
 
 @torch.no_grad()
@@ -28,7 +34,7 @@ def starting_model(recipe: Recipe, data: TrainingData) -> Classifier:
         model.normalise.set(input_spec.mean, input_spec.std)
     elif architecture.backbone not in ("lenet", "lipschitz"):
         _fit_to_pixels(model, data.training)
-    for name in recipe.frozen + ("whiten",) * (architecture.backbone == "compact"):
+    for name in (*recipe.frozen, "whiten") if architecture.backbone == "compact" else recipe.frozen:
         model.backbone.get_submodule(name).requires_grad_(False)
     return model
 

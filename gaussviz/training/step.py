@@ -7,6 +7,7 @@ from torch import Generator, Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gaussviz.data.split import Labelled
+from gaussviz.device import is_out_of_memory
 from gaussviz.errors import InputError
 from gaussviz.training import distributed
 from gaussviz.training.methods.base import Method
@@ -44,7 +45,9 @@ class Gradient:
                 with self._shared.no_sync() if self._shared else nullcontext():
                     loss = self._accumulate(batch, whole, progress, rng)
                 break
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 self.pieces *= 2
             if len(batch.labels) // self.pieces < SMALLEST_PIECE:
                 raise InputError("The device has too little memory for this network; try a smaller one, or --size.")

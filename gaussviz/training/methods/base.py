@@ -2,7 +2,7 @@
 
 import math
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -10,12 +10,14 @@ from torch import Generator, Tensor
 from torch.optim import SGD, AdamW, Optimizer
 
 from gaussviz.data.split import Labelled, Split
+from gaussviz.detectors.shore import set_shore
 from gaussviz.device import has_bfloat16
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import SoftmaxHead
 from gaussviz.models.losses import head_loss
+from gaussviz.training import distributed
 from gaussviz.training.optimisers import Muon
-from gaussviz.training.recipes import Recipe
+from gaussviz.training.recipes import Recipe, tables
 
 # With Muon, so many times the recipe's learning rate:
 KERNEL_RATE, SHIFT_RATE = 40, 10  # for the convolutions, and for the biases of batch normalisation
@@ -23,6 +25,18 @@ KERNEL_RATE, SHIFT_RATE = 40, 10  # for the convolutions, and for the biases of 
 
 class Method:
     """Descend the head's own loss. This is all that softmax needs."""
+
+    title: ClassVar[str] = "Softmax"
+    summary: ClassVar[str] = "the usual classifier, which has no way to say “I don't know”"
+    warm_start: ClassVar[bool] = False  # on a user's images, as many softmax epochs come first
+    own_backbone: ClassVar[bool] = False  # it works on no other than the one that `folder_backbone` gives
+    # The fields of its recipe for a user's images; None if it has none.
+    folder_defaults: ClassVar[dict[str, Any] | None] = {"architecture": {"head": "softmax"}}
+
+    @classmethod
+    def folder_backbone(cls, side: int) -> dict[str, Any]:
+        """The fields that describe its usual backbone, and how that is optimised, for images of this side."""
+        return tables("folder")["compact"]
 
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
@@ -62,6 +76,11 @@ class Method:
     def begin(self, training: Split) -> None:
         """Set the head up from the data, before the first step."""
 
+    def train_mode(self) -> None:
+        self.model.train()
+        for name in self.recipe.frozen if self.recipe.frozen_statistics else ():
+            self.model.backbone.get_submodule(name).eval()
+
     def before_step(self) -> None:
         self.model.zero_grad()
 
@@ -82,6 +101,9 @@ class Method:
 
     def finish(self, training: Split, validation: Split) -> None:
         """Fit whatever is fitted to the final features."""
+        if self.recipe.rejected:
+            log_confidences = self.model.scores_all(distributed.features(self.model, validation))
+            set_shore(self.model.head, log_confidences, self.recipe.rejected)
 
 
 def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:

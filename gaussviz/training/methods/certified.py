@@ -1,14 +1,18 @@
 """The certified method: a Gauss head on a 1-Lipschitz backbone, trained on the certified radius itself."""
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
 from gaussviz.data.split import Labelled, Split
 from gaussviz.data.synthetic import synthetic_outliers
+from gaussviz.detectors.shore import set_shore
+from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
 from gaussviz.models.losses import own_class, pick
@@ -16,18 +20,57 @@ from gaussviz.training import distributed
 from gaussviz.training.constraints import make_orthogonal
 from gaussviz.training.methods.base import Method, class_means, on_a_ring
 from gaussviz.training.optimisers import OrthonormalDescent
-from gaussviz.training.recipes import Recipe
+from gaussviz.training.recipes import Recipe, tables
 
 IMAGES_PER_OUTLIER = 8
 _AVERAGED_VALUES = 2**26  # of pixels, for the classes' mean images
 
 
+class CertifiedSettings(Record):
+    angle: PositiveFloat  # the peak learning rate of the orthonormal matrices; `learning_rate` is for the rest
+    margin: PositiveFloat  # the L2 radius that the loss asks for, reached halfway through
+    sharpness: PositiveFloat  # the factor inside the cross-entropy
+    accuracy: NonNegativeFloat  # weight of the same cross-entropy without a margin
+    spread: PositiveFloat  # how far from their middle the centroids start
+    shore: PositiveFloat  # images farther than this from their centroid are pulled in
+    pull: NonNegativeFloat
+    sea: PositiveFloat  # synthetic outliers nearer than this to a centroid are pushed out
+    push: NonNegativeFloat
+    outliers: tuple[str, ...]  # kinds of synthetic outlier
+    rejected: PositiveFloat  # share of the validation images that γ leaves below τ
+
+
 class Certified(Method):
+    title = "Certified Gauss network"
+    summary = "a Gauss network built to move slowly, so that a useful L2 radius can be proven"
+    own_backbone = True
+    folder_defaults: ClassVar = {
+        "architecture": {"head": "gauss"},
+        "certified": {
+            "angle": 0.04,
+            "margin": 0.4,
+            "sharpness": 10.0,
+            "accuracy": 0.0,
+            "spread": 1.5,
+            "shore": 0.7,
+            "pull": 0.05,
+            "sea": 2.5,
+            "push": 0.03,
+            "outliers": ["noise", "wisps"],
+            "rejected": 0.02,
+        },
+    }
+
+    @classmethod
+    def folder_backbone(cls, side: int) -> dict[str, Any]:
+        halvings, fields = math.ceil(math.log2(side / 4)), tables("folder")["lipschitz"]
+        layers = [{"channels": min(32 + 48 * n, 128), "kernel": 4, "stride": 2, "padding": 1} for n in range(halvings)]
+        return fields | {"architecture": fields["architecture"] | {"convolutions": layers}}
+
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         super().__init__(model, recipe)
         assert isinstance(model.head, GaussHead)
-        assert recipe.certified
-        self.head, self.settings = model.head, recipe.certified
+        self.head, self.settings = model.head, recipe.method_settings(CertifiedSettings)
         make_orthogonal(model.backbone)
 
     def head_groups(self) -> list[dict[str, Any]]:
@@ -51,8 +94,8 @@ class Certified(Method):
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
         settings, count = self.settings, len(batch.labels)
-        strangers = synthetic_outliers(batch.images[: count // IMAGES_PER_OUTLIER + 1], settings.outliers, rng)
-        features = self.model.embed(torch.cat([batch.images, strangers]))
+        outliers = synthetic_outliers(batch.images[: count // IMAGES_PER_OUTLIER + 1], settings.outliers, rng)
+        features = self.model.embed(torch.cat([batch.images, outliers]))
         distances = (features[:, None] - self.head.centroids).norm(dim=2)
         pull = (pick(distances[:count], batch.labels) - settings.shore).relu().square().mean()
         push = (settings.sea - distances[count:].amin(dim=1)).relu().square().mean()
@@ -75,5 +118,5 @@ class Certified(Method):
     @torch.no_grad()
     def finish(self, training: Split, validation: Split) -> None:
         """One γ for all classes, such that the chosen share of the validation images lies past the shore."""
-        nearest = torch.cdist(distributed.features(self.model, validation), self.head.centroids).amin(dim=1)
-        self.head.gamma.fill_(-self.head.log_tau / nearest.quantile(1 - self.settings.rejected) ** 2)
+        log_confidences = self.model.scores_all(distributed.features(self.model, validation))
+        set_shore(self.head, log_confidences, self.settings.rejected)

@@ -1,5 +1,7 @@
 """Deep deterministic uncertainty (Mukhoti et al. 2023)."""
 
+from typing import ClassVar
+
 import torch
 
 from gaussviz.data.split import Split
@@ -13,6 +15,10 @@ from gaussviz.training.recipes import Recipe
 
 class Ddu(Method):
     """A spectrally normalised softmax network, with Gaussians fitted to its features afterwards."""
+
+    title = "DDU"
+    summary = "softmax, with the density of its features as the measure of doubt"
+    folder_defaults: ClassVar = {"architecture": {"head": "ddu"}, "norm_cap": 3.0}
 
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         super().__init__(model, recipe)

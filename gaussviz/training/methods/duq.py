@@ -1,9 +1,13 @@
 """Deterministic uncertainty quantification (van Amersfoort et al. 2020)."""
 
+from typing import ClassVar
+
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Generator, Tensor
 
 from gaussviz.data.split import Labelled, Split
+from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import DuqHead
 from gaussviz.models.losses import head_loss, own_class
@@ -12,14 +16,28 @@ from gaussviz.training.methods.base import Method, class_means
 from gaussviz.training.recipes import Recipe
 
 
+class DuqSettings(Record):
+    length_scale: PositiveFloat
+    penalty: NonNegativeFloat  # weight of the two-sided gradient penalty
+    momentum: PositiveFloat  # of the centroids' moving averages
+
+
 class Duq(Method):
     """Binary cross-entropy and the two-sided gradient penalty, with centroids as moving averages."""
+
+    title = "DUQ"
+    summary = "a kernel round a centroid for each class, with a gradient penalty"
+    warm_start = True
+    folder_defaults: ClassVar = {
+        "architecture": {"head": "duq"},
+        "duq": {"length_scale": 0.3, "penalty": 0.05, "momentum": 0.999},
+        "rejected": 0.05,
+    }
 
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         super().__init__(model, recipe)
         assert isinstance(model.head, DuqHead)
-        assert recipe.duq
-        self.head, self.settings = model.head, recipe.duq
+        self.head, self.settings = model.head, recipe.method_settings(DuqSettings)
         self._seen: list[tuple[Tensor, Tensor]] = []  # the features and labels of this step
 
     @torch.no_grad()

@@ -1,15 +1,21 @@
 """The paper's method."""
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from pydantic import PositiveFloat
+from torch import Generator, Tensor, nn
 
-from gaussviz.data.split import Split
+from gaussviz.data.split import Labelled, Split
+from gaussviz.data.synthetic import synthetic_outliers
+from gaussviz.models.card import Record
+from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
 from gaussviz.models.losses import head_loss
 from gaussviz.training import distributed
 from gaussviz.training.methods.base import Method, class_means, on_a_ring
+from gaussviz.training.recipes import Recipe
 
 _RESCALING_IMAGES = 4000
 
@@ -30,8 +36,30 @@ def _flattened(points: Tensor) -> Tensor:
     return torch.linalg.svd((points - points.mean(dim=0)).cpu(), full_matrices=False).U[:, :2].to(points)
 
 
+class GaussSettings(Record):
+    """Outlier exposure, which the paper does not have. Without any `outliers` the loss is the paper's alone."""
+
+    outliers: tuple[str, ...] = ()  # kinds of synthetic outlier
+    share: PositiveFloat = 0.375  # so many outliers for each training image
+    depth: PositiveFloat = 2.0  # they are pushed until their log-confidence is this far below the shore
+    weight: PositiveFloat = 0.3
+
+
 class Gauss(Method):
     """The paper's method: centroids from the warm start's class means, then its loss with learned γ and δ."""
+
+    title = "Gauss network"
+    summary = "the paper's method, in which confidence falls with distance from a centroid"
+    warm_start = True
+    folder_defaults: ClassVar = {
+        "architecture": {"head": "gauss"},
+        "gauss": {"outliers": ["values", "noise", "flat", "patches", "tiles"], "share": 0.25},
+        "rejected": 0.05,
+    }
+
+    def __init__(self, model: Classifier, recipe: Recipe) -> None:
+        super().__init__(model, recipe)
+        self.settings = recipe.method_settings(GaussSettings)
 
     @property
     def head(self) -> GaussHead:
@@ -73,15 +101,16 @@ class Gauss(Method):
         for part in (project.weight, project.bias, self.head.centroids):
             part.mul_(tried[torch.stack(losses).argmin()].sqrt())
 
+    def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
+        settings, count = self.settings, len(batch.labels)
+        if not settings.outliers:
+            return super().loss(batch, progress, rng)
+        outliers = synthetic_outliers(batch.images[: math.ceil(settings.share * count)], settings.outliers, rng)
+        features = self.embed(torch.cat([batch.images, outliers]))
+        too_near = self.head(features[count:]).amax(dim=1) - (self.head.log_tau - settings.depth)
+        return head_loss(self.head, features[:count], batch.labels).mean() + settings.weight * too_near.relu().mean()
+
     @torch.no_grad()
     def after_step(self) -> None:
         self.head.delta.clamp_(0.01, 0.9)
         self.head.gamma.clamp_(min=0.1)
-
-    @torch.no_grad()
-    def finish(self, training: Split, validation: Split) -> None:
-        """A small set is learned by heart, which leaves islands too tight for new images. No prediction changes."""
-        if self.recipe.at_sea:
-            best = self.model.scores_all(distributed.features(self.model, validation)).amax(dim=1)
-            edge = 1.001 * best.quantile(self.recipe.at_sea, interpolation="lower")
-            self.head.gamma.mul_(self.head.log_tau / edge.clamp(max=self.head.log_tau))

@@ -7,49 +7,39 @@ defaults for a user's own images. A table with `like` starts as a copy of the on
 import tomllib
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from gaussviz.data.split import Description
 from gaussviz.errors import InputError
 from gaussviz.models.card import Architecture, Card, Record
 
 _FOLDER = Path(__file__).parent
-
-
-class AdversarialSettings(Record):
-    eps: PositiveFloat  # L∞
-    steps: PositiveInt
-
-
-class DuqSettings(Record):
-    length_scale: PositiveFloat
-    penalty: NonNegativeFloat  # weight of the two-sided gradient penalty
-    momentum: PositiveFloat  # of the centroids' moving averages
-
-
-class CertifiedSettings(Record):
-    angle: PositiveFloat  # the peak learning rate of the orthonormal matrices; `learning_rate` is for the rest
-    margin: PositiveFloat  # the L2 radius that the loss asks for, reached halfway through
-    sharpness: PositiveFloat  # the factor inside the cross-entropy
-    accuracy: NonNegativeFloat  # weight of the same cross-entropy without a margin
-    spread: PositiveFloat  # how far from their middle the centroids start
-    shore: PositiveFloat  # images farther than this from their centroid are pulled in
-    pull: NonNegativeFloat
-    sea: PositiveFloat  # synthetic outliers nearer than this to a centroid are pushed out
-    push: NonNegativeFloat
-    outliers: tuple[str, ...]  # kinds of synthetic outlier
-    rejected: PositiveFloat  # share of the validation images that γ leaves below τ
+R = TypeVar("R", bound=Record)
 
 
 class Recipe(Record):
+    """A method's own settings stand in a further table that has the method's name."""
+
+    model_config = ConfigDict(extra="allow")
+
     data: str
-    method: Literal["softmax", "at", "duq", "ddu", "gauss", "certified"]
+    method: str  # a key of METHODS
     architecture: Architecture
     start: str | None = None  # a model whose weights are taken over wherever they fit
-    pretrained: bool = False  # a borrowed network starts from its library's weights
+    pretrained: bool = False  # an external network starts from its library's weights
     frozen: tuple[str, ...] = ()  # layers of the backbone that keep their weights
+    frozen_statistics: bool = False  # and their batch normalisation keeps its statistics too
     epochs: PositiveInt
     learning_rate: PositiveFloat  # the peak
     fresh_learning_rate: PositiveFloat | None = None  # for the projection and softmax head on a trained network
@@ -63,18 +53,26 @@ class Recipe(Record):
     shift: NonNegativeInt = 0  # in pixels
     zoom: Annotated[float, Field(gt=0, le=1)] = 1  # the smallest share of an image's area that a random crop keeps
     flip: bool = False
+    noise: Annotated[float, Field(ge=0, le=2)] = 0  # σ of Gaussian noise on the training images, as smoothing adds it
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     warmup_epochs: NonNegativeInt = 0  # of softmax training, before `epochs`
     warmup_learning_rate: PositiveFloat = 0.05
     ring: PositiveFloat | None = None  # at d = 2, start the centroids on a circle of this radius
-    at_sea: PositiveFloat | None = (
-        None  # at the end, widen all islands until at most this share of validation is at sea
+    rejected: Annotated[float, Field(gt=0, lt=1)] | None = (
+        None  # share of validation images that the shore leaves at sea
     )
     norm_cap: PositiveFloat | None = None  # spectral normalisation's coefficient
     half: bool = False  # round the backbone's final weights to float16, which halves the checkpoint
-    at: AdversarialSettings | None = None
-    duq: DuqSettings | None = None
-    certified: CertifiedSettings | None = None
+
+    @model_validator(mode="after")
+    def _only_the_methods_table(self) -> "Recipe":
+        if unknown := set(self.model_extra or ()) - {self.method}:
+            raise ValueError(f"it has no field called {min(unknown)}")
+        return self
+
+    def method_settings(self, kind: type[R]) -> R:
+        """The table that has the method's name."""
+        return _validated(kind, (self.model_extra or {}).get(self.method, {}))
 
     @property
     def flat_ring(self) -> float | None:
@@ -108,18 +106,24 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def tables(source: Literal["shipped", "paper", "folder"]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
-    for name, table in tomllib.loads((_FOLDER / f"{source}.toml").read_text(encoding="utf-8")).items():
-        found[name] = _merged(found[table.pop("like")] if "like" in table else {}, table)
+    for path in sorted(_FOLDER.glob(f"{source}*.toml")):
+        for name, table in tomllib.loads(path.read_text(encoding="utf-8")).items():
+            found[name] = _merged(found[table.pop("like")] if "like" in table else {}, table)
     return found
+
+
+def _validated(kind: type[R], fields: dict[str, Any]) -> R:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        subject = f"The recipe's {first['loc'][-1]}" if first["loc"] else "The recipe"
+        raise InputError(f"{subject} is wrong: {first['msg'].lower()}.") from error
 
 
 def checked(*layers: dict[str, Any]) -> Recipe:
     """The recipe that results from laying each set of fields over those before it."""
-    try:
-        return Recipe.model_validate(reduce(_merged, layers))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"The recipe's {first['loc'][-1]} is wrong: {first['msg'].lower()}.") from error
+    return _validated(Recipe, reduce(_merged, layers))
 
 
 def recipe(name: str, *, dim: int | None = None, **changes: Any) -> Recipe:

@@ -1,0 +1,68 @@
+"""A plain nn.Module that returns logits, seen as a softmax classifier. Nothing in it is copied or changed."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gaussviz.errors import InputError
+from gaussviz.models.card import Architecture, Card
+from gaussviz.models.classifier import Classifier, check_images, evaluating
+
+
+def output_tensor(output: Any) -> Tensor:
+    """The scores among a network's outputs: a tensor, the `logits` of a dict or an object, or the first of several."""
+    if isinstance(output, dict) and "logits" in output:
+        return output["logits"]
+    if torch.is_tensor(logits := getattr(output, "logits", output)):
+        return logits
+    parts = output.values() if isinstance(output, dict) else output if isinstance(output, tuple | list) else ()
+    if (first := next(filter(torch.is_tensor, parts), None)) is None:
+        raise InputError(f"The network must return logits, not {type(output).__name__}.")
+    return first
+
+
+def two_sided(logits: Tensor) -> Tensor:
+    """(N, c). A single logit l for two classes becomes (−l/2, l/2), whose softmax is its sigmoid."""
+    return torch.cat([-logits, logits], dim=1) / 2 if logits.shape[1] == 1 else logits
+
+
+class _Logits(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return two_sided(output_tensor(self.network(images)).reshape(len(images), -1))
+
+
+@torch.inference_mode(False)
+def as_classifier(model: nn.Module, images: Tensor) -> Classifier:
+    """`model` itself if it is a gaussviz model. Either way, `images` are checked to be a batch for it."""
+    if isinstance(model, Classifier):
+        model.check(images)
+        return model
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be an nn.Module, such as gaussviz.load gives, not {type(model).__name__}.")
+    check_images(images)
+    _, channels, height, width = images.shape
+    like, backbone = next(model.parameters(), images), nn.Sequential(_Logits(model))
+    try:
+        with torch.no_grad(), evaluating(backbone):
+            count = backbone(like.new_zeros(2, channels, height, width)).shape[1]
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise InputError(f"The network does not take images of {channels} × {height} × {width}: {cause}.") from error
+    card = Card(
+        data="",
+        method="softmax",
+        classes=tuple(map(str, range(count))),
+        shape=(channels, height, width),
+        preparation="photo",
+        architecture=Architecture(backbone="custom", head="softmax", dim=count, widths=(count,)),
+    )
+    with torch.random.fork_rng(devices=[]):
+        wrapped = Classifier(card, nn.Identity()).to(like).requires_grad_(False)
+    wrapped.normalise.set((0,), (1,))
+    wrapped.head.load_state_dict({"linear.weight": torch.eye(count), "linear.bias": torch.zeros(count)})
+    return wrapped.eval().with_parts(backbone=backbone)

@@ -1,0 +1,32 @@
+"""A small sample of a model's training features, from which detectors learn what is familiar."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_MOST_IMAGES, _MOST_VALUES = 2000, 2**21
+_PREFIX = "reference/"  # of its tensors in a file; no weight's name has a slash
+
+
+class Reference(NamedTuple):
+    features: Tensor  # (N, d), penultimate, in bfloat16 on the CPU
+    labels: Tensor  # (N,)
+
+    @staticmethod
+    def capacity(dim: int) -> int:
+        """How many images are kept, for features of this length: at most 4 MB."""
+        return max(1, min(_MOST_IMAGES, _MOST_VALUES // dim))
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor) -> "Reference":
+        kept = slice(cls.capacity(features.shape[1]))
+        return cls(features[kept].detach().cpu().bfloat16().contiguous(), labels[kept].cpu().long().clone())
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {f"{_PREFIX}features": self.features, f"{_PREFIX}labels": self.labels.to(torch.int32)}
+
+    @classmethod
+    def pop_from(cls, tensors: dict[str, Tensor]) -> "Reference | None":
+        features, labels = (tensors.pop(f"{_PREFIX}{name}", None) for name in cls._fields)
+        return None if features is None or labels is None else cls(features, labels.long())
