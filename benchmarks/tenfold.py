@@ -34,7 +34,7 @@ def _model_with(count: int, folder: Path) -> None:
     model.card = model.card.model_copy(update={"data": f"digits{count}"})
     with patch.dict(os.environ, GAUSSVIZ_MODELS=str(folder)):
         save_samples(
-            TrainingData(Description(model.card.data, model.classes, model.card.shape, "strokes"), *[split] * 3)
+            TrainingData(Description(model.card.data, model.classes, model.card.shape, "strokes"), split, split, split)
         )
     save(model, folder / f"digits{count}.safetensors")
 

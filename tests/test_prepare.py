@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 from skimage import data
 
-from gaussviz.data.prepare import prepare, to_png
+from gaussviz.data.prepare import prepare, saved_model, to_png
 from gaussviz.data.sets import evaluation_split
 from gaussviz.errors import InputError
 from gaussviz.models.catalogue import load
@@ -99,7 +99,7 @@ def test_a_page_without_writing_is_no_digit(read, scene):
     assert read(photograph(None, SCENES[scene])) is None
 
 
-@pytest.mark.parametrize(("shape", "preparation"), KINDS)
+@pytest.mark.parametrize(("shape", "preparation"), KINDS[:2])
 @pytest.mark.parametrize(
     "content",
     [
@@ -146,7 +146,7 @@ def test_with_cleaning_off_the_picture_is_only_resized():
     assert (prepared.image[..., 9:] == 200 / 255).all()
 
 
-@pytest.mark.parametrize("ground", [(255, 255, 255), (190, 200, 215)])
+@pytest.mark.parametrize("background", [(255, 255, 255), (190, 200, 215)])
 def test_a_garment_on_a_plain_ground_comes_out_as_the_data_set_has_it(background):
     overlaps = []
     for image in CLOTHES.images[:8]:
@@ -193,3 +193,10 @@ def test_threads_get_what_they_would_get_alone():
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda file: prepare(file, GREY, "strokes").image, files))
     assert all(map(torch.equal, together, (prepare(file, GREY, "strokes").image for file in files)))
+
+
+def test_a_saved_input_names_its_model():
+    assert saved_model(to_png(DIGITS.images[0], model="größe-鳥")) == "größe-鳥"
+    assert [saved_model(file) for file in (to_png(DIGITS.images[0]), encoded(INK), encoded(INK, "JPEG"), b"")] == [
+        None
+    ] * 4

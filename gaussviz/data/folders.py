@@ -1,4 +1,4 @@
-"""A user's folder of images, divided into training, validation and test."""
+"""A user's images, divided into training, validation and test."""
 
 import hashlib
 import re
@@ -8,19 +8,32 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gaussviz.data.files import existing_folder, readable_name
-from gaussviz.data.folder_scan import FolderScan, Role
+from gaussviz.data.copies import point_out_copies
+from gaussviz.data.files import existing_source, readable_name
+from gaussviz.data.folder_scan import FolderScan
+from gaussviz.data.library_transform import Crop
 from gaussviz.data.pixel_cache import PixelCache, build_pixel_cache
+from gaussviz.data.sources import Source
 from gaussviz.data.split import VALIDATION_SHARE, Description, Shape, Split, TrainingData, rank_in_class, shuffled
+from gaussviz.data.split_names import Role, split_name
 from gaussviz.errors import InputError
-from gaussviz.listener import Listener
+from gaussviz.listener import QUIET, Listener
 
 TEST_SHARE = 1 / 6
 FEW = 5  # images, below which a class is pointed out
+_USUAL_TABLES = ("labels", "data", "metadata", "annotations", "images", "index")
 
 
-def title_of(scan: FolderScan) -> str:
-    return readable_name(scan.root.resolve().name) or "images"
+def title_of(source: Source) -> str:
+    return _title(source.table or source.root) if isinstance(source, FolderScan) else source.title
+
+
+def _title(path: Path) -> str:
+    """A table with a name such as train.csv or labels.csv goes by its folder's."""
+    if path.is_dir():
+        return readable_name(path.resolve().name) or "images"
+    says_nothing = split_name(path.stem) or path.stem.lower() in _USUAL_TABLES
+    return _title(path.parent) if says_nothing else readable_name(path.stem)
 
 
 def slug(title: str) -> str:
@@ -28,9 +41,9 @@ def slug(title: str) -> str:
     return re.sub(r"[\W_]+", "-", title.lower())[:40].strip("-") or "images"
 
 
-def name_for(folder: str | Path, method: str, dim: int | None = None) -> str:
+def name_for(data: str | Path, method: str, dim: int | None = None) -> str:
     """What a model of these images is called unless the user says."""
-    return f"{slug(readable_name(existing_folder(folder).resolve().name))}-{method}{'-2d' * (dim == 2)}"
+    return f"{slug(_title(existing_source(data)))}-{method}{'-2d' if dim == 2 else ''}"
 
 
 def _hold_out(roles: Tensor, groups: Tensor, role: Role, share: float) -> None:
@@ -42,7 +55,12 @@ def _hold_out(roles: Tensor, groups: Tensor, role: Role, share: float) -> None:
 
 
 def divided(
-    found: PixelCache, described: Description, *, by_class: bool = True, validation_share: float = VALIDATION_SHARE
+    found: PixelCache,
+    described: Description,
+    *,
+    by_class: bool = True,
+    validation_share: float = VALIDATION_SHARE,
+    listener: Listener = QUIET,
 ) -> TrainingData:
     """Splits that the folder lacks come out of its training images. A lone val folder is kept for the test.
 
@@ -60,30 +78,44 @@ def divided(
         raise InputError("There are too few images to hold some out for validation and test: a class needs 4 for that.")
     content = f"{found.digest} {described.classes!a} {images.labels.tolist()} {roles.tolist()}"
     key = f"{described.data}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
-    return TrainingData(replace(described, data=key), *(images.part(roles == role) for role in Role))
+    training, validation, test = (images.part(roles == role) for role in Role)
+    described = replace(described, data=key, sample_range=found.sample_range)
+    data = TrainingData(described, training, validation, test, found.files)
+    return replace(data, test_copies=point_out_copies(data, listener))
 
 
-def description(scan: FolderScan, classes: tuple[str, ...], shape: Shape, crop: float) -> Description:
-    return Description(slug(title_of(scan)), classes, shape, "photo", crop, title_of(scan))
+def description(source: Source, classes: tuple[str, ...], shape: Shape, crop: Crop) -> Description:
+    return Description(slug(title_of(source)), classes, shape, "photo", crop, title_of(source))
 
 
-def folder_data(scan: FolderScan, shape: Shape, crop: float, listener: Listener) -> TrainingData:
-    """For training. A class without a readable training image is left out."""
-    too_few = InputError(
-        f"{readable_name(scan.root)} needs a folder of images for each class, and two classes or more."
-    )
-    if len(scan.classes) < 2:
-        raise too_few
-    found = build_pixel_cache(scan, shape, crop, listener)
-    counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(scan.classes))
-    for name, count in zip(scan.classes, counts.tolist(), strict=True):
-        if count == 0:
+def _too_few_classes(source: Source) -> InputError:
+    if isinstance(source, FolderScan) and source.table is None:
+        return InputError(
+            f"{readable_name(source.root)} needs a folder of images for each class, and two classes or more."
+        )
+    return InputError("Training needs images of two classes or more.")
+
+
+def folder_data(source: Source, shape: Shape, crop: Crop, listener: Listener) -> TrainingData:
+    """For training. A class of files without a readable training image is left out; labels from Python never move."""
+    if len(source.classes) < 2:
+        raise _too_few_classes(source)
+    found, of_files = build_pixel_cache(source, shape, crop, listener), isinstance(source, FolderScan)
+    counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(source.classes))
+    for name, count in zip(source.classes, counts.tolist(), strict=True):
+        if count == 0 and of_files:
             listener.note(f"The class {name} was left out: it has no readable training image.")
-        elif count < FEW:
-            listener.note(f"The class {name} has only {count} image{'s' * (count > 1)}, too few to learn it well.")
-    classes = tuple(name for name, count in zip(scan.classes, counts, strict=True) if count)
+        elif 0 < count < FEW:
+            images = "1 image" if count == 1 else f"{count} images"
+            listener.note(f"The class {name} has only {images}, too few to learn it well.")
+    classes = tuple(name for name, count in zip(source.classes, counts, strict=True) if count)
     if len(classes) < 2:
-        raise too_few
-    kept, numbers = counts[found.images.labels] > 0, (counts > 0).cumsum(dim=0) - 1
-    images = Split(found.images.pixels, numbers[found.images.labels[kept]], found.images.rows[kept])
-    return divided(PixelCache(images, found.roles[kept], found.digest), description(scan, classes, shape, crop))
+        raise _too_few_classes(source)
+    if of_files:
+        kept, numbers = counts[found.images.labels] > 0, (counts > 0).cumsum(dim=0) - 1
+        renumbered = Split(found.images.pixels, numbers[found.images.labels[kept]], found.images.rows[kept])
+        found = replace(found, images=renumbered, roles=found.roles[kept])
+    elif empty := len(source.classes) - len(classes):
+        listener.note(f"Classes without an image keep their outputs, and cannot be learnt: {empty:,}.")
+        classes = source.classes
+    return divided(found, description(source, classes, shape, crop), listener=listener)

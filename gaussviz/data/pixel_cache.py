@@ -1,10 +1,10 @@
-"""A tree's images, decoded once into one file. That file is mapped, so a set may be larger than memory."""
+"""A source's images, decoded once into one file. That file is mapped, so a set may be larger than memory."""
 
 import hashlib
 import json
 import math
 import shutil
-import warnings
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,17 +12,24 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import IO
 
 import numpy as np
 import torch
 from filelock import FileLock
+from PIL import Image
 from torch import Tensor
 
 from gaussviz.data.files import read_file
 from gaussviz.data.folder_scan import FolderScan, Item
-from gaussviz.data.prepare import is_grey, photo_pixels
+from gaussviz.data.in_memory import InMemory, Tensors
+from gaussviz.data.library_transform import Crop
 from gaussviz.data.prepare.decode import decode_image
-from gaussviz.data.split import Shape, Split, shuffled
+from gaussviz.data.prepare.photos import kept_pixels, photo_pixels
+from gaussviz.data.prepare.pixels import is_grey, to_picture
+from gaussviz.data.sources import Source
+from gaussviz.data.split import SampleRange, Shape, Split, shuffled
+from gaussviz.data.split_names import Role
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 from gaussviz.storage import cache_folder, write_atomically
@@ -37,10 +44,28 @@ class PixelCache:
     images: Split
     roles: Tensor  # (N,), each a Role
     digest: str  # of the pixels: the same wherever the folder lies
+    files: tuple[str, ...] = ()  # by row of the pixels, relative to the source; none if it has no files
+    sample_range: SampleRange | None = None  # the one scale of its deep files, if it has any that declare none
 
 
-def typical_shape(scan: FolderScan) -> tuple[int, int]:
-    """The number of channels and the median shorter side of a sample of the images, some from every class."""
+def tensor_shape(source: Source) -> Shape | None:
+    """The shape of the first image, where the images are tensors already."""
+    image = None if isinstance(source, FolderScan) else source.example(0)[0]
+    return (image.shape[0], image.shape[1], image.shape[2]) if isinstance(image, Tensor) else None
+
+
+def typical_shape(source: Source) -> tuple[int, int]:
+    """The number of channels and the median shorter side of a sample of the images."""
+    if isinstance(source, FolderScan):
+        return _typical_of_files(source)
+    images = [source.example(index)[0] for index in shuffled(len(source))[:60].tolist()]
+    grey = all(len(image) == 1 if isinstance(image, Tensor) else is_grey(image.convert("RGB")) for image in images)
+    sides = [min(image.shape[1:] if isinstance(image, Tensor) else image.size) for image in images]
+    return 1 if grey else 3, int(median(sides))
+
+
+def _typical_of_files(scan: FolderScan) -> tuple[int, int]:
+    """Some are taken from every class."""
     wanted, seen = max(_GLANCES, 60 // max(len(scan.classes), 1)), [0] * max(len(scan.classes), 1)
     sides: list[int] = []
     grey = True
@@ -61,32 +86,35 @@ def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
 
-def _pixels(item: Item, shape: Shape, crop: float) -> bytes | str:
+def _pixels(item: Item, shape: Shape, crop: Crop) -> bytes | str:
     """The bytes, or why there are none."""
     try:
-        return photo_pixels(decode_image(read_file(item.path)), shape, crop).numpy().tobytes()
+        return photo_pixels(decode_image(read_file(item.path), kept_pixels(crop)), shape, crop).numpy().tobytes()
     except InputError as error:
         return str(error)
 
 
-def _each(scan: FolderScan, shape: Shape, crop: float, listener: Listener) -> Iterator[bytes | str]:
+def _each(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener) -> Iterator[bytes | str]:
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for first in range(0, len(scan.items), _GROUP):
             listener.stage("Reading the images", first / len(scan.items))
             yield from pool.map(partial(_pixels, shape=shape, crop=crop), scan.items[first : first + _GROUP])
 
 
-def _write(scan: FolderScan, shape: Shape, crop: float, listener: Listener, path: Path) -> None:
-    """The record is written last, so a file without one is unfinished. The folder's earlier states are dropped."""
-    for earlier in (*path.parent.glob("*.json"), *path.parent.glob("*.pixels")):
-        with suppress(PermissionError):  # Windows keeps a file that is still mapped
-            earlier.unlink()
-    needed = len(scan.items) * math.prod(shape)
-    if needed > shutil.disk_usage(path.parent).free:
+def _check_room(needed: int) -> None:
+    if needed > shutil.disk_usage(cache_folder()).free:
         raise InputError(
             f"The decoded images need {needed / 1e9:.1f} GB in {cache_folder()}: "
             "choose a smaller --size, or point GAUSSVIZ_CACHE at a larger disk."
         )
+
+
+def _write(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener, path: Path) -> None:
+    """The record is written last, so a file without one is unfinished. The folder's earlier states are dropped."""
+    for earlier in (*path.parent.glob("*.json"), *path.parent.glob("*.pixels")):
+        with suppress(PermissionError):  # Windows keeps a file that is still mapped
+            earlier.unlink()
+    _check_room(len(scan.items) * math.prod(shape))
     problems, content = {}, hashlib.sha256()
     with path.open("wb") as file:
         for position, pixels in enumerate(_each(scan, shape, crop, listener)):
@@ -100,10 +128,48 @@ def _write(scan: FolderScan, shape: Shape, crop: float, listener: Listener, path
     )
 
 
-def build_pixel_cache(scan: FolderScan, shape: Shape, crop: float, listener: Listener) -> PixelCache:
-    """A file that cannot be read is named and skipped."""
+def build_pixel_cache(
+    source: Source, shape: Shape, crop: Crop, listener: Listener, sample_range: SampleRange | None = None
+) -> PixelCache:
+    """A file that cannot be read is named and skipped. Tensors that have the shape are used as they are."""
+    if isinstance(source, FolderScan):
+        return _of_files(source, shape, crop, listener)
+    if isinstance(source, Tensors) and tensor_shape(source) == shape:
+        images = Split.of(source.images.contiguous(), source.labels)
+    else:
+        images = _converted(source, shape, crop, listener)
+    digest = hashlib.sha256(images.pixels.numpy().data).hexdigest()
+    return PixelCache(images, torch.full((len(images),), Role.TRAINING), digest)
+
+
+def _fitted(image: Tensor | Image.Image, shape: Shape, crop: Crop, dtype: torch.dtype) -> Tensor:
+    if not (isinstance(image, Tensor) and image.shape == shape):
+        image = photo_pixels(to_picture(image) if isinstance(image, Tensor) else image, shape, crop)
+    if image.dtype == dtype:
+        return image
+    return (image * 255).round().byte() if image.is_floating_point() else image / 255
+
+
+def _converted(source: InMemory, shape: Shape, crop: Crop, listener: Listener) -> Split:
+    """Into a file without a name, since nothing tells whether a Dataset is the same the next time."""
+    first, labels = source.example(0)[0], []
+    dtype = first.dtype if isinstance(first, Tensor) and first.shape == shape else torch.uint8
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    _check_room(len(source) * math.prod(shape) * dtype.itemsize)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        for index in range(len(source)):
+            if index % _GROUP == 0:
+                listener.stage("Reading the images", index / len(source))
+            image, label = source.example(index)
+            file.write(_fitted(image, shape, crop, dtype).numpy().tobytes())
+            labels.append(label)
+        file.flush()
+        return Split.of(_mapped(file).view(dtype).view(-1, *shape), torch.tensor(labels))
+
+
+def _of_files(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener) -> PixelCache:
     folder = cache_folder() / _digest((_CACHE_VERSION, str(scan.root.resolve()), shape, crop))
-    states = [(str(item.path.relative_to(scan.root)), item.path.stat()) for item in scan.items]
+    states = [(str(item.path).removeprefix(str(scan.root)), item.path.stat()) for item in scan.items]
     path = folder / f"{_digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])}.pixels"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with FileLock(folder / "lock"):
@@ -116,12 +182,13 @@ def build_pixel_cache(scan: FolderScan, shape: Shape, crop: float, listener: Lis
         kept = [item for position, item in enumerate(scan.items) if position not in problems]
         if not kept:
             raise InputError("None of the images in the folder can be read.")
-        pixels = mapped(path, (len(kept), *shape))
+        pixels = _mapped(path).view(len(kept), *shape)
     labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:])
-    return PixelCache(Split.of(pixels, labels), roles.long(), record["digest"])
+    return PixelCache(
+        Split.of(pixels, labels), roles.long(), record["digest"], tuple(scan.name_of(item.path) for item in kept)
+    )
 
 
-def mapped(path: Path, shape: tuple[int, ...]) -> Tensor:
-    """Read-only: the system refuses a writable private map that is larger than its memory."""
-    with warnings.catch_warnings(action="ignore"):  # torch warns that it cannot enforce that
-        return torch.from_numpy(np.memmap(path, np.uint8, "r", shape=shape))
+def _mapped(file: Path | IO[bytes]) -> Tensor:
+    """Shared: the system refuses a private map larger than its memory, and torch warns of a read-only one."""
+    return torch.from_numpy(np.memmap(file, np.uint8, "r+"))

@@ -7,8 +7,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from gaussviz.data.library_transform import Crop
+
 Preparation = Literal["strokes", "object", "photo"]
 Shape = tuple[int, int, int]  # C, H, W
+SampleRange = tuple[float, float]  # the samples that stand for black and white, in files deeper than 8 bits
 NO_CLASS = -1  # the label of an image that belongs to no class: whichever class accepts it is fooled
 VALIDATION_SHARE = 1 / 12
 _RESIDENT_SHARE = 0.25  # of a GPU's free memory
@@ -42,7 +45,9 @@ class Split:
 
     def take(self, index: Tensor | slice = slice(None), device: torch.device | None = None) -> Labelled:
         parts = (self.pixels[self.rows[index]], self.labels[index])
-        images, labels = (part.to(device, non_blocking=part.is_cpu) for part in parts)
+        # Only CUDA keeps a temporary alive until it is copied. MPS may read it after it is freed.
+        to_cuda = device is not None and torch.device(device).type == "cuda"
+        images, labels = (part.to(device, non_blocking=to_cuda) for part in parts)
         return Labelled(images if images.is_floating_point() else images / 255, labels)
 
     def batches(self, size: int, device: torch.device | None = None) -> Iterator[Labelled]:
@@ -80,8 +85,9 @@ class Description:
     classes: tuple[str, ...]
     shape: Shape
     preparation: Preparation
-    crop: float = 1.0
+    crop: Crop = 1.0
     title: str | None = None
+    sample_range: SampleRange | None = None
 
 
 @dataclass(frozen=True)
@@ -90,3 +96,5 @@ class TrainingData:
     training: Split
     validation: Split
     test: Split
+    files: tuple[str, ...] = ()  # by row of the splits' pixels, relative to the source; none if it has no files
+    test_copies: int = 0  # how many test images have the pixels of a training image

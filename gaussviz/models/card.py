@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
 
-from gaussviz.data.split import Preparation
+from gaussviz.data.library_transform import LibraryTransform
+from gaussviz.data.split import Preparation, SampleRange
 
 
 class Record(BaseModel):
@@ -41,7 +42,9 @@ class Card(Record):
     classes: Annotated[tuple[str, ...], Field(min_length=2)]
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]  # C, H, W
     preparation: Preparation
-    crop: Annotated[float, Field(gt=0, le=1)] = 1.0  # how much of a photo's shorter side is kept
+    # How much of a photo's shorter side is kept, or the resize and crop of the library that trained the network.
+    crop: Annotated[float, Field(gt=0, le=1)] | LibraryTransform = 1.0
+    sample_range: SampleRange | None = None  # black and white in the training files, where they were deeper than 8 bits
     architecture: Architecture
     seed: int = 0
     recipe: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""What lies behind the subject: transparency, bare paper, uneven light and ruled lines."""
+"""What lies behind the subject: bare paper, uneven light and ruled lines."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-Plane = NDArray[np.float32]  # (H, W), where 1 is the distance from black to white
-Mask = NDArray[np.bool_]  # (H, W)
+from gaussviz.data.prepare.pixels import Plane, levels, resized
 
 _SLOPES = np.linspace(-0.2, 0.2, 81)  # of ruled lines: the page may be turned by 11° either way
 _PROBES = 24  # points at which a line is looked for
@@ -20,35 +19,9 @@ class _Line(NamedTuple):
     darkness: float
 
 
-def resized(picture: Image.Image, side: int) -> Image.Image:
-    """The picture with its longer side at `side` pixels."""
-    scale = side / max(picture.size)
-    size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
-    return picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
-
-
-def levels(picture: Image.Image) -> Plane:
-    return np.asarray(picture, np.float32) / np.float32(255)
-
-
-def rim(pixels: NDArray) -> NDArray:
-    """The outermost pixels, in one row."""
-    return np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-
-
 def spread(values: NDArray) -> float:
     """A standard deviation that ignores outliers, from the median absolute deviation."""
     return 1.48 * float(np.median(np.abs(values - np.median(values))))
-
-
-def flatten(picture: Image.Image) -> Image.Image:
-    """RGBA → RGB, on black or white, whichever shows the visible part better."""
-    alpha = picture.getchannel("A")
-    counts = picture.convert("L").histogram(mask=alpha.point(lambda level: 255 * (level > 31)))
-    light = sum(counts[160:]) > sum(counts[:160])
-    background = Image.new("RGB", picture.size, "black" if light else "white")
-    background.paste(picture, mask=alpha)
-    return background
 
 
 def is_blank(picture: Image.Image) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 import pillow_heif
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from gaussviz.data.split import SampleRange
 from gaussviz.errors import InputError
 
 MAX_BYTES = 200 * 2**20
@@ -39,14 +40,16 @@ warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
 pillow_heif.register_heif_opener()
 
 
-def decode_image(content: bytes) -> Image.Image:
+def decode_image(
+    content: bytes, kept_pixels: int = KEPT_PIXELS, sample_range: SampleRange | None = None
+) -> Image.Image:
     """The first frame, upright, in RGB or RGBA, and reduced if it is large. The content decides the format."""
     if not content:
         raise InputError("The file is empty.")
     if len(content) > MAX_BYTES:
         raise InputError(f"The file is too large: the limit is {MAX_BYTES // 2**20} MB.")
     try:
-        return _read(content)
+        return _read(content, kept_pixels)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(_TOO_MANY_PIXELS) from error
     except UnidentifiedImageError as error:
@@ -58,35 +61,40 @@ def decode_image(content: bytes) -> Image.Image:
         raise InputError(_DAMAGED) from error
 
 
+def shown(picture: Image.Image) -> Image.Image:
+    """A picture of any mode in RGB or RGBA."""
+    return _reduced(picture, MAX_PIXELS)
+
+
 def _starts_as_image(content: bytes) -> bool:
     """Whether a format's signature is there. Those of BMP and PPM are two letters, which text can start with too."""
     checks = (Image.OPEN[name][1] for name in _FORMATS.keys() & Image.OPEN.keys() - {"BMP", "PPM"})
     return any(check is not None and check(content[:16]) is True for check in checks)
 
 
-def _read(content: bytes) -> Image.Image:
+def _read(content: bytes, kept_pixels: int) -> Image.Image:
     with Image.open(io.BytesIO(content), formats=tuple(_FORMATS)) as source:
         pixels = source.width * source.height
         if pixels > MAX_PIXELS:
             raise Image.DecompressionBombError
-        factor = _reduction(source)
+        factor = _reduction(source, kept_pixels)
         source.draft(None, (max(1, source.width // factor), max(1, source.height // factor)))
         with _one_huge_at_a_time if pixels > _HUGE_PIXELS else nullcontext():
             source.load()
-            picture = _reduced(source)
+            picture = _reduced(source, kept_pixels)
         picture.info = dict(source.info)
     picture.info.pop("transparency", None)
     ImageOps.exif_transpose(picture, in_place=True)
     return picture
 
 
-def _reduction(picture: Image.Image) -> int:
-    return max(1, math.isqrt(picture.width * picture.height // KEPT_PIXELS))
+def _reduction(picture: Image.Image, kept_pixels: int) -> int:
+    return max(1, math.isqrt(picture.width * picture.height // kept_pixels))
 
 
-def _reduced(source: Image.Image) -> Image.Image:
+def _reduced(source: Image.Image, kept_pixels: int) -> Image.Image:
     """Converted and reduced a band at a time, so that no second full-size copy exists."""
-    factor, (width, height) = _reduction(source), source.size
+    factor, (width, height) = _reduction(source, kept_pixels), source.size
     mode = "RGBA" if source.has_transparency_data else "RGB"
     white = _white_level(source) if source.mode.startswith(("I", "F")) else None
     picture = Image.new(mode, (math.ceil(width / factor), math.ceil(height / factor)))

@@ -5,9 +5,9 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 from skimage.morphology import skeletonize
 
-from gaussviz.data.prepare.background import Mask, levels, resized, rim
 from gaussviz.data.prepare.handwriting import find_writing
 from gaussviz.data.prepare.ink import Writing
+from gaussviz.data.prepare.pixels import Mask, levels, resized, rim
 
 BOX = 20 / 28  # the digit's share of the frame
 PEN = 2.6 / 20  # the stroke's width as a share of the box

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy import ndimage
 
-from gaussviz.data.prepare.background import Mask, levels, resized, rim
+from gaussviz.data.prepare.pixels import Mask, levels, resized, rim
 
 SIDE = 224  # of the picture that is searched
 FAINTEST = 0.04

@@ -9,7 +9,8 @@ from PIL import Image
 from scipy import ndimage
 from skimage.filters import apply_hysteresis_threshold
 
-from gaussviz.data.prepare.background import Mask, Plane, levels, resized, rim, ruling, spread, under_strokes
+from gaussviz.data.prepare.background import ruling, spread, under_strokes
+from gaussviz.data.prepare.pixels import Mask, Plane, levels, resized, rim
 
 SIDES = (128, 400)  # the search runs on a picture whose longer side is in this range
 WINDOWS = (1 / 36, 1 / 10, 1 / 3)  # the widest stroke of each attempt, as a share of that side
