@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from gaussviz.errors import InputError
 from gaussviz.inference.predictor import Predictor
 from gaussviz.models.card import Card
 
-COLUMNS = ("file", "label", "confidence", "outlier", "radius", "outlier_radius", "error")
+COLUMNS = ("file", "label", "confidence", "outlier", "radius", "outlier_radius", "error", "nearest")
 
 Source = tuple[str, Callable[[], bytes]]  # a file's name, and how to get its bytes
 
@@ -45,10 +45,17 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if risky else value
 
 
-def to_csv(records: Iterable[dict[str, Any]]) -> bytes:
+def _csv_record(record: dict[str, Any]) -> dict[str, Any]:
+    """No class accepts an outlier, so it has no label here. Its nearest class has a column of its own."""
+    if record.get("outlier") and "nearest" not in record:
+        return record | {"label": None, "nearest": record.get("label")}
+    return record
+
+
+def to_csv(records: Iterable[dict[str, Any]], columns: Sequence[str] = COLUMNS) -> bytes:
     """UTF-8 with a byte-order mark, without which Excel garbles names."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(COLUMNS)
-    writer.writerows([_cell(record.get(column)) for column in COLUMNS] for record in records)
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(record.get(column)) for column in columns] for record in map(_csv_record, records))
     return text.getvalue().encode("utf-8-sig", errors="replace")
