@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaussviz.certificates.lipschitz import is_altered
+from gaussviz.certificates.network import is_altered
 from gaussviz.models.classifier import Classifier
 
 FEWEST = 32  # images; for fewer, the extra calls cost more than they save

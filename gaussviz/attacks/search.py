@@ -16,7 +16,7 @@ from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import Ball, per_image
 from gaussviz.attacks.outcomes import SPARE, Outcome
 from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
-from gaussviz.certificates.radii import certify
+from gaussviz.certificates.registry import certify
 from gaussviz.data.split import NO_CLASS
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import Head

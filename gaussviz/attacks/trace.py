@@ -12,7 +12,8 @@ from gaussviz.attacks.geometry import L2, Ball, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.registry import attack_named
 from gaussviz.attacks.run import attack
-from gaussviz.certificates.radii import Proof, Prover
+from gaussviz.certificates.proof import Proof
+from gaussviz.certificates.radii import Prover
 from gaussviz.data.split import NO_CLASS
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier

@@ -1,1 +1,1 @@
-"""Proven Lipschitz bounds, and the radii that follow from them."""
+"""Certifiers: proofs that no small change to an image alters a model's answer. `registry` lists them."""

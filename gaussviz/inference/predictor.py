@@ -1,15 +1,16 @@
 """Everything a model says about some images, worked out in float64 so that the batch makes no difference."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gaussviz.certificates.radii import Proof, Prover
+from gaussviz.certificates.proof import Proof
+from gaussviz.certificates.radii import Prover
 from gaussviz.data.split import NO_CLASS
-from gaussviz.models.classifier import Classifier
 
 
 def headline_radius(record: Mapping[str, Any]) -> float | None:
@@ -24,10 +25,20 @@ class Verdicts:
     log_confidences: Tensor  # (N, c)
     distances: Tensor | None  # (N, c), to the centroids of a head that has them
     outlier: Tensor  # (N,)
-    proof: Proof
+    prove: Callable[[], Proof]
+
+    @cached_property
+    def proof(self) -> Proof:
+        """The Lipschitz proof in L2, worked out when it is first asked for: a verdict never waits for it."""
+        return self.prove()
+
+    @property
+    def label(self) -> Tensor:
+        """(N,): the most confident class; an outlier's nearest."""
+        return self.log_confidences.argmax(dim=1)
 
     def headline_radius(self, index: int = 0) -> float | None:
-        return headline_radius(self.record(index))
+        return self.proof.headline(bool(self.outlier[index]), index)
 
     def top_two(self) -> tuple[int, int]:
         """The first image's nearest class and its nearest rival."""
@@ -39,27 +50,23 @@ class Verdicts:
 
         An outlier belongs to no class, unless its nearest one is known to be the `truth`.
         """
-        label = self.proof.label
+        label = self.label
         return label.masked_fill(self.outlier & (label != (NO_CLASS if truth is None else truth)), NO_CLASS)
 
-    def record(self, index: int = 0) -> dict[str, Any]:
-        """One image's verdict in plain values. An outlier's label is its nearest class."""
-        proof = self.proof
+    def record(self, index: int = 0, proof: Proof | None = None) -> dict[str, Any]:
+        """One image's verdict in plain values, by default with the quick proof. An outlier's label is its nearest."""
+        proof = proof or self.proof
         return {
-            "label": self.classes[proof.label[index]],
+            "label": self.classes[self.label[index]],
             "confidence": self.log_confidences[index].max().exp().item(),
             "outlier": bool(self.outlier[index]),
-            "radius": proof.radius[index].item() if proof.proven else None,
-            "outlier_radius": proof.outlier_radius[index].item() if proof.proven else None,
+            "radius": proof.headline(False, index),
+            "outlier_radius": proof.headline(True, index),
         }
 
 
 class Predictor(Prover):
     """Gives any number of verdicts for one model."""
-
-    def __init__(self, model: Classifier) -> None:
-        super().__init__(model)
-        self.model = model
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Verdicts:
@@ -72,5 +79,5 @@ class Predictor(Prover):
             log_confidences.cpu(),
             None if distances is None else distances.cpu(),
             self.model.is_outlier(log_confidences).cpu(),
-            self.prove(features).to("cpu"),
+            partial(self.lipschitz_proof, images.clone(), features),
         )

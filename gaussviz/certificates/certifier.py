@@ -1,0 +1,36 @@
+"""The interface of a certifier."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from gaussviz.certificates.proof import Proof
+from gaussviz.certificates.radii import Prover
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.card import Record
+
+
+class Certifier(Record):
+    """One kind of proof. Its fields are its options."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]  # completes "proven by …"
+    deterministic: ClassVar[bool] = True  # its proofs are certain, and about the network itself
+
+    @abstractmethod
+    def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
+        """The radii of `images` (N, C, H, W), on the CPU."""
+
+    def improve(self, prover: Prover, images: Tensor, known: Proof) -> Proof:
+        """As `prove`, but it may give 0 wherever it cannot beat a proof that is known already."""
+        return self.prove(prover, images, known.norm)
+
+    def holds(self, prover: Prover, images: Tensor, norm: str, eps: float, wanted: Tensor) -> Tensor:
+        """(N, 4): whether each promise is proven against every change up to `eps`, at least where `wanted` (N, 4)."""
+        return torch.gt(self.prove(prover, images, norm).radii, eps)
+
+    def caveat(self, prover: Prover, listener: Listener = QUIET) -> str:
+        """What must be said wherever its radii are shown."""
+        return ""

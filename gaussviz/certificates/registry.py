@@ -1,0 +1,104 @@
+"""The certifiers, and the questions that they answer. A new certifier is a file here, and its entry in `CERTIFIERS`."""
+
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from gaussviz.certificates.by_bounds import Bounds
+from gaussviz.certificates.by_lipschitz import Lipschitz
+from gaussviz.certificates.by_smoothing import Smoothing
+from gaussviz.certificates.certifier import Certifier
+from gaussviz.certificates.proof import CLASS, NORMS, PROMISES, Proof
+from gaussviz.certificates.radii import Prover
+from gaussviz.data.split import NO_CLASS
+from gaussviz.errors import InputError, check_choice
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.plain import as_classifier
+
+# The quickest first.
+CERTIFIERS: dict[str, type[Certifier]] = {kind.name: kind for kind in (Lipschitz, Bounds, Smoothing)}
+QUICKEST = next(iter(CERTIFIERS))
+
+
+def certifier(method: str, **options: Any) -> Certifier:
+    """An option that is None takes its default."""
+    kind = CERTIFIERS[check_choice("proof", method, CERTIFIERS)]
+    given = {name: value for name, value in options.items() if value is not None}
+    if unknown := [name for name in given if name not in kind.model_fields]:
+        raise InputError(f"The {method} proof has no option '{unknown[0]}'.")
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"The option '{first['loc'][0]}' is wrong: {first['msg'].lower()}.") from error
+
+
+def certify(
+    model: nn.Module,
+    images: Tensor,
+    norm: str = "l2",
+    method: str = QUICKEST,
+    listener: Listener = QUIET,
+    **options: Any,
+) -> Proof:
+    """Prove what `method` can about each image, in the norm "l2" or "linf". `options` are the certifier's fields."""
+    chosen = certifier(method, **options)
+    check_choice("norm", norm, NORMS)
+    proof = chosen.prove(Prover(as_classifier(model, images)), images.detach(), norm, listener)
+    return proof if images.is_mps else proof.to(images.device)  # MPS has no float64
+
+
+def _deterministic() -> list[Certifier]:
+    return [kind() for kind in CERTIFIERS.values() if kind.deterministic]
+
+
+def best_proof(prover: Prover, image: Tensor, norm: str = "l2") -> Proof:
+    """For one image (C, H, W), the largest of each radius that any deterministic certifier proves.
+
+    Its `method` is the one that gave the headline: the outlier radius of an outlier, and otherwise the class radius.
+    """
+    first, *others = _deterministic()
+    best = first.prove(prover, image[None], check_choice("norm", norm, NORMS))
+    for each in others:
+        found = each.improve(prover, image[None], best)
+        winner = max(best, found, key=lambda proof: (proof.outlier_radius.item(), proof.radius.item(), proof.proven))
+        best = winner.with_radii(torch.maximum(best.radii, found.radii))
+    return best
+
+
+def promises_kept(prover: Prover, images: Tensor, norm: str, eps: float, wanted: Tensor) -> Tensor:
+    """(N, 4): which of the `wanted` (N, 4) promises some deterministic certifier proves against the budget `eps`.
+
+    That takes one look at the budget, where a radius takes a search.
+    """
+    check_choice("norm", norm, NORMS)
+    if not eps >= 0:
+        raise InputError(f"A budget must be 0 or more, not {eps}.")
+    kept = torch.zeros_like(wanted)
+    for each in _deterministic():
+        left = wanted & ~kept
+        if (rows := left.any(dim=1)).any():
+            kept[rows] |= each.holds(prover, images[rows], norm, eps, left[rows])
+    return kept & wanted
+
+
+def is_certified(prover: Prover, images: Tensor, labels: Tensor, norm: str, eps: float) -> Tensor:
+    """(N,): whether each image's nearest class is its label, and is proven to stay so against the budget `eps`."""
+    wanted = torch.zeros(len(images), len(PROMISES), dtype=torch.bool)
+    wanted[:, CLASS] = prover.labels(images) == labels.cpu()
+    return promises_kept(prover, images, norm, eps, wanted)[:, CLASS]
+
+
+def proven_against(prover: Prover, image: Tensor, label: int, norm: str, eps: float) -> str | None:
+    """What is proven of one image (C, H, W) of this `label` against every change up to `eps`.
+
+    "outlier" (it stays one), "held", "class" (the nearest stays), "unfooled" (no other class accepts it), or None.
+    """
+    classless, right = label == NO_CLASS, label == int(prover.labels(image[None]))
+    wanted = torch.tensor([[right, right, right, classless]])
+    stays, ashore, unfooled, at_sea = promises_kept(prover, image[None], norm, eps, wanted)[0].tolist()
+    if stays:
+        return "held" if ashore else "class"
+    return "unfooled" if unfooled else "outlier" if at_sea else None
