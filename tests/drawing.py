@@ -4,9 +4,12 @@ import io
 from dataclasses import dataclass
 
 import numpy as np
+import pillow_heif
 from PIL import Image, ImageDraw
 from scipy import ndimage
 from skimage.morphology import skeletonize
+
+pillow_heif.register_heif_opener()  # for writing
 
 
 @dataclass(frozen=True)

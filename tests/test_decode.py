@@ -1,6 +1,8 @@
 import contextlib
 import io
 import struct
+import subprocess
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +13,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gaussviz.data.prepare import decode as decoding
-from gaussviz.data.prepare.decode import SUFFIXES, decode_image
+from gaussviz.data.prepare.decode import decode_image
+from gaussviz.data.prepare.formats import SUFFIXES
 from gaussviz.errors import InputError
 from tests.drawing import encoded
 
@@ -69,7 +72,11 @@ def test_the_picture_comes_out_upright(form, orientation, angle):
     )
 
 
-@pytest.mark.parametrize(("mode", "form", "size"), [("1", "PNG", (12_000, 9_000)), ("L", "JPEG", (4032, 3024))])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("mode", "form", "size"),
+    [("1", "PNG", (12_000, 9_000)), ("1", "TIFF", (12_000, 9_000)), ("L", "JPEG", (4032, 3024))],
+)
 def test_a_phone_sized_picture_passes_and_is_reduced(mode, form, size):
     large = Image.new(mode, size)
     large.paste(255, (0, size[1] // 2, *size))
@@ -79,7 +86,6 @@ def test_a_phone_sized_picture_passes_and_is_reduced(mode, form, size):
     assert pixels[len(pixels) // 2 + 8 :].min() == 255
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -92,6 +98,9 @@ def test_a_phone_sized_picture_passes_and_is_reduced(mode, form, size):
         (encoded(PICTURE, "JPEG")[:-60], "cut short"),
         (png_header(20_000, 20_000), "too many pixels"),
         (png_header(100_000, 100_000), "too many pixels"),
+        (png_header(1, 240_000_000), "too long"),
+        (png_header(240_000_000, 1), "too long"),
+        (b"BMW and Porsche, a list of cars\n", "not an image"),
     ],
     ids=lambda value: value if isinstance(value, str) else len(value),
 )
@@ -128,3 +137,51 @@ def test_threads_do_not_disturb_each_other():
 def test_suffixes_can_be_compared_with_a_lowered_path_suffix():
     assert {".jpg", ".png", ".heic", ".avif"} <= set(SUFFIXES)
     assert all(suffix == suffix.lower() and suffix.startswith(".") for suffix in SUFFIXES)
+
+
+def exif_block():
+    exif = Image.Exif()
+    exif.update({0x010F: "A maker", 0x011A: 72, 0x0128: 2})
+    exif.get_ifd(0x8769)[0x9003] = "2020:01:01 00:00:00"
+    return exif.tobytes()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF"])
+def test_a_damaged_exif_block_costs_no_picture(form):
+    block = exif_block()[6:]
+    content, random = encoded(PICTURE.convert("RGB"), form, exif=exif_block()), np.random.default_rng(0)
+    start = content.index(block)
+    for place in range(0, len(block) - 4, 3):
+        damaged = content[: start + place] + bytes(random.integers(9, 256, 4).tolist()) + content[start + place + 4 :]
+        assert_is_quarters(decode_image(damaged))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_tiff_whose_exif_pointer_leads_nowhere_is_read():
+    for tags in ({0x8769: 2**31}, {0x8769: 9}, {0x8825: 12}, {0xA005: 8}):
+        assert_is_quarters(decode_image(encoded(PICTURE, "TIFF", tiffinfo=tags)))
+
+
+def test_the_orientation_counts_although_another_exif_entry_is_damaged():
+    entries = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc\0")
+    block = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    assert_is_quarters(decode_image(encoded(PICTURE.rotate(90, expand=True), "JPEG", exif=block)))
+
+
+def test_reading_photos_changes_no_setting_of_the_process_and_loads_no_clean_up(tmp_path):
+    """The libraries that gaussviz builds on add warning filters of their own, so they come first."""
+    (tmp_path / "photo").write_bytes(encoded(PICTURE, "HEIF"))
+    script = """
+import sys, warnings, numpy, torch
+from PIL import Image, ImageFile
+def state(): return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, "HEIF" in Image.OPEN, warnings.filters[:]
+before = state()
+import gaussviz
+from gaussviz.data.prepare import prepare
+prepare(open(sys.argv[1], "rb").read(), (3, 32, 32), "photo")
+assert state() == before, (state(), before)
+assert not {"scipy", "skimage.morphology", "tifffile"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "photo"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

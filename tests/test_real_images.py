@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gaussviz.data.prepare import prepare
-from gaussviz.data.prepare.decode import SUFFIXES
+from gaussviz.data.prepare.formats import SUFFIXES
 from gaussviz.errors import InputError
 from gaussviz.models.catalogue import load
 
@@ -56,7 +56,6 @@ def test_every_form_of_a_file_gives_its_digit(name):
     assert not misread(files("GAUSSVIZ_TEST_FORMS", "read"), name)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_every_unusable_file_gets_one_sentence():
     for path in files("GAUSSVIZ_TEST_FORMS", "refuse"):
         with pytest.raises(InputError, match=r"^[A-Z][^.\n]*\.$"):

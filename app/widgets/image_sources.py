@@ -14,7 +14,7 @@ from app.state.model_cache import Model, cached, is_private
 from app.widgets import html
 from gaussviz import InputError
 from gaussviz.data.image_sets import WHOLE_PHOTOS, ImageSet
-from gaussviz.data.prepare.decode import MAX_PIXELS
+from gaussviz.data.prepare.limits import MAX_PIXELS
 from gaussviz.inference import inspection
 from gaussviz.inference.predictor import headline_radius
 from gaussviz.reporting.formats import floored

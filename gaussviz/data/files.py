@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gaussviz.data.prepare.decode import MAX_BYTES, SUFFIXES
+from gaussviz.data.prepare.formats import SUFFIXES
+from gaussviz.data.prepare.limits import MAX_BYTES
 from gaussviz.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from statistics import median
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +24,8 @@ from gaussviz.data.files import read_file
 from gaussviz.data.folder_scan import FolderScan, Item
 from gaussviz.data.in_memory import InMemory, Tensors
 from gaussviz.data.library_transform import Crop
-from gaussviz.data.prepare.decode import decode_image
+from gaussviz.data.prepare.decode import decode_image, scaling_of
+from gaussviz.data.prepare.deep_samples import Span
 from gaussviz.data.prepare.photos import kept_pixels, photo_pixels
 from gaussviz.data.prepare.pixels import is_grey, to_picture
 from gaussviz.data.sources import Source
@@ -36,7 +37,7 @@ from gaussviz.storage import cache_folder, write_atomically
 
 _GROUP = 256  # files in hand at once
 _GLANCES = 4  # files of each class that are looked at to choose a shape
-_CACHE_VERSION = 1  # raise it when the same file would decode to other pixels
+_CACHE_VERSION = 2  # raise it when the same file would decode to other pixels
 
 
 @dataclass(frozen=True)
@@ -86,19 +87,30 @@ def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
 
-def _pixels(item: Item, shape: Shape, crop: Crop) -> bytes | str:
-    """The bytes, or why there are none."""
+class _Target(NamedTuple):
+    """All that decides which pixels a file becomes."""
+
+    shape: Shape
+    crop: Crop
+    sample_range: SampleRange | None
+
+
+def _pixels(item: Item, target: _Target) -> tuple[bytes | str, Span | None]:
+    """The bytes, or why there are none; and the span of a deep file that declares no range."""
     try:
-        return photo_pixels(decode_image(read_file(item.path), kept_pixels(crop)), shape, crop).numpy().tobytes()
+        picture = decode_image(read_file(item.path), kept_pixels(target.crop), target.sample_range)
     except InputError as error:
-        return str(error)
+        return str(error), None
+    scaling = scaling_of(picture)
+    return photo_pixels(picture, target.shape, target.crop).numpy().tobytes(), scaling.span if scaling else None
 
 
-def _each(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener) -> Iterator[bytes | str]:
+def _each(scan: FolderScan, target: _Target, listener: Listener) -> Iterator[tuple[bytes | str, Span | None]]:
+    title = "Scaling the images alike" if target.sample_range else "Reading the images"
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for first in range(0, len(scan.items), _GROUP):
-            listener.stage("Reading the images", first / len(scan.items))
-            yield from pool.map(partial(_pixels, shape=shape, crop=crop), scan.items[first : first + _GROUP])
+            listener.stage(title, first / len(scan.items))
+            yield from pool.map(partial(_pixels, target=target), scan.items[first : first + _GROUP])
 
 
 def _check_room(needed: int) -> None:
@@ -109,31 +121,61 @@ def _check_room(needed: int) -> None:
         )
 
 
-def _write(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener, path: Path) -> None:
+def _write(scan: FolderScan, target: _Target, listener: Listener, path: Path) -> None:
     """The record is written last, so a file without one is unfinished. The folder's earlier states are dropped."""
     for earlier in (*path.parent.glob("*.json"), *path.parent.glob("*.pixels")):
         with suppress(PermissionError):  # Windows keeps a file that is still mapped
             earlier.unlink()
-    _check_room(len(scan.items) * math.prod(shape))
-    problems, content = {}, hashlib.sha256()
+    _check_room(len(scan.items) * math.prod(target.shape))
+    record, spans = _write_pixels(scan, target, listener, path)
+    if spans:
+        shared = target.sample_range or reduce(Span.joined, spans).sample_range()
+        if target.sample_range is None and any(span.sample_range() != shared for span in spans):
+            record, _ = _write_pixels(scan, target._replace(sample_range=shared), listener, path)
+        record |= {
+            "sample_range": shared,
+            "flat_files": sum(span.is_lost_in(shared) for span in spans),
+        }
+    write_atomically(path.with_suffix(".json"), json.dumps(record).encode())
+
+
+def _write_pixels(
+    scan: FolderScan, target: _Target, listener: Listener, path: Path
+) -> tuple[dict[str, Any], list[Span]]:
+    problems, spans, content = {}, [], hashlib.sha256()
     with path.open("wb") as file:
-        for position, pixels in enumerate(_each(scan, shape, crop, listener)):
+        for position, (pixels, span) in enumerate(_each(scan, target, listener)):
             if isinstance(pixels, str):
                 problems[position] = pixels
             else:
                 file.write(pixels)
                 content.update(pixels)
-    write_atomically(
-        path.with_suffix(".json"), json.dumps({"digest": content.hexdigest(), "problems": problems}).encode()
-    )
+            if span:
+                spans.append(span)
+    return {"digest": content.hexdigest(), "problems": problems}, spans
+
+
+def _shared_range(record: dict[str, Any], listener: Listener) -> SampleRange | None:
+    if "sample_range" not in record:
+        return None
+    black, white = record["sample_range"]
+    listener.note(f"The files of more than 8 bits share one scale: {black:g} is black, and {white:g} is white.")
+    if flat := record["flat_files"]:
+        listener.note(
+            f"On that scale {flat:,} of them show almost nothing: save all the files with the same depth and units."
+        )
+    return black, white
 
 
 def build_pixel_cache(
     source: Source, shape: Shape, crop: Crop, listener: Listener, sample_range: SampleRange | None = None
 ) -> PixelCache:
-    """A file that cannot be read is named and skipped. Tensors that have the shape are used as they are."""
+    """A file that cannot be read is named and skipped. Tensors that have the shape are used as they are.
+
+    sample_range: black and white in deep files that do not declare them. By default one range is chosen for them all.
+    """
     if isinstance(source, FolderScan):
-        return _of_files(source, shape, crop, listener)
+        return _of_files(source, _Target(shape, crop, sample_range), listener)
     if isinstance(source, Tensors) and tensor_shape(source) == shape:
         images = Split.of(source.images.contiguous(), source.labels)
     else:
@@ -167,14 +209,14 @@ def _converted(source: InMemory, shape: Shape, crop: Crop, listener: Listener) -
         return Split.of(_mapped(file).view(dtype).view(-1, *shape), torch.tensor(labels))
 
 
-def _of_files(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener) -> PixelCache:
-    folder = cache_folder() / _digest((_CACHE_VERSION, str(scan.root.resolve()), shape, crop))
+def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCache:
+    folder = cache_folder() / _digest((_CACHE_VERSION, str((scan.table or scan.root).resolve()), target))
     states = [(str(item.path).removeprefix(str(scan.root)), item.path.stat()) for item in scan.items]
     path = folder / f"{_digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])}.pixels"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with FileLock(folder / "lock"):
         if not (path.is_file() and path.with_suffix(".json").is_file()):
-            _write(scan, shape, crop, listener, path)
+            _write(scan, target, listener, path)
         record = json.loads(path.with_suffix(".json").read_bytes())
         problems = {int(position): problem for position, problem in record["problems"].items()}
         for position, problem in problems.items():
@@ -182,11 +224,10 @@ def _of_files(scan: FolderScan, shape: Shape, crop: Crop, listener: Listener) ->
         kept = [item for position, item in enumerate(scan.items) if position not in problems]
         if not kept:
             raise InputError("None of the images in the folder can be read.")
-        pixels = _mapped(path).view(len(kept), *shape)
+        pixels = _mapped(path).view(len(kept), *target.shape)
     labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:])
-    return PixelCache(
-        Split.of(pixels, labels), roles.long(), record["digest"], tuple(scan.name_of(item.path) for item in kept)
-    )
+    files = tuple(scan.name_of(item.path) for item in kept)
+    return PixelCache(Split.of(pixels, labels), roles.long(), record["digest"], files, _shared_range(record, listener))
 
 
 def _mapped(file: Path | IO[bytes]) -> Tensor:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from gaussviz.data.downloads import download_cause
 from gaussviz.data.split import (
     VALIDATION_SHARE,
     Description,
@@ -67,13 +69,13 @@ def _from_torchvision(name: str, root: Path, *, train: bool, download: bool) -> 
     loader = getattr(datasets, data_set.source)
     try:
         source = loader(root, train=train, download=download)
-    except (RuntimeError, OSError) as error:
+    except (RuntimeError, OSError, HTTPException) as error:
         if data_set.unpacked:
             remedy = f"unpack {loader.filename} in {root}"
         else:
             files = ", ".join(file.removesuffix(".gz") for file, _ in loader.resources)
             remedy = f"put the unzipped files {files} in {root / data_set.source / 'raw'}"
-        cause = "could not be downloaded" if download else "is missing or damaged"
+        cause = f"could not be downloaded, because {download_cause(error)}" if download else "is missing or damaged"
         raise InputError(
             f"{data_set.title} {cause}: {remedy}, or point GAUSSVIZ_DATA at a folder that has it."
         ) from error

@@ -1,90 +1,87 @@
 """The bytes of a file becoming an upright picture, or one sentence that says why not."""
 
-import io
 import math
 import threading
-import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
-import numpy as np
-import pillow_heif
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps
 
+from gaussviz.data.prepare.deep_samples import DeepImage, Scaling, deep_picture, deep_png, deep_tiff
+from gaussviz.data.prepare.formats import TIFF_SIGNATURES, open_image
+from gaussviz.data.prepare.limits import MAX_BYTES, MAX_PIXELS, check_size
 from gaussviz.data.split import SampleRange
 from gaussviz.errors import InputError
 
-MAX_BYTES = 200 * 2**20
-MAX_PIXELS = 250_000_000
 KEPT_PIXELS = 1_500_000  # a larger picture is reduced by a whole factor, to no fewer pixels than this
 _HUGE_PIXELS = 50_000_000
-_FORMATS = {
-    "JPEG": (".jpg", ".jpeg", ".jfif"),
-    "PNG": (".png",),
-    "AVIF": (".avif",),
-    "HEIF": (".heic", ".heif"),
-    "WEBP": (".webp",),
-    "GIF": (".gif",),
-    "BMP": (".bmp",),
-    "TIFF": (".tif", ".tiff"),
-    "PPM": (".pbm", ".pgm", ".ppm"),
-}
-SUFFIXES = tuple(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
-
-_TOO_MANY_PIXELS = f"The image has too many pixels: the limit is {MAX_PIXELS // 10**6} megapixels."
-_DAMAGED = "The image is cut short or damaged."
+_SCALING = "gaussviz-scaling"  # the key in a picture's info
 _one_huge_at_a_time = threading.Lock()  # each can take a gigabyte until it is reduced
-
-# Process-wide, so set once: Pillow's own limit is below what phones take, and it only warns up to twice the limit.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
-warnings.filterwarnings("error", category=Image.DecompressionBombWarning)
-pillow_heif.register_heif_opener()
 
 
 def decode_image(
     content: bytes, kept_pixels: int = KEPT_PIXELS, sample_range: SampleRange | None = None
 ) -> Image.Image:
-    """The first frame, upright, in RGB or RGBA, and reduced if it is large. The content decides the format."""
+    """The first frame, upright, in RGB or RGBA, and reduced if it is large. The content decides the format.
+
+    sample_range: black and white in a deep file that does not declare them. By default they follow from its samples.
+    """
     if not content:
         raise InputError("The file is empty.")
     if len(content) > MAX_BYTES:
         raise InputError(f"The file is too large: the limit is {MAX_BYTES // 2**20} MB.")
     try:
-        return _read(content, kept_pixels)
+        picture = _read(content, kept_pixels, sample_range)
+    except InputError:
+        raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise InputError(_TOO_MANY_PIXELS) from error
-    except UnidentifiedImageError as error:
-        unknown = "The file is not an image in a format that can be read, such as PNG, JPEG, HEIC or WebP."
-        raise InputError(_DAMAGED if _starts_as_image(content) else unknown) from error
+        raise InputError("The image has too many pixels for its format: save it as a PNG or JPEG.") from error
     except MemoryError as error:
         raise InputError("There is not enough memory to open the image.") from error
     except Exception as error:  # decoders raise anything from OSError to SyntaxError on bad bytes
-        raise InputError(_DAMAGED) from error
+        raise InputError("The image is cut short or damaged.") from error
+    with suppress(Exception):  # damaged EXIF data is no reason to refuse the pixels
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
 
 
-def shown(picture: Image.Image) -> Image.Image:
+def shown(picture: Image.Image, sample_range: SampleRange | None = None) -> Image.Image:
     """A picture of any mode in RGB or RGBA."""
-    return _reduced(picture, MAX_PIXELS)
+    deep = deep_picture(picture)
+    return _scaled(deep, MAX_PIXELS, sample_range) if deep else _reduced(picture, MAX_PIXELS)
 
 
-def _starts_as_image(content: bytes) -> bool:
-    """Whether a format's signature is there. Those of BMP and PPM are two letters, which text can start with too."""
-    checks = (Image.OPEN[name][1] for name in _FORMATS.keys() & Image.OPEN.keys() - {"BMP", "PPM"})
-    return any(check is not None and check(content[:16]) is True for check in checks)
+def scaling_of(picture: Image.Image) -> Scaling | None:
+    """How a decoded picture's deep samples were scaled. None for an ordinary file."""
+    found = picture.info.get(_SCALING)
+    return found if isinstance(found, Scaling) else None
 
 
-def _read(content: bytes, kept_pixels: int) -> Image.Image:
-    with Image.open(io.BytesIO(content), formats=tuple(_FORMATS)) as source:
-        pixels = source.width * source.height
-        if pixels > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        factor = _reduction(source, kept_pixels)
-        source.draft(None, (max(1, source.width // factor), max(1, source.height // factor)))
-        with _one_huge_at_a_time if pixels > _HUGE_PIXELS else nullcontext():
-            source.load()
-            picture = _reduced(source, kept_pixels)
-        picture.info = dict(source.info)
+def _read(content: bytes, kept_pixels: int, sample_range: SampleRange | None) -> Image.Image:
+    if content.startswith(TIFF_SIGNATURES):
+        with _one_huge_at_a_time:  # its size is not known yet
+            if deep := deep_tiff(content):
+                return _scaled(deep, kept_pixels, sample_range)
+    with open_image(content) as source:
+        check_size(*source.size)
+        with _one_huge_at_a_time if source.width * source.height > _HUGE_PIXELS else nullcontext():
+            if deep := (deep_png(content, source) if source.format == "PNG" else None) or deep_picture(source):
+                picture = _scaled(deep, kept_pixels, sample_range)
+            else:
+                factor = _reduction(source, kept_pixels)
+                source.draft(None, (max(1, source.width // factor), max(1, source.height // factor)))
+                source.load()
+                picture = _reduced(source, kept_pixels)
+        picture.info = source.info | picture.info
     picture.info.pop("transparency", None)
-    ImageOps.exif_transpose(picture, in_place=True)
+    return picture
+
+
+def _scaled(deep: DeepImage, kept_pixels: int, sample_range: SampleRange | None) -> Image.Image:
+    whole, scaling = deep.picture(sample_range)
+    picture = _reduced(whole, kept_pixels)
+    picture.info[_SCALING] = scaling
+    if deep.orientation != 1:
+        picture.getexif()[ExifTags.Base.Orientation] = deep.orientation
     return picture
 
 
@@ -96,20 +93,9 @@ def _reduced(source: Image.Image, kept_pixels: int) -> Image.Image:
     """Converted and reduced a band at a time, so that no second full-size copy exists."""
     factor, (width, height) = _reduction(source, kept_pixels), source.size
     mode = "RGBA" if source.has_transparency_data else "RGB"
-    white = _white_level(source) if source.mode.startswith(("I", "F")) else None
     picture = Image.new(mode, (math.ceil(width / factor), math.ceil(height / factor)))
     rows = factor * max(1, KEPT_PIXELS // (width * factor))
     for top in range(0, height, rows):
         band = source.crop((0, top, width, min(top + rows, height)))
-        if white is not None:  # Pillow would clip deep samples at 255 instead of scaling them
-            levels = np.nan_to_num(np.asarray(band, np.float32)).clip(0, white) * (255 / white)
-            band = Image.fromarray(levels.round().astype(np.uint8))
         picture.paste(band.convert(mode).reduce(factor), (0, top // factor))
     return picture
-
-
-def _white_level(source: Image.Image) -> float:
-    """Deep files do not say what white is: take the first usual level that no sample exceeds."""
-    samples = np.asarray(source)
-    top = float(samples.max(initial=0, where=np.isfinite(samples)))
-    return next((level for level in (1, 255, 65535) if top <= level), top)

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from gaussviz.data.library_transform import Crop
-from gaussviz.data.prepare.decode import decode_image
+from gaussviz.data.prepare.decode import decode_image, scaling_of
 from gaussviz.data.prepare.photos import cropped, kept_pixels, stretched
 from gaussviz.data.prepare.pixels import flatten, is_grey, levels, resized, rim, to_bytes
 from gaussviz.data.prepare.saved_input import is_saved_input
@@ -37,17 +37,18 @@ def prepare(
     """The input of `shape` (C, H, W) that a file stands for. With `clean` off it is only resized.
 
     crop: how much of a photo's shorter side is kept, or a library's own transform.
-    sample_range: black and white in a deep file that does not declare them. By default the file's own range.
+    sample_range: black and white in a deep file that does not declare them. By default they follow from its samples.
     """
     channels, height, width = shape
     size, picture = (width, height), decode_image(content, kept_pixels(crop), sample_range)
     saved, steps = is_saved_input(picture), []
+    if scaling := scaling_of(picture):
+        steps.append("scaled its samples from {:g} to {:g} into 8 bits".format(*scaling.sample_range))
+    opaque = picture.mode != "RGBA" or np.asarray(picture.getchannel("A")).min() == 255
     if picture.mode == "RGBA":
-        if np.asarray(picture.getchannel("A")).min() < 255:
+        if not opaque:
             steps.append("filled in the transparent parts")
-        picture, opaque = flatten(picture), not steps
-    else:
-        opaque = True
+        picture = flatten(picture)
     preview = resized(picture, min(PREVIEW_SIDE, max(picture.size)))
 
     fits = opaque and picture.size == size and (channels != 1 or is_grey(picture))
