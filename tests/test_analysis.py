@@ -18,7 +18,7 @@ from gaussviz.data.sets import evaluation_split
 from gaussviz.detectors import build_detector
 from gaussviz.detectors.histogram import Histogram
 from gaussviz.detectors.metrics import detection
-from gaussviz.evaluation.stages import calibration_error
+from gaussviz.evaluation.stages.accuracy import calibration_error
 from gaussviz.inference.inspection import inspect, prepare_for, to_csv
 from gaussviz.inference.predictor import Predictor
 from gaussviz.reporting.formats import (

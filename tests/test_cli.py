@@ -1,16 +1,12 @@
-import json
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
 import pytest
-from standins import untrained
 
 import gaussviz
 from gaussviz.data.prepare import to_png
-from gaussviz.evaluation import stages
-from gaussviz.models.checkpoint import save
 
 
 @pytest.fixture
@@ -86,17 +82,6 @@ def test_train_saves_a_model_that_opens_by_name_and_never_overwrites_it(run, mod
     assert card.results["test_accuracy"] == summary["test_accuracy"] > 0.9
     assert [path.name for path in models_folder.glob("*.*")] == ["my-mnist5-softmax-2d.safetensors"]
     assert "exists already" in run("train", "mnist5-softmax-2d")[1]
-
-
-def test_evaluate_stores_by_hash_and_writes_its_report(run, models_folder, tmp_path, monkeypatch):
-    model = untrained(classes=10, dim=2, shape=(1, 28, 28))
-    save(model, models_folder / "mine.safetensors")
-    assert run("evaluate", "mine", "--images", "6", "--report", tmp_path / "report.html")[0] == 0
-    written = json.loads((tmp_path / "report.json").read_text())
-    assert written["mine"]["weights_hash"] == model.weights_hash()
-    assert "<h2>mine</h2>" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    monkeypatch.delattr(stages, "evaluate")
-    assert run("evaluate", "mine", "--json") == (0, written)
 
 
 def test_importing_the_package_loads_no_heavy_or_ui_library():

@@ -6,7 +6,6 @@ from standins import OnEpoch, data_of
 
 import gaussviz
 from gaussviz.data.split import Split
-from gaussviz.evaluation.stages import evaluate
 from gaussviz.training.loop import train
 from gaussviz.training.recipes import recipe
 
@@ -23,9 +22,12 @@ def test_certificates_match_the_cpus_under_tf32_and_autocast(name, digits, monke
 
 
 def test_an_evaluation_matches_the_cpus(gauss):
-    ours, theirs = evaluate(gaussviz.load("mnist-gauss", "cuda"), count=40), evaluate(gauss, count=40)
-    assert ours.clean.correct == pytest.approx(theirs.clean.correct, abs=2)
-    assert ours.worst["pgd-linf"].total() == pytest.approx(theirs.worst["pgd-linf"].total(), abs=2)
+    models = (gaussviz.load("mnist-gauss", "cuda"), gauss)
+    ours, theirs = (gaussviz.evaluate(model, only="accuracy,paper", images=40, recompute=True) for model in models)
+    assert ours.accuracy.correct.count == pytest.approx(theirs.accuracy.correct.count, abs=2)
+    assert ours.paper.worst["pgd-linf"].fooled.count == pytest.approx(
+        theirs.paper.worst["pgd-linf"].fooled.count, abs=2
+    )
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-at", "mnist-duq", "fashion-ddu", "mnist-certified"])

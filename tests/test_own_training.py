@@ -73,7 +73,7 @@ def test_a_run_leaves_a_record_and_replaces_nothing_unasked(colours, run, models
         code, printed = run(*again)
         assert (code, "exists already" in printed) == (1, True)
     assert gaussviz.load(job.name).weights_hash() == model.weights_hash()
-    assert run("evaluate", job.name, "--images", "2", "--json")[1][job.name]["clean"]["count"] == 12
+    assert run("evaluate", job.name, "--images", "2", "--json")[1][job.name]["accuracy"]["correct"]["total"] == 12
 
 
 def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, tmp_path):

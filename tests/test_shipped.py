@@ -9,10 +9,13 @@ import gaussviz
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.paper import paper_attack
 from gaussviz.data.sets import evaluation_split
-from gaussviz.evaluation import paper, results, stages
+from gaussviz.evaluation.claims import claims
+from gaussviz.evaluation.sample import Sample
+from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.inference.features import familiar_images, score_images, score_set
 from gaussviz.maps import overview
 from gaussviz.reporting.report import html_report
+from gaussviz.reporting.summary import failures
 from gaussviz.storage import SHIPPED
 from gaussviz.training.recipes import Recipe, recipe, tables
 
@@ -41,6 +44,10 @@ ACCURACY = {
 }
 
 
+def stored_for(model):
+    return stored_evaluation(model.card, model.weights_hash())
+
+
 def test_every_checkpoint_has_a_recipe_and_they_fit_in_50_mb():
     assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(tables("shipped")) == set(ACCURACY)
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 50e6
@@ -52,7 +59,7 @@ def test_accuracy_recipe_and_stored_results(name, request):
     model, count = gaussviz.load(name), 40 if "cifar" in name else 200
     if "cifar" in name:
         request.getfixturevalue("data_folder")
-    test, stored = familiar_images(model).images.take(), results.stored(model.weights_hash())
+    test, stored = familiar_images(model).images.take(), stored_for(model)
     scored = score_set(model, model.weights_hash(), model.card.data)
     assert torch.allclose(score_images(model, test.images[::40]).features, scored.features[::40], atol=1e-3)
     assert torch.equal(scored.labels, test.labels)
@@ -62,34 +69,36 @@ def test_accuracy_recipe_and_stored_results(name, request):
     assert Recipe.model_validate(model.card.recipe) == recipe(name)
     assert (overview.stored_layout(model.weights_hash()) is None) == (model.card.architecture.dim == 2)
 
-    assert stored.clean.correct == pytest.approx(correct, abs=1)
-    assert stored.clean.mean_confidence == pytest.approx(scored.confidence.mean().item(), abs=1e-4)
+    assert stored.accuracy.correct.count == pytest.approx(correct, abs=1)
+    assert stored.accuracy.mean_confidence == pytest.approx(scored.confidence.mean().item(), abs=1e-4)
     sample = test.take(slice(count))
-    again = stages.score_attack(model, sample, paper_attack(model, *sample, "fgsm"), 0.1)
-    assert sum(a != b for a, b in zip(again.ends, stored.protocol["fgsm"].ends, strict=False)) <= 2
     proof = gaussviz.certify(model, sample.images)
     assert stored.certificates.radii[:count] == pytest.approx(
         (proof.radius * (proof.label == sample.labels)).tolist(), abs=2e-6
     )
 
-    assert all(bool(example.png) != ("cifar" in name) for example in stored.gallery)  # CIFAR's pixels may not ship
+    examples = [example for gallery in failures(stored) for _, example in gallery.examples]
+    assert {bool(example.png) for example in examples} == {"cifar" not in name}  # CIFAR's pixels may not ship
     pairs = zip(stored.certificates.radii, stored.certificates.smallest_attacks, strict=True)
     assert all(attack is None or radius <= attack for radius, attack in pairs)
-    for method, worst in stored.worst.items():
-        assert worst.total() >= stored.protocol[method].total()
-    for runs in stored.sweeps.values():
-        assert [run.total() for run in runs] == sorted(run.total() for run in runs)
+    for norm in ("linf", "l2"):
+        fooled = [run.fooled.count for run in stored.sweep(norm)]
+        assert fooled == sorted(fooled) != []
+    if paper := stored.paper:
+        again = Sample(model, *sample).score("", paper_attack(model, *sample, "fgsm"))
+        assert sum(a != b for a, b in zip(again.outcomes, paper.protocol["fgsm"].outcomes, strict=False)) <= 2
+        assert all(worst.fooled.count >= paper.protocol[attack].fooled.count for attack, worst in paper.worst.items())
 
 
 def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
-    sample, stored = digits.take(slice(150)), results.stored(gauss.weights_hash()).worst["pgd-linf"]
-    again = stages.score_attack(gauss, sample, gaussviz.worst_case(gauss, *sample, thorough=True), 0.1)
-    assert again.total(Outcome.FOOLED) > 0
-    assert sum(a != b for a, b in zip(again.ends, stored.ends, strict=False)) <= 5
+    sample, stored = digits.take(slice(150)), stored_for(gauss).paper.worst["pgd-linf"]
+    again = Sample(gauss, *sample).score("", gaussviz.worst_case(gauss, *sample, thorough=True))
+    assert again.fooled.count > 0
+    assert sum(a != b for a, b in zip(again.outcomes, stored.outcomes, strict=False)) <= 5
 
 
 @pytest.mark.parametrize(
-    ("name", "radius", "share", "stranger", "auroc"),
+    ("name", "radius", "share", "classless", "auroc"),
     [
         ("mnist-certified", 1.58, 0.68, "fashion", 0.995),
         ("fashion-certified", 0.5, 0.72, "mnist", 0.98),
@@ -116,15 +125,7 @@ def test_cifar10s_figures(data_folder):
     model, (images, labels) = gaussviz.load("cifar10-certified"), evaluation_split("cifar10")
     proof = gaussviz.certify(model, images)
     certified = int(((proof.label == labels) & (proof.radius > 36 / 255)).sum())
-    assert certified == results.stored(model.weights_hash()).certificates.certified["36/255"] >= 5600
-
-
-def test_shipping_results_leaves_out_pictures_that_may_not_ship(gauss, tmp_path, monkeypatch):
-    stored = results.stored(gauss.weights_hash())
-    monkeypatch.setattr("gaussviz.models.derived.SHIPPED", tmp_path)
-    for data, kept in (("mnist", True), ("cifar10", False), ("birds-0123abcd", False)):
-        results.store(stored.model_copy(update={"data": data}), shipped=True)
-        assert {bool(example.png) for example in results.stored(stored.weights_hash).gallery} == {kept}
+    assert certified == stored_for(model).certificates.certified["36/255"].count >= 5600
 
 
 def test_stored_features_give_way_to_other_pixels(tmp_path, monkeypatch, models_folder):
@@ -144,7 +145,7 @@ def test_no_island_lies_where_outliers_land(name):
 
 
 def test_a_claims_verdict_follows_the_measurements():
-    gauss, softmax = (results.stored(gaussviz.load(name).weights_hash()) for name in ("mnist-gauss", "mnist-softmax"))
+    gauss, softmax = (stored_for(gaussviz.load(name)) for name in ("mnist-gauss", "mnist-softmax"))
 
     def status(fooled_gauss, fooled_softmax, rejected=0):
         runs = {}
@@ -152,18 +153,19 @@ def test_a_claims_verdict_follows_the_measurements():
             ("mnist-gauss", gauss, fooled_gauss),
             ("mnist-softmax", softmax, fooled_softmax),
         ):
-            ends = ("f" * fooled + "r" * rejected * (measured is gauss)).ljust(1000, "h")
-            worst = measured.worst["pgd-linf"].model_copy(update={"ends": ends})
-            runs[name] = measured.model_copy(update={"worst": measured.worst | {"pgd-linf": worst}})
-        return next(claim.status for claim in paper.claims(runs) if "in the worst case too" in claim.claim)
+            ends = [Outcome.FOOLED] * fooled + [Outcome.REJECTED] * rejected * (measured is gauss)
+            worst = measured.paper.worst["pgd-linf"].with_outcomes((ends + [Outcome.HELD] * 1000)[:1000])
+            paper = measured.paper.model_copy(update={"worst": measured.paper.worst | {"pgd-linf": worst}})
+            runs[name] = measured.model_copy(update={"paper": paper})
+        return next(claim.status for claim in claims(runs) if "in the worst case too" in claim.claim)
 
     assert [status(100, 300), status(290, 300), status(300, 100)] == ["Holds", "Unclear", "Fails"]
     assert status(100, 300, rejected=500) == "Partly"
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(gauss):
-    stored = results.stored(gauss.weights_hash())
+    stored = stored_for(gauss)
     report = html_report({"<b>mine</b>": stored.model_copy(update={"classes": ("<script>", *stored.classes[1:])})})
     assert "&lt;b&gt;mine" in report
-    assert f"{stored.clean.correct:,}" in report
+    assert f"{stored.accuracy.correct.count:,}" in report
     assert not any(text in report for text in ("<script", "<b>mine", "http:", "https:", "<link"))

@@ -10,7 +10,8 @@ import gaussviz
 from gaussviz.attacks import defaults
 from gaussviz.data import image_sets
 from gaussviz.data.image_sets import ImageSet
-from gaussviz.evaluation import results
+from gaussviz.evaluation.results import Evaluation
+from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, score_set
 from gaussviz.inference.outlier_sets import outlier_sets
 from gaussviz.inference.predictor import Predictor
@@ -92,8 +93,9 @@ class Model:
     def agreement(self) -> int | None:
         return centroid_agreement(self.network, self.familiar)
 
-    def evaluation(self) -> results.Evaluation | None:
-        return results.stored(self.weights_hash)
+    def evaluation(self) -> Evaluation | None:
+        """Whatever is stored, which may lack stages."""
+        return stored_evaluation(self.network.card, self.weights_hash)
 
 
 def cached(entries: int, waiting: str | bool = False) -> Any:

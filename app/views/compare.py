@@ -1,24 +1,22 @@
-"""Compare: the paper's tables and figures, measured again, beside the worst case."""
+"""Compare: a model's evaluation beside others of the same images, and the paper's claims about those images."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
+from markupsafe import Markup
 
 from app.state import url_state
 from app.state.model_cache import Model, is_private
 from app.widgets import charts, html, job_status, model_picker
-from gaussviz.attacks import defaults
 from gaussviz.attacks.geometry import BALLS
-from gaussviz.attacks.paper import PAPER_EPS
-from gaussviz.data.sets import DATA_SETS
-from gaussviz.evaluation import paper, results
-from gaussviz.evaluation.results import Evaluation
-from gaussviz.evaluation.stages import GALLERY_CONFIDENCE
+from gaussviz.evaluation import claims
+from gaussviz.evaluation.pipeline import unfinished_stages
+from gaussviz.evaluation.results import Evaluation, Example
+from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.jobs import registry
 from gaussviz.models.catalogue import Entry
-from gaussviz.reporting import tables
+from gaussviz.reporting import curves, summary, tables
 from gaussviz.reporting.report import html_report
 from gaussviz.reporting.tables import Evaluations
 
@@ -26,36 +24,26 @@ from gaussviz.reporting.tables import Evaluations
 def show() -> None:
     model = model_picker.page_top(
         "Compare",
-        "The paper's claims, measured again on these models and then put under a stronger attack.",
+        "What a model gets right, rejects and withstands, beside others of the same images and the paper's claims.",
         "mnist-gauss",
     )
-    titles, first = (
-        {name: title for name, (title, _) in PARTS.items()},
-        "claims" if model.data in DATA_SETS else "accuracy",
-    )
-    part = url_state.choice(url_state.segments, "Show", "part", titles, first, label_visibility="collapsed")
     entries = model_picker.listed()
-    relatives = model_picker.relatives(model, flat=model.flat)
-    usual = [name for name, entry in relatives.items() if results.stored(entry.weights_hash)]
-    others = (
-        usual
-        if part == "claims"
-        else url_state.several("Beside it", "against", [name for name in entries if name != model.name], usual)
-    )
+    tested = list(claims.claims(_stored(entries, claims.models_tested(model.data))))
+    titles = ({"claims": "Claims"} if tested else {}) | {name: title for name, (title, _) in PARTS.items()}
+    part = url_state.choice(url_state.segments, "Show", "part", titles, label_visibility="collapsed")
     evaluations = {}
-    for shown in [model, *model_picker.open_all([entries[name] for name in others])]:
+    for shown in [model, *model_picker.open_all([entries[name] for name in _beside(model)])]:
         if evaluation := shown.evaluation():
             evaluations[shown.name] = evaluation
-        if not evaluation or evaluation.protocol["fgsm"].count < min(
-            evaluation.clean.count, defaults.effort(shown.network, gpu=False).evaluated
-        ):
-            _offer_evaluation(shown, entries[shown.name], evaluation)
-    if evaluations:
+        _offer_evaluation(shown, entries[shown.name], evaluation)
+    if part == "claims":
+        _claims(model, tested)
+    elif evaluations:
         PARTS[part][1](evaluations)
-        report = partial(html_report, evaluations)
+    if evaluations or tested:
         st.download_button(
             "Download the report",
-            report,
+            partial(html_report, evaluations, tested),
             "gaussviz-report.html",
             "text/html",
             icon=":material/download:",
@@ -63,73 +51,122 @@ def show() -> None:
         )
 
 
-def _offer_evaluation(model: Model, entry: Entry, brief: Evaluation | None) -> None:
-    """`brief` is a stored one that attacked fewer images than usual."""
-    state = (
-        f"was evaluated on only {brief.protocol['fgsm'].count:,} attacked images"
-        if brief
-        else "has not been evaluated yet"
-    )
-    if model.images(model.data) is None:
-        html.notice(f"{model.name} has no test images here to evaluate it on. `gaussviz adopt` takes a folder of them.")
+def _stored(entries: dict[str, Entry], names: Iterable[str]) -> dict[str, Evaluation]:
+    found = {
+        name: stored_evaluation(entries[name].card, entries[name].weights_hash) for name in names if name in entries
+    }
+    return {name: evaluation for name, evaluation in found.items() if evaluation}
+
+
+def _beside(model: Model) -> list[str]:
+    """Only models of the same test images can stand beside it."""
+    options, alike = list(model_picker.relatives(model)), model_picker.relatives(model, flat=model.flat)
+    if not options:
+        return []
+    return url_state.several("Beside it", "against", options, list(_stored(alike, alike)))
+
+
+def _offer_evaluation(model: Model, entry: Entry, evaluation: Evaluation | None) -> None:
+    unfinished, job = unfinished_stages(model.network, evaluation), registry.find("evaluate", entry.path)
+    state = f"has not been evaluated in full: {', '.join(unfinished)}" if evaluation else "has not been evaluated yet"
+    if is_private() and job and (job.state == "running" or (unfinished and job.state != "done")):
+        going_on = " goes on if you leave this page" if job.state == "running" else ""
+        html.note(f"The evaluation of {model.name}{going_on}:")
+        job_status.status(job)
+    elif not unfinished:
+        return
+    elif model.images(model.data) is None:
+        html.notice(f"{model.name} {state}. Its test images are not here; `gaussviz evaluate --data` takes any folder.")
     elif not is_private():
         html.notice(f"{model.name} {state}. Its host can run `gaussviz evaluate`.")
-    elif (job := registry.find("evaluate", entry.path)) and job.state != "done":
-        html.note(f"The evaluation of {model.name}{' goes on if you leave this page' * (job.state == 'running')}:")
-        job_status.status(job)
     else:
-        html.notice(f"{model.name} {state}. An evaluation takes from minutes to hours, as the network grows.")
+        html.notice(f"{model.name} {state}. That takes from seconds to minutes, and each stage is shown as it ends.")
         if st.button("Evaluate it", key=f"evaluate_{hash(model.name)}", type="primary"):
-            registry.launch(
-                "evaluate", entry.path, ["evaluate", str(entry.path.resolve()), *["--recompute"] * bool(brief)]
-            )
+            registry.launch("evaluate", entry.path, ["evaluate", str(entry.path.resolve())])
             st.rerun()
 
 
-def _claims(_: Evaluations) -> None:
-    stored = {name: results.stored(entry.weights_hash) for name, entry in model_picker.listed().items()}
-    tested = list(paper.claims({name: evaluation for name, evaluation in stored.items() if evaluation}))
+def _claims(model: Model, tested: list[claims.Claim]) -> None:
+    judged = ", ".join(dict.fromkeys(name for claim in tested for name in claim.models))
     html.section(
-        "Which of the paper's claims hold here?",
-        "Tested on the shipped LeNets, and for CIFAR-10 on compact networks where the paper has ResNet-18. "
-        "Gauss figures come first. “Unclear” means that the 95% intervals overlap.",
+        f"Which of the paper's claims hold on {model.title(model.data)}?",
+        f"Tested on {judged}. Gauss figures come first. “Unclear” means that the 95% intervals overlap.",
     )
     badge = partial(html.markup, '<span class="gv-badge gv-{}">{}</span>')
     html.table(
         [
             {
-                "Claim": html.markup("<b>{}</b>", claim),
-                "Here": badge(status.lower(), status),
-                "Evidence": evidence,
+                "Claim": html.markup("<b>{}</b>", each.claim),
+                "Here": badge(each.status.lower(), each.status),
+                "Evidence": each.evidence,
             }
-            for claim, status, evidence in tested
+            for each in tested
         ]
     )
-    html.notice(paper.CAVEAT)
+    html.notice(claims.caveat(model.data))
 
 
-def _table(table: tables.Table) -> None:
-    def cell(text: str) -> str:
-        figure, _, rest = text.partition("% (")
-        return html.markup("{}% <small>({}</small>", figure, rest) if rest else text
+def _cell(cell: tables.Cell) -> str:
+    text = html.markup("<b>{}</b>" if cell.strong else "{}", cell.text)
+    return html.markup("{} <small>({})</small>", text, cell.detail) if cell.detail else text
 
-    html.section(table.title, table.note)
-    html.table([{heading: cell(text) for heading, text in row.items()} for row in table.rows])
+
+def _table(evaluations: Evaluations, stage: str, table: tables.Table | None = None) -> None:
+    """With the models that lack this stage, and the command that measures it."""
+    table, lacking = table or tables.TABLES[stage](evaluations), tables.lacking(evaluations, stage)
+    html.section(table.title, table.note if table.rows else "")
+    if table.rows:
+        html.table([{heading: _cell(cell) for heading, cell in row.items()} for row in table.rows])
+    if lacking:
+        html.note(f"Not measured for {', '.join(lacking)}: `gaussviz evaluate MODEL --only {stage}` does that.")
+
+
+def _tables(evaluations: Evaluations, *stages: str, optional: Sequence[str] = ()) -> None:
+    """An `optional` stage is left out where no model has it."""
+    for stage in (*stages, *(each for each in optional if tables.lacking(evaluations, each) != list(evaluations))):
+        _table(evaluations, stage)
+
+
+def _charts(key: str, drawn: dict[str, list[curves.Curve]], x: str, y: str = "share of images") -> None:
+    """A chart for each title that has curves, three to a row."""
+    titles = [title for title, lines in drawn.items() if lines]
+    for position, (cell, title) in enumerate(zip(html.grid(len(titles), 3), titles, strict=True)):
+        with cell:
+            charts.draw(charts.curves(drawn[title], x, y, title), f"{key}_{position}")
+
+
+def _summary(evaluations: Evaluations) -> None:
+    (name, evaluation), *others = evaluations.items()
+    html.section(name, "Held is accepted by its own class, rejected by no class, and fooled by a wrong one.")
+    html.table(
+        [
+            {"Question": each.question, "Answer": html.markup("<b>{}</b>", each.figure), "In more words": each.sentence}
+            for each in summary.summary(evaluation)
+        ]
+    )
+    if others:
+        html.section("Beside the others", "Each figure is the headline of that model's own summary.")
+        html.table(
+            [
+                {"Model": name} | {each.question: each.figure for each in summary.summary(evaluation)}
+                for name, evaluation in evaluations.items()
+            ]
+        )
 
 
 def _accuracy(evaluations: Evaluations) -> None:
-    _table(tables.accuracy_table(evaluations))
-    _table(tables.outlier_table(evaluations))
+    _tables(evaluations, "accuracy", "outliers", "detectors")
+
+
+def _damage(evaluations: Evaluations) -> None:
+    name, evaluation = next(iter(evaluations.items()))
+    drawn = {f"{name}: {damage.title}": curves.damage_curves(damage) for damage in evaluation.damage.values()}
+    _charts("damage", drawn, "severity")
+    _tables(evaluations, "damage")
 
 
 def _attacks(evaluations: Evaluations) -> None:
-    _table(tables.attack_table(evaluations))
-
-
-def _grid(evaluations: Evaluations) -> Iterator[tuple[DeltaGenerator, str, str, Evaluation]]:
-    """A column, a key, and the model's name and evaluation, three to a row."""
-    for position, (cell, name) in enumerate(zip(html.grid(len(evaluations), 3), evaluations, strict=True)):
-        yield cell, f"chart_{position}", name, evaluations[name]
+    _tables(evaluations, "paper", optional=["attacks"])
 
 
 def _budgets(evaluations: Evaluations) -> None:
@@ -137,91 +174,74 @@ def _budgets(evaluations: Evaluations) -> None:
         "Held, rejected and fooled as the budget grows (after the paper's Figure 6)",
         "The worst case found on the attacked test images. Those that were wrong from the start make up the rest.",
     )
-    norm = url_state.choice(
-        url_state.segments,
-        "Norm",
-        "norm",
-        {name: ball.symbol for name, ball in BALLS.items()},
-        label_visibility="collapsed",
-    )
-    for column, key, name, evaluation in _grid(evaluations):
-        with column:
-            curves = tables.sweep_curves(evaluation, norm)
-            charts.draw(charts.curves(curves, f"budget ε ({BALLS[norm].symbol})", "share of images", name), key)
-    _table(tables.sweep_table(evaluations, norm))
+    symbols = {name: ball.symbol for name, ball in BALLS.items()}
+    norm = url_state.choice(url_state.segments, "Norm", "norm", symbols, label_visibility="collapsed")
+    drawn = {name: curves.sweep_curves(evaluation, norm) for name, evaluation in evaluations.items()}
+    _charts("chart", drawn, f"budget ε ({symbols[norm]})")
+    _table(evaluations, "worst-case", tables.worst_case_table(evaluations, norm))
+
+
+def _failure(evaluation: Evaluation, caption: str, example: Example) -> Markup:
+    label, predicted = (html.chip(k, evaluation.classes[k]) for k in (example.label, example.predicted))
+    words = html.markup("{} → {}<br>{:.2f} {}", label, predicted, example.confidence, caption)
+    return html.figure(f"data:image/png;base64,{example.png}", words, 92)
 
 
 def _galleries(evaluations: Evaluations) -> None:
-    html.section(
-        "Confident mistakes (after the paper's Figures 4 and 5)",
-        f"The first test images that fool each model with confidence {GALLERY_CONFIDENCE} or more, "
-        f"within L∞ {PAPER_EPS}.",
-    )
     for name, evaluation in evaluations.items():
-        html.show("<b>{}</b>", name)
-        if not evaluation.gallery:
-            html.note("None was found.")
-            continue
-        chip = [html.chip(k, text) for k, text in enumerate(evaluation.classes)]
-        if not evaluation.gallery[0].png:
-            found = "; ".join(
-                f"{evaluation.classes[example.label]} {example.index} → {evaluation.classes[example.predicted]}"
-                for example in evaluation.gallery
-            )
-            html.note(f"These pictures may not be redistributed; `gaussviz evaluate --recompute` makes them. {found}.")
-            continue
-        html.gallery(
-            html.figure(
-                f"data:image/png;base64,{example.png}",
-                html.markup("{} → {}<br>{:.2f}", chip[example.label], chip[example.predicted], example.confidence),
-                92,
-            )
-            for example in evaluation.gallery
-        )
+        found = summary.failures(evaluation)
+        html.section(name, "" if found else "No image that a wrong class accepts has been found.")
+        if note := summary.without_pictures_note(evaluation):
+            html.note(note)
+        for title, examples in found:
+            html.show("<b>{}</b>", title)
+            if all(example.png for _, example in examples):
+                html.gallery(_failure(evaluation, *each) for each in examples)
+            else:
+                names = evaluation.classes
+                html.note("; ".join(f"{names[one.label]} {one.index} → {names[one.predicted]}" for _, one in examples))
 
 
 def _centroids(evaluations: Evaluations) -> None:
     html.section("Are near centroids confused more?", "If they are, the strong cells match from left to right.")
     for position, (name, evaluation) in enumerate(evaluations.items()):
-        shown = tables.class_matrices(evaluation)
-        if len(shown.classes) < len(evaluation.classes):
-            html.note(
-                f"{name}: the {len(shown.classes)} of its {len(evaluation.classes):,} classes that are confused most."
-            )
+        if not (shown := evaluation.accuracy and evaluation.accuracy.matrices):
+            html.note(f"{name} has no confusions to show: they need test images with true labels.")
+            continue
+        classes = evaluation.names_of(shown)
+        if len(classes) < len(evaluation.classes):
+            html.note(f"{name}: the {len(classes)} of its {len(evaluation.classes):,} classes that are confused most.")
         left, right = st.columns(2, gap="medium")
         with left:
-            if shown.distances:
-                figure = charts.class_matrix(
-                    shown.distances, shown.classes, f"{name}: distance between centroids", distances=True
-                )
+            if apart := shown.centroid_distances:
+                figure = charts.class_matrix(apart, classes, f"{name}: distance between centroids", distances=True)
                 charts.draw(figure, f"apart_{position}")
             else:
                 html.notice(
                     f"{name} has no centroids: Theorem 1 has no solution for this many classes in so few dimensions."
                 )
         with right:
-            charts.draw(
-                charts.class_matrix(shown.confusions, shown.classes, f"{name}: test images confused", distances=False),
-                f"mixed_{position}",
-            )
+            figure = charts.class_matrix(shown.confusions, classes, f"{name}: test images confused", distances=False)
+            charts.draw(figure, f"mixed_{position}")
 
 
 def _certificates(evaluations: Evaluations) -> None:
-    _table(tables.certificate_table(evaluations))
+    _tables(evaluations, "certificates")
+    axis = curves.certified_axis(next(iter(evaluations.values())))
     html.section(
-        "Accuracy against radius",
-        "On the attacked test images. The true robust accuracy lies between the proof and the attack.",
+        f"{axis.capitalize()} against radius",
+        "On the attacked test images. The truth lies between the proof and the attack.",
     )
-    for column, key, name, evaluation in _grid(evaluations):
-        with column:
-            charts.draw(charts.curves(tables.certified_curves(evaluation), "L2 radius", "accuracy", name), key)
+    _charts("chart", {name: curves.certified_curves(each) for name, each in evaluations.items()}, "L2 radius", axis)
+    _tables(evaluations, "bounds", "smoothing")
 
 
-PARTS = {
-    "claims": ("Claims", _claims),
+PARTS: dict[str, tuple[str, Callable[[Evaluations], None]]] = {
+    "summary": ("Summary", _summary),
     "accuracy": ("Accuracy and outliers", _accuracy),
-    "attacks": ("Attacks", _attacks),
+    "damage": ("Damage", _damage),
     "budgets": ("Budgets", _budgets),
+    "attacks": ("Attacks", _attacks),
     "gallery": ("Confident mistakes", _galleries),
     "centroids": ("Centroids", _centroids),
     "certificates": ("Certificates", _certificates),

@@ -14,8 +14,8 @@ from app.widgets import charts, html, image_sources, map_panel, maps, model_pick
 from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.certificates.lipschitz import layer_bounds
 from gaussviz.inference.predictor import Verdicts
+from gaussviz.reporting.curves import certified_axis, certified_curves
 from gaussviz.reporting.formats import ceiled, stretch_text
-from gaussviz.reporting.tables import certified_curves
 
 
 def show() -> None:
@@ -179,7 +179,7 @@ def _certificate(model: Model, chosen: SelectedImage, judged: Verdicts) -> None:
         charts.draw(charts.layer_shares(bounds), "layers")
     with curve:
         html.section("Over many images", "The true robust accuracy lies between the two curves.")
-        if evaluation := model.evaluation():
-            charts.draw(charts.curves(certified_curves(evaluation), "L2 radius", "accuracy"), "curve")
+        if (evaluation := model.evaluation()) and evaluation.certificates:
+            charts.draw(charts.curves(certified_curves(evaluation), "L2 radius", certified_axis(evaluation)), "curve")
         else:
             html.note("Evaluate this model on the Compare page to see its curves.")

@@ -13,7 +13,7 @@ from gaussviz.detectors.histogram import Histogram
 from gaussviz.detectors.metrics import Detection
 from gaussviz.jobs.registry import EpochMetrics
 from gaussviz.jobs.snapshots import Snapshot
-from gaussviz.reporting.tables import Curve
+from gaussviz.reporting.curves import Curve
 
 FAMILIAR, STRANGE, GUIDE = "#1b97ac", "#e76300", "#8497a8"
 _SYMBOLS = {"●": "circle", "■": "square", "▲": "triangle-up", "◆": "diamond", "▼": "triangle-down"}

@@ -1,19 +1,23 @@
 """Choosing models."""
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from app.state import url_state
 from app.state.model_cache import Model, is_private, open_model
 from app.widgets import html, progress
 from gaussviz import InputError
-from gaussviz.data import sets
+from gaussviz.data import image_sets, sets
 from gaussviz.errors import check_choice
 from gaussviz.models.catalogue import Entry, catalogue, locate, unfetched
+from gaussviz.storage import SHIPPED
 from gaussviz.training.methods import METHODS
 
 METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {"adopted": "Adopted classifier"}
+_PLAIN_SUFFIX = "-plain"
 _NAMING = "\n".join(
     [
+        "Under each data set, the recommended model comes first, and the baselines to compare it with last. "
         "Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth. "
         "**-plain** marks a baseline with the paper's loss alone, which has never seen an outlier.\n",
         *(f"- **{name}**: {method.summary}." for name, method in METHODS.items()),
@@ -31,16 +35,57 @@ def listed() -> dict[str, Entry]:
     return _in_order(catalogue()[0])
 
 
+def _is_baseline(entry: Entry) -> bool:
+    """A shipped model that is there to be compared with: a rival method of the paper's, or its loss alone."""
+    card = entry.card
+    return entry.path.parent == SHIPPED and (card.architecture.head != "gauss" or entry.name.endswith(_PLAIN_SUFFIX))
+
+
+def _group(entry: Entry) -> str:
+    title = image_sets.title(entry.card.data, entry.card.title)
+    return f"{title}, baselines" if _is_baseline(entry) else title
+
+
 def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
-    """In the order of the data sets, and then of the methods."""
+    """By data set. The recommended model comes first, which is a Gauss network, and the baselines last."""
     sets_first = {key: rank for rank, key in enumerate(sets.DATA_SETS)}
     ranks = {method: rank for rank, method in enumerate(METHOD_TITLES)}
 
-    def order(entry: Entry) -> tuple[int, str, bool, int]:
+    def order(entry: Entry) -> tuple[int, str, bool, bool, bool, int]:
         card = entry.card
-        return sets_first.get(card.data, 99), card.data, card.architecture.dim == 2, ranks.get(card.method, 99)
+        return (
+            sets_first.get(card.data, len(sets_first)),
+            image_sets.title(card.data, card.title),
+            _is_baseline(entry),
+            entry.path.parent != SHIPPED,
+            card.architecture.dim == 2,
+            ranks.get(card.method, len(ranks)),
+        )
 
     return {entry.name: entry for entry in sorted(entries.values(), key=order)}
+
+
+def _options(entries: dict[str, Entry], remote: list[str]) -> dict[str, str]:
+    """The list's rows, each with the model that it opens. A heading opens the first model under it.
+
+    A heading holds a colon, which no model's name can.
+    """
+    groups = [(_group(entry), name) for name, entry in entries.items()] + [("To download", name) for name in remote]
+    rows: dict[str, str] = {}
+    for group, name in groups:
+        rows.setdefault(f"▾ {group}:", name)
+        rows[name] = name
+    return rows
+
+
+def _model_box(place: DeltaGenerator, name: str, rows: dict[str, str]) -> None:
+    bound = url_state.bind("model", name, resets=["threshold"])
+
+    def changed() -> None:
+        st.session_state[bound["key"]] = rows.get(st.session_state[bound["key"]], name)
+        bound["on_change"]()
+
+    place.selectbox("Model", list(rows), help=_NAMING, key=bound["key"], on_change=changed)
 
 
 def page_top(page_title: str, lede: str, default: str) -> Model:
@@ -50,7 +95,8 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
     if not entries:
         raise InputError("There are no models: the checkpoints folder is missing or empty.")
 
-    names = [*entries, *(unfetched() if is_private() else ())]
+    remote = list(unfetched()) if is_private() else []
+    names = [*entries, *remote]
 
     def known(name: str) -> str:
         if name in problems:
@@ -61,7 +107,7 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
     with words:
         html.heading(page_title, lede)
     name = url_state.setting("model", default if default in entries else next(iter(entries)), known, always=True)
-    picker.selectbox("Model", names, help=_NAMING, **url_state.bind("model", name, resets=["threshold"]))
+    _model_box(picker, name, _options(entries, remote))
     if problems:
         with st.expander(f"Checkpoints that cannot be opened: {len(problems)}", icon=":material/warning:"):
             for problem in problems.values():
@@ -87,7 +133,7 @@ def _follow(model: Model) -> None:
     if name != model.name and not url_state.is_chosen("model"):
         st.toast("This page opens with another model. Choose one, and it stays with you on every page.")
     if data != model.data:
-        url_state.forget("target", "first", "second")
+        url_state.forget("target", "first", "second", "classes", "label", "read_as", "against")
     if scale != now[2]:  # what suits digits would wreck photos, or take an hour
         url_state.forget("eps", "eps2", "steps", "crowd", "disguise")
 

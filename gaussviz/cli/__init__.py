@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gaussviz.cli import adopt, attack, download, evaluate, inspect, models, serve, train
+from gaussviz.cli import adopt, attack, download, evaluate, export, inspect, mistakes, models, serve, train
 from gaussviz.cli.console import say
 from gaussviz.errors import InputError
 
@@ -22,6 +22,8 @@ for command in (
     train.train,
     adopt.adopt,
     evaluate.evaluate,
+    mistakes.mistakes,
+    export.export,
     download.download,
 ):
     cli.command()(command)

@@ -51,7 +51,7 @@ def say(text: str) -> None:
     err.print(printable(text), soft_wrap=True)
 
 
-class _Terminal(Listener):
+class Terminal(Listener):
     """A progress bar on a terminal, and a line for each stage elsewhere."""
 
     def __init__(self, bar: Progress) -> None:
@@ -71,8 +71,15 @@ class _Terminal(Listener):
     def note(self, text: str) -> None:
         say(text)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Without the bar, which would run into whatever is printed."""
+        self._bar.stop()
+        yield
+        self._bar.start()
+
 
 @contextmanager
-def listening() -> Iterator[Listener]:
+def listening() -> Iterator[Terminal]:
     with progress_bar() as bar:
-        yield _Terminal(bar)
+        yield Terminal(bar)

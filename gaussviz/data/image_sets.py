@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import safetensors.torch
 import torch
+from cachetools import LRUCache
 from PIL import Image
 from safetensors import SafetensorError, safe_open
 
@@ -40,7 +41,16 @@ class ImageSet:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.images.pixels[self.images.rows].numpy().data).hexdigest()
+        """Of the pixels, in their order."""
+        digest = hashlib.sha256()
+        for rows in self.images.rows.split(256):
+            digest.update(self.images.pixels[rows].contiguous().numpy().data)
+        return digest.hexdigest()
+
+    @property
+    def can_change(self) -> bool:
+        """Whether its key names a folder, which may hold other images the next time."""
+        return self.key in _FOLDERS
 
     def file(self, index: int) -> str:
         """An image's file name or, where it has none, its number."""
@@ -48,6 +58,9 @@ class ImageSet:
 
     def truth(self, index: int) -> str | None:
         return self.classes[self.images.labels[index]] if self.classes else None
+
+
+_HELD = LRUCache[str, ImageSet](8)
 
 
 def title(key: str, otherwise: str | None = None) -> str:
@@ -115,21 +128,32 @@ def validation_key(key: str) -> str:
     return f"{key}-validation"
 
 
+def _samples(data: TrainingData) -> Iterator[ImageSet]:
+    """The test images and the validation images, as many as are kept."""
+    described = data.description
+    for key, split in ((described.data, data.test), (validation_key(described.data), data.validation)):
+        kept = split.part(slice(SAMPLE_BYTES // split.pixels[0].nbytes))
+        files = tuple(data.files[row] for row in kept.rows.tolist()) if data.files else ()
+        images = Split.of(kept.pixels[kept.rows], kept.labels.clone())
+        yield ImageSet(key, described.title or described.data, described.classes, images, files)
+
+
 def save_samples(data: TrainingData) -> None:
     """Keep a user's test and validation images: beside their models, and never in a checkpoint that may be shared.
 
     The key follows from the images, so a file that is there holds them already. Another process may have mapped it,
     and Windows could then not replace it.
     """
-    described = data.description
-    for key, split in ((described.data, data.test), (validation_key(described.data), data.validation)):
-        if samples_path(key).is_file():
-            continue
-        kept = split.part(slice(SAMPLE_BYTES // split.pixels[0].nbytes))
-        files = [names[row] for row in kept.rows.tolist()] if (names := getattr(data, "files", ())) else []
-        tensors = {"pixels": kept.pixels[kept.rows], "labels": kept.labels.clone()}
-        metadata = {"title": described.title or described.data, "classes": json.dumps(described.classes)}
-        write_atomically(samples_path(key), safetensors.torch.save(tensors, metadata | {"files": json.dumps(files)}))
+    for found in _samples(data):
+        if not samples_path(found.key).is_file():
+            tensors = {"pixels": found.images.pixels, "labels": found.images.labels}
+            metadata = {"title": found.title, "classes": json.dumps(found.classes), "files": json.dumps(found.files)}
+            write_atomically(samples_path(found.key), safetensors.torch.save(tensors, metadata))
+
+
+def hold_samples(data: TrainingData) -> None:
+    """As `save_samples` for a model that is not saved: they stay in this process, for its last few models."""
+    _HELD.update({found.key: found for found in _samples(data)})
 
 
 @lru_cache(4)
@@ -150,7 +174,7 @@ def _find(key: str, shape: Shape) -> ImageSet | None:
         return _folder(key, shape, data_folder())
     if (name := key.removesuffix("-test")) in sets.DATA_SETS:
         return _official(key, name, data_folder()) if sets.is_here(name) else None
-    return _own(key, samples_path(key)) if samples_path(key).is_file() else None
+    return _own(key, samples_path(key)) if samples_path(key).is_file() else _HELD.get(key)
 
 
 def image_set(key: str, shape: Shape) -> ImageSet | None:

@@ -80,6 +80,12 @@ def score_images(model: Classifier, images: Tensor | Split, labels: Tensor | Non
     return score_features(model, model.trunk.embed_all(images), labels)
 
 
+@torch.no_grad()
+def logits_of(model: Classifier, scored: ScoredFeatures) -> Tensor:
+    """(N, c) on the CPU: an adopted network's own logits, and otherwise the head's scores."""
+    return by_rows(model.head, lambda rows: model.logits(rows.to(model.device)).cpu(), scored.penultimate)
+
+
 def images_of(model: Classifier, key: str) -> ImageSet | None:
     """A set's pixels, if they are on this computer and fit the model."""
     found = image_sets.image_set(key, model.card.shape)
@@ -107,27 +113,31 @@ def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
 
 def _stored(weights_hash: str, key: str, images: ImageSet | None) -> tuple[Tensor, Tensor] | None:
     """Not if they were made from other pixels than are here."""
-    if path := find_derived(weights_hash, _kind(key)):
-        with suppress(SafetensorError), safe_open(path, "pt") as file:
+    for shipped in (False, True):
+        path = derived_path(weights_hash, _kind(key), shipped=shipped)
+        with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
             if images is None or file.metadata()["images"] == images.digest:
-                return file.get_tensor("features"), file.get_tensor("labels").long()
+                return file.get_tensor("features"), images.images.labels if images else file.get_tensor("labels").long()
     return None
 
 
-def score_set(
+def score_set(model: Classifier, weights_hash: str, key: str, listener: Listener = QUIET) -> ScoredFeatures:
+    """A set by its key; empty where there are neither pixels nor stored features."""
+    return score_image_set(model, weights_hash, key, images_of(model, key), listener)
+
+
+def score_image_set(
     model: Classifier,
     weights_hash: str,
     key: str,
+    images: ImageSet | None,
     listener: Listener = QUIET,
     *,
     renew: bool = False,
+    store: bool = True,
     ship: bool = False,
 ) -> ScoredFeatures:
-    """A set by its key; empty where there are neither pixels nor stored features.
-
-    Features of photos are slow to extract, so they are stored. The shipped ones also draw maps without the pixels.
-    """
-    images = images_of(model, key)
+    """Photos' features are slow to extract, so they are stored. The shipped ones also draw maps without the pixels."""
     if not (renew and images) and (stored := _stored(weights_hash, key, images)):
         return score_features(model, *stored)
     if images is None:
@@ -137,7 +147,7 @@ def score_set(
         listener.stage(f"Placing {images.title}", len(parts) * model.batch / len(images.images))
         parts.append(model.trunk.embed_all(batch.images).cpu())
     features = torch.cat(parts)
-    if model.card.preparation == "photo":
+    if store and model.card.preparation == "photo":
         content = safetensors.torch.save(
             {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
         )

@@ -49,3 +49,8 @@ class Card(Record):
     seed: int = 0
     recipe: dict[str, Any] = {}
     results: dict[str, FiniteFloat] = {}
+
+    @property
+    def model_labelled(self) -> bool:
+        """Whether its images' labels are the network's own answers. Agreeing with those is no accuracy."""
+        return bool(self.recipe.get("model_labelled"))

@@ -49,7 +49,7 @@ class MeanOfMirrors(nn.Module):
     """Undoes AddMirror, by averaging each pair. That shortens it by √2 at least."""
 
     def forward(self, values: Tensor) -> Tensor:
-        return values if self.training else values.unflatten(0, (2, len(values) // 2)).mean(dim=0)
+        return values if self.training else values.unflatten(0, (2, values.shape[0] // 2)).mean(dim=0)
 
 
 class Lift(nn.Module):

@@ -33,7 +33,7 @@ class _Logits(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return two_sided(output_tensor(self.network(images)).reshape(len(images), -1))
+        return two_sided(output_tensor(self.network(images)).reshape(images.shape[0], -1))
 
 
 @torch.inference_mode(False)

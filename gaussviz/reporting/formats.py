@@ -2,6 +2,9 @@
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from statistics import NormalDist
+
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def floored(value: float, digits: int = 3) -> str:
@@ -63,14 +66,14 @@ def picture_radius(radius: float, pixels: int, colour: bool = False) -> str:
 
 
 def interval(count: int, total: int) -> tuple[float, float]:
-    """The 95% Wilson interval of a share."""
-    from scipy.stats import binomtest  # slow to import
+    """The 95% Wilson interval of a share. SciPy has it too, but takes a second to import."""
+    middle, spread = count + _Z**2 / 2, _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4)
+    low, high = ((middle + side * spread) / (total + _Z**2) for side in (-1, 1))
+    return low if count else 0.0, high if count < total else 1.0
 
-    return tuple(binomtest(count, total).proportion_ci(method="wilson"))
 
-
-def share(count: int, total: int) -> str:
-    """Such as "23.1% (231; 20.6–25.8)": the share, the count and the 95% interval."""
-    low, high = interval(count, total)
+def percent(count: int, total: int, *, proven: bool = False) -> str:
+    """With as many decimals as the total bears out. A `proven` share is rounded down."""
     decimals = 2 if total > 1000 else 1
-    return f"{count / total:.{decimals}%} ({count:,}; {100 * low:.1f}–{100 * high:.1f})"
+    scale = 100 * 10**decimals
+    return f"{count * scale // total / scale if proven else count / total:.{decimals}%}"

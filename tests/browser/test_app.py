@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import gaussviz
 from gaussviz.attacks.trace import AttackConfig, trace_attack
 from gaussviz.data.prepare import prepare, to_png
-from gaussviz.evaluation import results
+from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.inference.predictor import Predictor
 from gaussviz.reporting.formats import confidence_text, floored
 
@@ -239,10 +239,11 @@ def test_a_budget_that_is_provably_too_small_is_announced_and_a_race_has_two_lan
 
 def test_the_outliers_page_measures_what_is_stored_and_bars_select_images(visit):
     page = visit("/outliers")
-    stored = results.stored(gaussviz.load("fashion-gauss").weights_hash())
-    expect(page.locator(".gv-stats", has_text="AUROC")).to_contain_text(f"{stored.strangers['other'].auroc:.4f}")
+    model = gaussviz.load("fashion-gauss")
+    stored = stored_evaluation(model.card, model.weights_hash())
+    expect(page.locator(".gv-stats", has_text="AUROC")).to_contain_text(f"{stored.outliers['mnist'].auroc:.4f}")
     expect(page.locator(".gv-stats", has_text="Familiar images flagged")).to_contain_text(
-        f"{stored.clean.rejected:,} of"
+        f"{stored.accuracy.rejected.count:,} of"
     )
     settled(page)
     box = page.locator(".st-key-histogram .nsewdrag").bounding_box()
@@ -254,24 +255,6 @@ def test_the_outliers_page_measures_what_is_stored_and_bars_select_images(visit)
     settled(page)
     readings = [float(text) for text in page.locator(".gv-gallery figcaption").all_inner_texts()]
     assert 0.35 < min(readings) < max(readings) < 0.65
-
-
-@pytest.mark.parametrize(
-    ("part", "words"),
-    [
-        ("claims", "Theorem 1"),
-        ("accuracy", "Calibration error"),
-        ("attacks", "Paper's protocol"),
-        ("budgets", "Fooled in the worst case"),
-        ("gallery", "→"),
-        ("centroids", "mnist-gauss: test images confused"),
-        ("certificates", "under attack"),
-    ],
-)
-def test_every_part_of_compare_opens(visit, part, words):
-    page = visit(f"/compare?part={part}")
-    expect(page.get_by_text(words).first).to_be_visible()
-    expect(page.get_by_role("button", name="Download the report")).to_be_visible()
 
 
 def test_arrow_keys_step_an_attack_straight_after_the_top_bar(visit):

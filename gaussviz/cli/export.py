@@ -1,0 +1,39 @@
+"""`gaussviz export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gaussviz.cli.console import Force, Json, listening, out, print_json, printable, say
+from gaussviz.errors import InputError
+from gaussviz.export.to_onnx import INPUT, export_onnx
+from gaussviz.inference.predict import Prediction
+from gaussviz.models.catalogue import load
+from gaussviz.storage import check_free
+
+
+def export(
+    name: Annotated[str, Argument(metavar="MODEL", help="A name from `gaussviz models`, or a checkpoint's path.")],
+    path: Annotated[Path | None, Option("--out", help="The file to write. Default: MODEL.onnx, here.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
+    path = (path or Path(f"{Path(name).name.removesuffix('.safetensors')}.onnx")).expanduser()
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"The export is an ONNX file, so its name must end in .onnx, not '{path.name}'.")
+    check_free(path, force)
+    model = load(name, "cpu")
+    with listening() as listener:
+        checked = export_onnx(model, path, listener)
+    if not model.head.has_sea:
+        say("This model has no islands, so it rejects no image: `gaussviz adopt` gives a network some.")
+    if as_json:
+        described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": Prediction._fields}
+        print_json(described | {"checked_images": checked.images, "largest_difference": checked.difference})
+        return
+    shape, outputs = ", ".join(map(str, model.card.shape)), ", ".join(Prediction._fields)
+    wrote = f"Wrote {path}. Its input '{INPUT}' is (N, {shape}) in [0, 1], and its outputs are {outputs}."
+    out.print(printable(wrote), soft_wrap=True)
+    out.print(f"ONNX Runtime gave the model's answers on {checked.images} images, to {checked.difference:.1e}.")

@@ -1,0 +1,59 @@
+"""`gaussviz mistakes`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from gaussviz.cli.console import Device, Json, listening, print_json, print_table, say
+from gaussviz.data.image_sets import ImageSet
+from gaussviz.evaluation.mistakes import Mistake, mistakes_in
+from gaussviz.models.catalogue import load
+
+_SHOWN, _NEIGHBOURS_SHOWN = 30, 3
+
+
+def _record(images: ImageSet, mistake: Mistake) -> dict[str, Any]:
+    return {
+        "file": images.file(mistake.index),
+        "label": images.classes[mistake.label],
+        "prediction": images.classes[mistake.prediction],
+        "confidence": mistake.confidence,
+        "outlier": mistake.outlier,
+        "suspicion": mistake.suspicion,
+        "neighbours": [{"file": images.file(index), "label": images.truth(index)} for index in mistake.neighbours],
+    }
+
+
+def _row(record: dict[str, Any]) -> dict[str, str]:
+    nearest = record["neighbours"][:_NEIGHBOURS_SHOWN]
+    return {
+        "File": record["file"],
+        "Label": record["label"],
+        "Prediction": f"{record['prediction']} (rejected)" if record["outlier"] else record["prediction"],
+        "Confidence": f"{record['confidence']:.2f}",
+        "Suspicion": f"{record['suspicion']:.2f}",
+        "Nearest neighbours": ", ".join(f"{each['file']} ({each['label']})" for each in nearest),
+    }
+
+
+def mistakes(
+    name: Annotated[str, Argument(metavar="MODEL", help="A name from `gaussviz models`, or a checkpoint's path.")],
+    data: Annotated[
+        Path | None, Option(help="A folder or table, with all its splits. Default: the model's test images.")
+    ] = None,
+    top: Annotated[int | None, Option(min=1, help=f"How many to list. Default: {_SHOWN}, or all with --json.")] = None,
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """List the images that a model gets wrong, with likely label errors first."""
+    model = load(name, device)
+    with listening() as listener:
+        images, found = mistakes_in(model, data, listener)
+    records = [_record(images, mistake) for mistake in found[: top or (None if as_json else _SHOWN)]]
+    if as_json:
+        print_json(records)
+        return
+    print_table(map(_row, records))
+    more = f" These are the first {len(records):,}; --top lists more." if len(records) < len(found) else ""
+    say(f"Wrong, or unlike their neighbours: {len(found):,} of {len(images.images):,} images.{more}")

@@ -1,0 +1,211 @@
+"""`evaluate`: run the stages that are asked for, reusing and storing each piece."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from gaussviz.attacks import defaults
+from gaussviz.attacks.worst_case import needs_thorough_search
+from gaussviz.data import image_sets
+from gaussviz.data.image_sets import ImageSet
+from gaussviz.data.sets import ships
+from gaussviz.data.sources import DataSource
+from gaussviz.errors import InputError
+from gaussviz.evaluation.context import Context
+from gaussviz.evaluation.options import Budgets, EvaluateOptions
+from gaussviz.evaluation.results import Evaluation
+from gaussviz.evaluation.stages import STAGES, default_stages
+from gaussviz.evaluation.stages.base import Task
+from gaussviz.evaluation.stages.worst_case import budget_name
+from gaussviz.evaluation.store import Basis, Entry, save_entry, without_pictures
+from gaussviz.evaluation.stored import assemble, empty_evaluation, largest, stored_entries, valid_entries
+from gaussviz.inference.features import familiar_images, images_of
+from gaussviz.inference.outlier_sets import outlier_sets, usual_outlier_sets
+from gaussviz.inference.user_images import labelled_images, unlabelled_images
+from gaussviz.listener import QUIET, Listener
+from gaussviz.maps import overview
+from gaussviz.models.catalogue import catalogue, load
+from gaussviz.models.classifier import Classifier
+
+_GLANCE = 50  # validation images that are looked for among a user's test images
+
+
+def _includes_fitted(model: Classifier, test: ImageSet) -> bool:
+    """Whether these are the images that the model was made from, going by some that were kept for validation."""
+    kept = images_of(model, image_sets.validation_key(model.card.data))
+    if kept is None:
+        return False
+    wanted = {hash(kept.images.pixels[row].numpy().tobytes()) for row in kept.images.rows[:_GLANCE].tolist()}
+    return wanted <= {hash(test.images.pixels[row].numpy().tobytes()) for row in test.images.rows.tolist()}
+
+
+def _test_images(model: Classifier, data: DataSource | Tensor | None, listener: Listener) -> ImageSet | None:
+    if data is None:
+        return images_of(model, model.card.data)
+    test = labelled_images(model, data, listener, held_out=True)
+    if not _includes_fitted(model, test):
+        return test
+    listener.note("The model was fitted to these images, which flatters it. By default it is tested on held-out ones.")
+    return replace(test, title=f"{test.title} (with the images that the model was fitted to)")
+
+
+def _context(model: Classifier, options: EvaluateOptions, listener: Listener, store: bool) -> Context:
+    weights_hash, budgets, stages = model.weights_hash(), options.budgets(model), options.stages()
+    test = _test_images(model, options.data, listener)
+    strange: dict[str, ImageSet | None] = {}
+    if options.outliers is not None:
+        own = unlabelled_images(model, options.outliers, listener)
+        strange = {own.key: own, "noise": images_of(model, "noise")}
+    elif {"outliers", "detectors"} & set(stages):
+        keys = (*usual_outlier_sets(model.card).values(), *outlier_sets(model, weights_hash).values())
+        strange = {key: images_of(model, key) for key in keys}
+    return Context(
+        model,
+        weights_hash,
+        test.key if test else model.card.data,
+        test,
+        strange,
+        options.images,
+        budgets,
+        options.sigma,
+        options.full or "paper" in stages or needs_thorough_search(model),
+        listener,
+        options.recompute,
+        store,
+        options.ship,
+    )
+
+
+def _stored(context: Context, stage: str, task: Task) -> Entry | None:
+    """The largest entry that answers the task. Where the task cannot be done here, a smaller one serves too."""
+    entries = [
+        entry
+        for entry in valid_entries(context.model.card, context.weights_hash, stage, context.data)
+        if entry.part == task.part and task.settings.items() <= entry.settings.items()
+    ]
+    if task.possible and task.count:
+        entries = [entry for entry in entries if entry.size >= task.count]
+        entries = [entry for entry in entries if entry.size == task.count or not context.images]
+    if task.possible and task.searched and context.thorough:
+        entries = [entry for entry in entries if entry.thorough]
+    return largest(entries)
+
+
+@torch.no_grad()
+def _computed(context: Context, stage: str, task: Task) -> Entry:
+    result = task.compute().model_dump(mode="json", round_trip=True)
+    entry = Entry(
+        basis=Basis.of(context.model.card, context.data),
+        version=STAGES[stage].version,
+        part=task.part,
+        settings=task.settings,
+        size=task.count or len(context.scored(context.data)),
+        thorough=context.thorough or not task.searched,
+        result=without_pictures(result) if context.ship and not ships(context.data) else result,
+    )
+    try:
+        if context.store:
+            save_entry(context.weights_hash, stage, entry, shipped=context.ship)
+    except OSError as error:
+        context.listener.note(f"The results are not stored, as their folder cannot be written: {error.strerror}.")
+        context.store = False
+    return entry
+
+
+def _entries(context: Context, stage: str) -> Iterator[Entry]:
+    tasks = list(STAGES[stage].tasks(context))
+    for number, task in enumerate(tasks):
+        entry = None if context.renew and task.possible else _stored(context, stage, task)
+        if entry is None and task.possible:
+            context.listener.stage(task.title, number / len(tasks))
+            entry = _computed(context, stage, task)
+        if entry:
+            yield entry
+        else:
+            context.listener.note(f"{task.title} is missing, as its images are not on this computer.")
+
+
+def _lay_out_overview(context: Context) -> None:
+    features = context.scored(context.data).features
+    if overview.has_use(features) and (context.renew or overview.stored_layout(context.weights_hash) is None):
+        context.listener.stage("Laying out the overview", 0)
+        overview.build_layout(features, context.weights_hash, shipped=context.ship)
+
+
+def evaluate_in_stages(
+    model: Classifier, options: EvaluateOptions, listener: Listener = QUIET, *, store: bool = True
+) -> Iterator[tuple[str, Evaluation]]:
+    """After each stage: its name, and the evaluation so far."""
+    context, card, done = _context(model, options, listener, store), model.card, dict[str, Iterable[Entry]]()
+    if context.test is None and not any(valid_entries(card, context.weights_hash, name, card.data) for name in STAGES):
+        familiar_images(model)  # raises, and says what is missing
+    empty = empty_evaluation(card, context.weights_hash)
+    if context.test:
+        empty = empty.model_copy(
+            update={"data": context.data, "title": context.test.title, "labelled": context.labelled}
+        )
+    for stage in STAGES:
+        entries = stored_entries(card, context.weights_hash, stage) if options.is_plain else {}
+        if wanted := stage in options.stages():
+            entries |= {entry.part: entry for entry in _entries(context, stage)}
+        if entries or wanted:
+            done[stage] = entries.values()
+            yield stage, assemble(empty, done)
+    if options.full and options.data is None and context.store:
+        _lay_out_overview(context)
+
+
+def unfinished_stages(model: Classifier, evaluation: Evaluation | None) -> list[str]:
+    """Those of a default evaluation that this one lacks, or has for fewer images or budgets than usual."""
+    if evaluation is None:
+        return default_stages()
+    unfinished = {name for name in default_stages() if not evaluation.stage(name)}
+    usual = defaults.effort(model, gpu=False).evaluated
+    usual = min(usual, evaluation.accuracy.rejected.total) if evaluation.accuracy else usual
+    for norm, budgets in defaults.sizes(model).few_budgets.items():
+        runs = [evaluation.worst_case.get(budget_name(norm, eps)) for eps in budgets]
+        if any(run is None or run.held.total < usual for run in runs):
+            unfinished.add("worst-case")
+    if any(damage.severities[0].held.total < usual for damage in evaluation.damage.values()):
+        unfinished.add("damage")
+    if evaluation.certificates and len(evaluation.certificates.radii) < usual:
+        unfinished.add("certificates")
+    return [name for name in STAGES if name in unfinished]
+
+
+def evaluate(
+    model: Classifier | str | Path,
+    data: DataSource | Tensor | None = None,
+    only: str | Sequence[str] | None = None,
+    *,
+    outliers: DataSource | Tensor | None = None,
+    eps: Budgets | None = None,
+    images: int | None = None,
+    sigma: float | None = None,
+    full: bool = False,
+    recompute: bool = False,
+    listener: Listener = QUIET,
+) -> Evaluation:
+    """Measure a model, as `gaussviz evaluate` does. Work that is stored is not done again, unless `recompute`.
+
+    model: a gaussviz model, or its name or path. Nothing is stored for one that is only in memory.
+    data: a folder, a table, a Dataset or (images, labels). By default the model's own test images.
+    only: stages, such as ["accuracy", "outliers"]. docs/evaluation.md lists them.
+    outliers: strange images, in place of the usual ones.
+    eps: the worst case's budgets in L∞, or by norm: {"linf": [2 / 255], "l2": [0.5]}.
+    images: how many of the test images are attacked.
+    sigma: the noise of randomised smoothing.
+    full: every stage and budget, the thorough search, and the overview for the app's map.
+    """
+    options = EvaluateOptions(data, only, outliers, eps, images, sigma, full, recompute)
+    if isinstance(model, str | Path):
+        model, store = load(model), True
+    elif isinstance(model, Classifier):
+        store = model.weights_hash() in {entry.weights_hash for entry in catalogue()[0].values()}
+    else:
+        raise InputError("Only a gaussviz model can be evaluated: `gaussviz.adopt` makes one of any classifier.")
+    return deque(evaluate_in_stages(model, options, listener, store=store), maxlen=1)[0][1]

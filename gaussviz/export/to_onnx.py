@@ -1,0 +1,141 @@
+"""ONNX, with the normalisation, the class names and the reject rule inside, checked with ONNX Runtime."""
+
+import copy
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gaussviz.errors import InputError
+from gaussviz.inference.features import images_of
+from gaussviz.inference.predict import Prediction
+from gaussviz.listener import QUIET, Listener
+from gaussviz.models.classifier import Classifier
+from gaussviz.storage import write_atomically
+
+INPUT = "images"
+_LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
+_MOST_BYTES = 2**31 - 2**24  # an ONNX file holds 2 GB
+_PROBES = {"own": 24, "noise": 8}
+_TOLERANCE = 1e-3  # of a confidence
+
+
+class Checked(NamedTuple):
+    images: int  # on which the file gave the model's answers
+    difference: float  # the largest, in confidence
+
+
+class _Answers(nn.Module):
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        model = self.model
+        log_confidences = model.head(model.backbone(model.normalise(images)))
+        # ONNX Runtime's maximum may pass over a NaN, which a sum never does.
+        broken = (images.sum(dim=(1, 2, 3)) * 0).isnan() | log_confidences.isnan().any(dim=1)
+        top, label = log_confidences.max(dim=1)
+        return label, top.exp(), model.is_outlier(log_confidences) | broken
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns and logs about its own insides."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    for logger in loggers:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+def _metadata(model: Classifier) -> dict[str, str]:
+    """Each value is JSON."""
+    described = model.card.model_dump(mode="json", include={"classes", "shape", "preparation", "crop", "sample_range"})
+    rule = {"threshold": model.head.tau if model.head.has_sea else None, "weights_sha256": model.weights_hash()}
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in (described | rule).items()}
+
+
+def _converted(model: Classifier, example: Tensor) -> bytes:
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                _Answers(model).eval(),
+                (example,),
+                input_names=[INPUT],
+                output_names=list(Prediction._fields),
+                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamo=True,
+                verbose=False,
+            )
+    except Exception as error:  # the exporter wraps whatever a network's own code raises in kinds of its own
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"This network cannot be written as ONNX: {cause}.") from error
+    assert program
+    program.model.metadata_props.update(_metadata(model))
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the paths of this computer
+    return program.model_proto.SerializeToString()
+
+
+def _probes(model: Classifier) -> Tensor:
+    """Familiar images where there are any, and strange ones, so that both sides of the shore are tried."""
+    sets = {"own": images_of(model, model.card.data), "noise": images_of(model, "noise")}
+    found = [images.images.take(slice(_PROBES[name])).images for name, images in sets.items() if images]
+    return torch.cat([*found, torch.linspace(0, 1, 3).view(3, 1, 1, 1).expand(3, *model.card.shape)])
+
+
+def _answers(content: bytes, batches: list[Tensor]) -> Prediction:
+    import onnxruntime
+
+    options: Any = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    try:
+        session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+        answers = [session.run(list(Prediction._fields), {INPUT: batch.numpy()}) for batch in batches]
+    except Exception as error:  # its errors share no other base
+        cause = " ".join(str(error).split()).rstrip(".")
+        raise InputError(
+            f"ONNX Runtime cannot run the export at every batch size, so it was not kept: {cause}."
+        ) from error
+    return Prediction(*(torch.cat([torch.from_numpy(part) for part in parts]) for parts in zip(*answers, strict=True)))
+
+
+def check_export(model: Classifier, content: bytes, images: Tensor) -> Checked:
+    """In batches of several sizes. An image within rounding of a border or the shore may fall on either side."""
+    theirs = _answers(content, [batch for batch in images.tensor_split([1, 4]) if len(batch)])
+    ours = model.scores_all(model.embed_all(images))
+    top = ours.amax(dim=1)
+    slack, difference = _TOLERANCE * (1 + top.abs()), float((theirs.confidence - top.exp()).abs().max())
+    same_label = ours.gather(1, theirs.label[:, None])[:, 0] >= top - slack
+    same_side = (theirs.outlier == model.is_outlier(ours)) | ((top - model.head.log_tau).abs() <= slack)
+    if not (difference <= _TOLERANCE and same_label.all() and same_side.all()):
+        raise InputError("ONNX Runtime gives other answers for the export than the model does, so it was not kept.")
+    return Checked(len(images), difference)
+
+
+def export_onnx(model: Classifier, path: Path, listener: Listener = QUIET) -> Checked:
+    """Nothing is written unless ONNX Runtime gives the model's own answers."""
+    if not all(map(find_spec, _LIBRARIES)):
+        raise InputError(f"Export needs the onnx extra: run `pip install {' '.join(_LIBRARIES)}`.")
+    if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
+        raise InputError("This model's weights do not fit in an ONNX file, which holds 2 GB.")
+    model, images = copy.deepcopy(model).cpu().eval().requires_grad_(False), _probes(model)
+    listener.stage("Converting the network", 0)
+    content = _converted(model, images[:2].clone())
+    listener.stage("Checking it with ONNX Runtime", 0)
+    checked = check_export(model, content, images)
+    write_atomically(path, content)
+    return checked

@@ -1,0 +1,47 @@
+"""Evaluations as curves, the same in the app and the report."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gaussviz.evaluation.results import DamageResult, Evaluation, Tally
+
+
+class Curve(NamedTuple):
+    name: str
+    x: list[float]
+    y: list[float]  # shares, 0 to 1
+
+
+def _outcome_curves(x: list[float], tallies: Sequence[Tally]) -> list[Curve]:
+    names = ("held", "rejected", "fooled")
+    return [Curve(name, x, [getattr(tally, name).share for tally in tallies]) for name in names] if tallies else []
+
+
+def sweep_curves(evaluation: Evaluation, norm: str) -> list[Curve]:
+    """The worst case's share of each outcome against ε. None where no budget of this norm was measured."""
+    runs = evaluation.sweep(norm)
+    return _outcome_curves([run.eps or 0 for run in runs], runs)
+
+
+def damage_curves(damage: DamageResult) -> list[Curve]:
+    return _outcome_curves([*range(1, len(damage.severities) + 1)], damage.severities)
+
+
+def certified_curves(evaluation: Evaluation) -> list[Curve]:
+    """The share of the attacked images that stay correct, against L2 radius. The truth lies between the two curves."""
+    if (measured := evaluation.certificates) is None:
+        return []
+    found = [size for size in measured.smallest_attacks if size]
+    radii = np.linspace(0, 1.25 * np.quantile(found, 0.95) if found else 1, 176)
+    attacks = [np.inf if size is None else size for size in measured.smallest_attacks]
+    return [
+        Curve(name, radii.tolist(), (np.array(sizes) > radii[:, None]).mean(axis=1).tolist())
+        for name, sizes in (("certified", measured.radii), ("under attack", attacks))
+    ]
+
+
+def certified_axis(evaluation: Evaluation) -> str:
+    """What `certified_curves` are a share of."""
+    return "accuracy" if evaluation.labelled else "answers that stay"
