@@ -1,6 +1,7 @@
 """Backbones φ. Each is a plain sequence of layers, so that its Lipschitz bound can be read off layer by layer."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 
 from torch import nn
 
@@ -29,23 +30,36 @@ def lenet(shape: Shape, architecture: Architecture) -> nn.Sequential:
     return nn.Sequential(layers)
 
 
-def lipschitz(shape: Shape, architecture: Architecture) -> nn.Sequential:
-    """Convolutions and dense layers between folds: 1-Lipschitz once training has made each layer orthogonal."""
+def _stack(shape: Shape, architecture: Architecture, after: Callable[..., dict[str, nn.Module]]) -> nn.Sequential:
+    """Convolutions, then dense layers. `after(type of batch normalisation, width)` gives what follows each of them."""
     channels, *sides = shape
     layers = OrderedDict[str, nn.Module]()
+
+    def add(name: str, layer: nn.Module, following: dict[str, nn.Module]) -> None:
+        layers.update({name: layer} | {f"{name}_{kind}": part for kind, part in following.items()})
+
     for number, conv in enumerate(architecture.convolutions, 1):
-        layers[f"conv{number}"] = nn.Conv2d(channels, conv.channels, conv.kernel, conv.stride, conv.padding)
-        layers[f"conv{number}_fold"] = Fold()
+        layer = nn.Conv2d(channels, conv.channels, conv.kernel, conv.stride, conv.padding)
+        add(f"conv{number}", layer, after(nn.BatchNorm2d, conv.channels))
         channels = conv.channels
         sides = [(side + 2 * conv.padding - conv.kernel) // conv.stride + 1 for side in sides]
     layers["flatten"] = nn.Flatten()
     inputs = channels * sides[0] * sides[1]
     for number, width in enumerate(architecture.widths, 1):
-        layers[f"dense{number}"] = nn.Linear(inputs, width)
-        layers[f"dense{number}_fold"] = Fold()
+        add(f"dense{number}", nn.Linear(inputs, width), after(nn.BatchNorm1d, width))
         inputs = width
     layers[f"dense{len(architecture.widths) + 1}"] = nn.Linear(inputs, architecture.dim)
     return nn.Sequential(layers)
+
+
+def lipschitz(shape: Shape, architecture: Architecture) -> nn.Sequential:
+    """Convolutions and dense layers between folds: 1-Lipschitz once training has made each layer orthogonal."""
+    return _stack(shape, architecture, lambda *_: {"fold": Fold()})
+
+
+def plain(shape: Shape, architecture: Architecture) -> nn.Sequential:
+    """Convolutions and dense layers, each with batch normalisation and a ReLU: what interval training works best on."""
+    return _stack(shape, architecture, lambda norm, width: {"norm": norm(width), "relu": nn.ReLU()})
 
 
 def _block(inputs: int, width: int) -> nn.Sequential:
@@ -78,4 +92,4 @@ def compact(shape: Shape, architecture: Architecture) -> nn.Sequential:
     return nn.Sequential(OrderedDict(**layers, project=nn.Linear(inputs, architecture.dim)))
 
 
-BACKBONES = {"lenet": lenet, "lipschitz": lipschitz, "compact": compact}
+BACKBONES = {"lenet": lenet, "lipschitz": lipschitz, "plain": plain, "compact": compact}

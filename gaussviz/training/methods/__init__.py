@@ -7,6 +7,7 @@ from gaussviz.training.methods.certified import Certified
 from gaussviz.training.methods.ddu import Ddu
 from gaussviz.training.methods.duq import Duq
 from gaussviz.training.methods.gauss import Gauss
+from gaussviz.training.methods.interval import IntervalTraining
 
 # In the order in which lists show their models.
 METHODS: dict[str, type[Method]] = {
@@ -16,6 +17,7 @@ METHODS: dict[str, type[Method]] = {
     "ddu": Ddu,
     "gauss": Gauss,
     "certified": Certified,
+    "interval": IntervalTraining,
 }
 
 
