@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from gaussviz.attacks.defaults import effort
-from gaussviz.attacks.geometry import L2
+from gaussviz.attacks.geometry import L2, Ball
 from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.inference.predictor import Predictor, Verdicts
 from gaussviz.models.classifier import Classifier
@@ -29,35 +29,40 @@ class TheoremTwo:
 
 @dataclass(frozen=True)
 class Bracket:
-    """The promise is that the class stays or, for an outlier, that it stays one."""
+    """The promise is that the class stays or, for an outlier, that it stays one. Sizes are in the norm of `ball`."""
 
-    proven: float | None  # L2; None without a proof
-    broken: float | None  # L2 size of the smallest attack found; None if none was
+    ball: Ball
+    proven: float | None  # by the quick proof; None without one
+    broken: float | None  # the size of the smallest attack found; None if none was
     image: Tensor  # (C, H, W): that attack
     after: Verdicts
     pair: tuple[int, int]  # the image's nearest class and its rival
     theorem_two: TheoremTwo | None
 
 
-def bracket(model: Classifier, predictor: Predictor, image: Tensor) -> Bracket:
+def _theorem_two(predictor: Predictor, before: Verdicts, after: Verdicts, pair: tuple[int, int]) -> TheoremTwo | None:
+    centres = None if isinstance(predictor.head, DuqHead) else predictor.head.centres()
+    if centres is None or math.isinf(predictor.lipschitz):
+        return None
+    home, away = centres[list(pair)].cpu()
+    lengths = (away - home, after.features[0] - away, before.features[0] - home)
+    between, from_attacked, from_image = (float(length.norm()) for length in lengths)
+    return TheoremTwo(between, from_attacked, from_image, predictor.lipschitz)
+
+
+def bracket(model: Classifier, predictor: Predictor, image: Tensor, ball: Ball = L2) -> Bracket:
     before = predictor(image[None])
-    proof, outlier = before.proof, bool(before.outlier)
-    found = smallest_attack(model, image[None], before.presumed_labels(), targets=effort(model).rivals).images.cpu()
-    after, own = predictor(found), int(proof.label)
-    succeeded = not after.outlier if outlier else int(after.proof.label) != own
-    rival = next(k for k in after.log_confidences[0].topk(2).indices.tolist() if k != own)
-    head, terms = predictor.head, None
-    centres = None if isinstance(head, DuqHead) else head.centres()
-    if succeeded and not outlier and centres is not None and math.isfinite(proof.lipschitz):
-        home, away = centres[[own, rival]].cpu()
-        lengths = (away - home, after.features[0] - away, before.features[0] - home)
-        between, from_attacked, from_image = (float(length.norm()) for length in lengths)
-        terms = TheoremTwo(between, from_attacked, from_image, proof.lipschitz)
+    own, outlier = int(before.label), bool(before.outlier)
+    found = smallest_attack(model, image[None], before.presumed_labels(), effort(model).rivals, ball=ball).images.cpu()
+    after = predictor(found)
+    succeeded = not after.outlier if outlier else int(after.label) != own
+    pair = own, next(k for k in after.top_two() if k != own)
     return Bracket(
-        before.headline_radius(),
-        float(L2.size(found.double() - image)) if succeeded else None,
+        ball,
+        before.proof.in_norm(ball.name, image.numel()).headline(outlier),
+        float(ball.size(found.double() - image)) if succeeded else None,
         found[0],
         after,
-        (own, rival),
-        terms,
+        pair,
+        _theorem_two(predictor, before, after, pair) if succeeded and not outlier and ball is L2 else None,
     )

@@ -12,7 +12,7 @@ from gaussviz.certificates.head_rules import rules_for
 from gaussviz.certificates.intervals import Interval, propagate
 from gaussviz.certificates.lipschitz import product
 from gaussviz.certificates.network import Network
-from gaussviz.certificates.proof import CLASS, ISLAND, OUTLIER, PROMISES, SLACK, UNFOOLED, Proof, l2_reach
+from gaussviz.certificates.proof import ABOUT_SHORES, CLASS, ISLAND, OUTLIER, PROMISES, SLACK, UNFOOLED, Proof, l2_reach
 from gaussviz.certificates.radii import Prover, top_class
 from gaussviz.certificates.relaxation import Relaxation
 from gaussviz.certificates.steps import has_steps, steps_at
@@ -139,9 +139,15 @@ def _radii(prover: Prover, network: Network, image: Tensor, norm: str, known: Te
     """One image's four radii, or 0 in place of one that does not pass the `known` ones (4,)."""
     limit = l2_reach("linf", image.numel()) if norm == "l2" else 1.0  # every image lies within it
     guess = _FIRST_GUESS * (_L2_SHARE * limit if norm == "l2" else 1)
-    search = _Search(_linear_risks(prover, network, image, norm), min(max(guess, float(known[CLASS])), limit), limit)
+    headline = OUTLIER if known[OUTLIER] else CLASS
+    floor = float(known[headline])
+    search = _Search(
+        _linear_risks(prover, network, image, norm), min(floor if floor > guess / 10 else guess, limit), limit
+    )
     for promise in (OUTLIER, CLASS, ISLAND, UNFOOLED):
         search.narrow(promise, *_TRIES["headline" if promise in (OUTLIER, CLASS) else "other"], float(known[promise]))
+        if promise == headline and search.radius(promise) < floor:
+            break  # as on a 1-Lipschitz network, where the known proof is better all round
     return [search.radius(promise) for promise in range(len(PROMISES))]
 
 
@@ -174,30 +180,27 @@ class Bounds(Certifier):
     title = "linear bounds for this image"
 
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
-        return self._above(prover, images, Proof.nothing(prover.labels(images), norm=norm), listener)
-
-    def improve(self, prover: Prover, images: Tensor, known: Proof) -> Proof:
-        return self._above(prover, images, known, QUIET)
+        return self.improve(prover, images, Proof.nothing(prover.labels(images), norm=norm), listener)
 
     @torch.no_grad()
-    def _above(self, prover: Prover, images: Tensor, known: Proof, listener: Listener) -> Proof:
-        about = {"norm": known.norm, "method": self.name}
+    def improve(self, prover: Prover, images: Tensor, known: Proof, listener: Listener = QUIET) -> Proof:
         if not (network := bounded_network(prover)):
-            return Proof.nothing(known.label, **about)
+            return Proof.nothing(known.label, norm=known.norm, method=self.name)
         radii = torch.zeros_like(known.radii)
         for number, (image, floor) in enumerate(zip(images, known.radii, strict=True)):
             listener.stage("Bounding the network", number / len(images))
             radii[number] = radii.new_tensor(_radii(prover, network, image, known.norm, floor))
-        lipschitz = product(prover.layer_bounds().values())
-        return Proof.of(known.label, radii * prover.claims, lipschitz, **about)
+        proof = Proof.of(known.label, radii, product(prover.layer_bounds().values()), norm=known.norm, method=self.name)
+        return proof if prover.sees_shores else proof.without_shores()
 
     @torch.no_grad()
     def holds(self, prover: Prover, images: Tensor, norm: str, eps: float, wanted: Tensor) -> Tensor:
         """Intervals first, which take all images at once, and linear bounds for those that are left."""
         if not (network := bounded_network(prover)):
             return torch.zeros_like(wanted)
+        wanted = wanted if prover.sees_shores else wanted & ~ABOUT_SHORES
         batches = images.split(max(1, _VALUES_AT_ONCE // _sizes(network)[0]))
         found = torch.cat([_interval_risks(network, batch, eps) for batch in batches]).cpu()
-        for row in (wanted & prover.claims & (found >= 1) & found.isfinite()).any(dim=1).nonzero()[:, 0]:
+        for row in (wanted & (found >= 1) & found.isfinite()).any(dim=1).nonzero()[:, 0]:
             found[row] = found[row].fmin(found.new_tensor(_linear_risks(prover, network, images[row], norm)(eps)))
-        return (found < 1) & prover.claims
+        return (found < 1) & wanted

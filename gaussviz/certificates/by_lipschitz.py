@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from gaussviz.certificates.certifier import Certifier
-from gaussviz.certificates.proof import Proof, l2_reach
+from gaussviz.certificates.proof import Proof
 from gaussviz.certificates.radii import Prover
 from gaussviz.listener import QUIET, Listener
 
@@ -13,5 +13,4 @@ class Lipschitz(Certifier):
     title = "the Lipschitz bound"
 
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
-        proof = prover.lipschitz_proof(images)
-        return proof.with_radii(proof.radii / l2_reach(norm, images.shape[1:].numel()), norm=norm)
+        return prover.lipschitz_proof(images).in_norm(norm, images.shape[1:].numel())

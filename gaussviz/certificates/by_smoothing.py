@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gaussviz.certificates.certifier import Certifier
 from gaussviz.certificates.noise import NoiseLevel, noise_level, votes
-from gaussviz.certificates.proof import SLACK, Proof, l2_reach
+from gaussviz.certificates.proof import SLACK, Proof
 from gaussviz.certificates.radii import Prover
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
@@ -56,13 +56,12 @@ class Smoothing(Certifier):
             label[number] = votes(model, image[None], sigma, min(max(draws // 10, 16), 100), rng).argmax()
             count[number] = votes(model, image[None], sigma, draws, rng, report)[0, label[number]]
         share = lowest_share(count, draws)
-        radius = (
-            sigma * torch.special.ndtri(share).clamp(min=0) * (1 - SLACK) / l2_reach(norm, images.shape[1:].numel())
-        )
-        nothing = torch.zeros_like(radius)  # the votes say nothing about shores; without a sea there are none to cross
-        radii = torch.stack([radius, nothing if model.head.has_sea else radius, radius, nothing], dim=1)
+        radius = sigma * torch.special.ndtri(share).clamp(min=0) * (1 - SLACK)
+        radii = torch.stack([radius, radius, radius, torch.zeros_like(radius)], dim=1)
         label = label.masked_fill(share <= 0.5, ABSTAINS)
-        return Proof.of(label, radii, norm=norm, method=self.name, probability=1 - ALPHA, sigma=sigma)
+        proof = Proof.of(label, radii, method=self.name, probability=1 - ALPHA, sigma=sigma)
+        proof = proof.in_norm(norm, images.shape[1:].numel())
+        return proof.without_shores() if model.head.has_sea else proof  # a vote is for the nearest class, at sea or not
 
     def caveat(self, prover: Prover, listener: Listener = QUIET) -> str:
         level = self.level(prover.model, listener)

@@ -23,9 +23,9 @@ class Certifier(Record):
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
         """The radii of `images` (N, C, H, W), on the CPU."""
 
-    def improve(self, prover: Prover, images: Tensor, known: Proof) -> Proof:
+    def improve(self, prover: Prover, images: Tensor, known: Proof, listener: Listener = QUIET) -> Proof:
         """As `prove`, but it may give 0 wherever it cannot beat a proof that is known already."""
-        return self.prove(prover, images, known.norm)
+        return self.prove(prover, images, known.norm, listener)
 
     def holds(self, prover: Prover, images: Tensor, norm: str, eps: float, wanted: Tensor) -> Tensor:
         """(N, 4): whether each promise is proven against every change up to `eps`, at least where `wanted` (N, 4)."""

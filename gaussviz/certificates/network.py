@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
-from gaussviz.certificates.tracing import Opaque, trace
+from gaussviz.certificates.tracing import LogProbabilities, Named, Opaque, trace
 from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.heads import GaussHead, Head, SoftmaxHead
 from gaussviz.models.island_features import IslandFeatures
@@ -24,7 +24,6 @@ _COLUMN_VALUES = 2**23  # a float64 convolution copies every window of its input
 _MIRRORS = (AddMirror, MeanOfMirrors)
 
 Pair = tuple[int, int]
-Named = tuple[str, nn.Module]
 
 
 def pair(size: Any) -> Pair:
@@ -95,13 +94,17 @@ def _may_trace(module: nn.Module) -> bool:
     return small and not any(disguised) and not any(map(is_altered, module.modules()))
 
 
+def _same(first: list[Named], second: list[Named]) -> bool:
+    ones, others = ([tensor for _, layer in layers for tensor in layer.buffers()] for layers in (first, second))
+    return repr(first) == repr(second) and len(ones) == len(others) and all(map(torch.equal, ones, others))
+
+
 def _traced(module: nn.Module, like: Tensor) -> list[Named]:
     """The module's layers, which must be the same for one image and for two. Raises Opaque."""
     if not _may_trace(module):
         raise Opaque
-    rng = torch.Generator().manual_seed(0)
-    layers, again = (trace(module, torch.randn(count, *like.shape[1:], generator=rng).to(like)) for count in (1, 2))
-    if repr(layers) != repr(again) or not all(is_known(layer) for _, layer in layers):
+    layers, again = (trace(module, like, count) for count in (1, 2))
+    if not _same(layers, again) or not all(is_known(it) or type(it) is LogProbabilities for _, it in layers):
         raise Opaque
     return layers
 
@@ -163,6 +166,13 @@ def _follows_logits(model: Classifier) -> bool:
     return bool(even and unaltered and model.backbone[-1] is islands and is_known(islands.linear))
 
 
+def _passes_scores_on(head: Head) -> bool:
+    """As the head of a wrapped module does. A log-softmax before it then changes no confidence."""
+    if type(head) is not SoftmaxHead or head.linear.bias.any():
+        return False
+    return torch.equal(head.linear.weight, torch.eye(head.classes).to(head.linear.weight))
+
+
 def _linear_head(layer: nn.Linear) -> Head:
     with torch.device("meta"):
         head = SoftmaxHead(layer.in_features, layer.out_features)
@@ -172,10 +182,9 @@ def _linear_head(layer: nn.Linear) -> Head:
 
 @dataclass(frozen=True)
 class Network:
-    layers: dict[str, nn.Module]  # from the pixels to the features φ
+    layers: dict[str, nn.Module]  # from the pixels to the penultimate features
     inputs: dict[str, Tensor]  # an empty batch of each layer's
-    head: Head  # says from φ which class is the most confident; an adopted network's own last layer
-    islands: nn.Module | None  # an adopted model's, which come after φ and which no proof goes through
+    head: Head  # says from them which class is the most confident; an adopted network's own last layer
 
     @classmethod
     def of(cls, model: Classifier) -> "Network | None":
@@ -184,13 +193,14 @@ class Network:
             return None
         with evaluating(model) if model.training or model.backbone.training else nullcontext():
             found = list(read_layers(model.trunk))
+            if type(found[-1][1]) is LogProbabilities and model.islands is None and _passes_scores_on(model.head):
+                found.pop()
             if not all(is_known(layer) for _, layer, _ in found):
                 return None
         names, layers, inputs = zip(*found, strict=True)
-        exact = model.with_parts(backbone=nn.Sequential(*layers, *filter(None, [model.islands]))).exact()
-        head = exact.head if exact.islands is None else _linear_head(exact.islands.linear)
-        copies = dict(zip(names, exact.backbone, strict=False))
-        return cls(copies, dict(zip(names, inputs, strict=True)), head, exact.islands)
+        head = model.head if model.islands is None else _linear_head(model.islands.linear)
+        exact = model.with_parts(backbone=nn.Sequential(*layers), head=head).exact()
+        return cls(dict(zip(names, exact.backbone, strict=True)), dict(zip(names, inputs, strict=True)), exact.head)
 
     @property
     def device(self) -> torch.device:
@@ -198,7 +208,7 @@ class Network:
 
     @torch.no_grad()
     def features(self, images: Tensor) -> Tensor:
-        """φ, (N, d). Large images go one at a time, and so do their mirror images."""
+        """(N, d). Large images go one at a time, and so do their mirror images."""
         count = max(1, _PIXELS_AT_ONCE // math.prod(images.shape[2:]))
         values = images.to(self.device).to(torch.float64, memory_format=torch.channels_last)
         for mixes, group in groupby(self.layers.values(), lambda layer: isinstance(layer, _MIRRORS)):

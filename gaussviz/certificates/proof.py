@@ -12,6 +12,7 @@ SLACK = 1e-9
 NORMS = {"l2": "L2", "linf": "L∞"}
 PROMISES = ("radius", "island_radius", "unfooled_radius", "outlier_radius")
 CLASS, ISLAND, UNFOOLED, OUTLIER = range(len(PROMISES))  # their columns in `Proof.radii`
+ABOUT_SHORES = torch.tensor([promise in (ISLAND, OUTLIER) for promise in range(len(PROMISES))])
 
 
 def l2_reach(norm: str, pixels: int) -> float:
@@ -33,6 +34,7 @@ class Proof:
     outlier_radius: Tensor  # an outlier stays one; 0 for any other image
     lipschitz: float  # the network's L; infinite where it has none, or the proof uses none
     proven: bool = True  # false where this kind of proof cannot handle the network, and then every radius is 0
+    shores: bool = True  # false where it says nothing about the sea, and then the island and outlier radii are 0
     norm: str = "l2"
     method: str = "lipschitz"  # the certifier's name
     probability: float = 1.0  # with which each image's statement holds
@@ -58,9 +60,19 @@ class Proof:
         fields: dict[str, Any] = dict(zip(PROMISES, radii.unbind(dim=1), strict=True))
         return replace(self, **fields, **about)
 
+    def in_norm(self, norm: str, pixels: int) -> "Proof":
+        """What this L2 proof says in `norm`, for images of so many values."""
+        assert self.norm == "l2"
+        return self.with_radii(self.radii / l2_reach(norm, pixels), norm=norm)
+
+    def without_shores(self) -> "Proof":
+        return self.with_radii(self.radii.masked_fill(ABOUT_SHORES, 0), shores=False)
+
     def headline(self, outlier: bool, index: int = 0) -> float | None:
         """How far the class is proven to stay or, for an outlier, how far it is proven to stay one."""
-        return (self.outlier_radius if outlier else self.radius)[index].item() if self.proven else None
+        if not self.proven or (outlier and not self.shores):
+            return None
+        return (self.outlier_radius if outlier else self.radius)[index].item()
 
     def to(self, device: str | torch.device) -> "Proof":
         return self.with_radii(self.radii.to(device), label=self.label.to(device))

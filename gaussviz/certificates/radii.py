@@ -4,7 +4,7 @@ import math
 import threading
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gaussviz.certificates.head_rules import Rules, rules_for
 from gaussviz.certificates.lipschitz import layer_bound, product
@@ -50,7 +50,11 @@ class Prover:
     """
 
     def __init__(self, model: Classifier) -> None:
-        self.model, self.head, self.network = model, model.exact_head(), Network.of(model)
+        self.model, self.network = model, Network.of(model)
+        # In float64, all that follows the penultimate features.
+        self.end = model.with_parts(backbone=nn.Sequential(*filter(None, [model.islands]))).exact()
+        self.head = self.end.head
+        self.sees_shores = model.islands is None  # an adopted model's class is proven from its logits alone
         self._bounds: dict[str, float] = {}
         self._lock = threading.Lock()
 
@@ -63,41 +67,44 @@ class Prover:
         return self._bounds
 
     @property
-    def claims(self) -> Tensor:
-        """(4,): the promises that a proof can make. An adopted network's logits say nothing about its shores."""
-        shores = not (self.network and self.network.islands)
-        return torch.tensor([True, shores, True, shores])
-
-    @property
     def lipschitz(self) -> float:
         """L, from pixels to the features of `embed`. Infinite if there is no proof, as for fitted islands."""
-        return product(self.layer_bounds().values()) if self.network and not self.network.islands else math.inf
+        return product(self.layer_bounds().values()) if self.network and self.sees_shores else math.inf
 
-    def _features(self, network: Network, images: Tensor | Split) -> Tensor:
+    def rough_penultimate(self, images: Tensor | Split) -> Tensor:
+        """As `penultimate`, but worked out in the model's own precision."""
+        return self.model.trunk.embed_all(images).to(self.end.device).double()
+
+    @torch.no_grad()
+    def penultimate(self, images: Tensor | Split) -> Tensor:
+        """(N, d) in float64, on the head's device."""
+        if not (network := self.network):
+            return self.rough_penultimate(images)
         take = images.__getitem__ if isinstance(images, Tensor) else lambda rows: images.take(rows).images
         return torch.cat(self.model.in_batches(len(images), lambda rows: network.features(take(rows))))
 
-    @torch.no_grad()
     def embed(self, images: Tensor | Split) -> Tensor:
-        """(N, d) in float64, on the head's device."""
-        if not self.network:
-            return self.model.embed_all(images).to(next(self.head.parameters()).device).double()
-        features = self._features(self.network, images)
-        return self.network.islands(features) if self.network.islands else features
+        """φ, in the same form."""
+        return self.end.map_features(self.penultimate(images))
+
+    def _top_class(self, penultimate: Tensor) -> Tensor:
+        return top_class(self.head, penultimate) if self.sees_shores else self.end.logits(penultimate).argmax(dim=1)
 
     def labels(self, images: Tensor) -> Tensor:
         """(N,), on the CPU: the most confident classes."""
-        return top_class(self.head, self.embed(images)).cpu()
+        return self._top_class(self.penultimate(images)).cpu()
 
     @torch.no_grad()
     def prove(self, features: Tensor) -> Proof:
+        """The L2 proof from φ alone, which for an adopted model is none."""
         return radii(self.head, features, self.lipschitz)
 
-    @torch.no_grad()
-    def lipschitz_proof(self, images: Tensor | Split, embedded: Tensor | None = None) -> Proof:
-        """In L2, on the CPU. `embedded` is what `embed` gave for these images, if that is at hand."""
-        if not (self.network and self.network.islands):
-            return radii(self.head, self.embed(images) if embedded is None else embedded, self.lipschitz).to("cpu")
-        features, bound = self._features(self.network, images), product(self.layer_bounds().values())
-        proof = radii(self.network.head, features, bound).to("cpu")
-        return proof.with_radii(proof.radii * self.claims)
+    def proof_from(self, penultimate: Tensor) -> Proof:
+        """The Lipschitz proof in L2, on the CPU."""
+        if not self.network:
+            return Proof.nothing(self._top_class(penultimate).cpu())
+        proof = radii(self.network.head, penultimate, product(self.layer_bounds().values())).to("cpu")
+        return proof if self.sees_shores else proof.without_shores()
+
+    def lipschitz_proof(self, images: Tensor | Split) -> Proof:
+        return self.proof_from(self.penultimate(images))

@@ -1,5 +1,6 @@
 """The certifiers, and the questions that they answer. A new certifier is a file here, and its entry in `CERTIFIERS`."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,9 +23,39 @@ CERTIFIERS: dict[str, type[Certifier]] = {kind.name: kind for kind in (Lipschitz
 QUICKEST = next(iter(CERTIFIERS))
 
 
+def _deterministic() -> list[Certifier]:
+    return [kind() for kind in CERTIFIERS.values() if kind.deterministic]
+
+
+class Best(Certifier):
+    """The largest of each radius that any deterministic certifier proves.
+
+    For one image, the proof's `method` is the certifier that gave the headline radius.
+    """
+
+    name = "best"
+    title = "the best proof for each image"
+
+    def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
+        first, *others = _deterministic()
+        best = first.prove(prover, images, norm, listener)
+        for each in others:
+            found = each.improve(prover, images, best, listener)
+            winner = max(
+                best, found, key=lambda it: (float(it.outlier_radius.sum()), float(it.radius.sum()), it.proven)
+            )
+            best = winner.with_radii(torch.maximum(best.radii, found.radii))
+        return best if len(images) == 1 else replace(best, method=self.name)
+
+
+def choices() -> dict[str, type[Certifier]]:
+    """What a user can ask for by name."""
+    return CERTIFIERS | {Best.name: Best}
+
+
 def certifier(method: str, **options: Any) -> Certifier:
     """An option that is None takes its default."""
-    kind = CERTIFIERS[check_choice("proof", method, CERTIFIERS)]
+    kind = choices()[check_choice("proof", method, choices())]
     given = {name: value for name, value in options.items() if value is not None}
     if unknown := [name for name in given if name not in kind.model_fields]:
         raise InputError(f"The {method} proof has no option '{unknown[0]}'.")
@@ -50,22 +81,9 @@ def certify(
     return proof if images.is_mps else proof.to(images.device)  # MPS has no float64
 
 
-def _deterministic() -> list[Certifier]:
-    return [kind() for kind in CERTIFIERS.values() if kind.deterministic]
-
-
 def best_proof(prover: Prover, image: Tensor, norm: str = "l2") -> Proof:
-    """For one image (C, H, W), the largest of each radius that any deterministic certifier proves.
-
-    Its `method` is the one that gave the headline: the outlier radius of an outlier, and otherwise the class radius.
-    """
-    first, *others = _deterministic()
-    best = first.prove(prover, image[None], check_choice("norm", norm, NORMS))
-    for each in others:
-        found = each.improve(prover, image[None], best)
-        winner = max(best, found, key=lambda proof: (proof.outlier_radius.item(), proof.radius.item(), proof.proven))
-        best = winner.with_radii(torch.maximum(best.radii, found.radii))
-    return best
+    """For one image (C, H, W)."""
+    return Best().prove(prover, image[None], check_choice("norm", norm, NORMS))
 
 
 def promises_kept(prover: Prover, images: Tensor, norm: str, eps: float, wanted: Tensor) -> Tensor:

@@ -12,12 +12,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from gaussviz.models.layers import Normalise
+
+Named = tuple[str, nn.Module]
 
 
 class Opaque(Exception):
     """The module does something other than pass its input through known layers, one after another."""
+
+
+class Unbounded(nn.Identity):
+    """Stands for a function that keeps its input's shape, and that no proof goes through."""
+
+
+class LogProbabilities(Unbounded):
+    """Stands for a log-softmax over each image's scores."""
 
 
 def _require(condition: Any) -> None:
@@ -73,10 +84,16 @@ def _normalise(values: Tensor, mean: Any = 0.0, std: Any = 1.0) -> nn.Module:
     """Arithmetic on images with one number for all channels, or one for each."""
     mean, std = (torch.as_tensor(part, dtype=torch.float64, device="cpu") for part in (mean, std))
     each = (1, values.shape[1], 1, 1)
-    _require(values.ndim == 4 and torch.broadcast_shapes(mean.shape, std.shape, each) == each)
+    if values.ndim != 4:
+        return Unbounded()
+    _require(torch.broadcast_shapes(mean.shape, std.shape, each) == each)
     layer = Normalise(values.shape[1], 0.0).double()
     layer.set(mean, std)
     return layer
+
+
+def _log_softmax(values: Tensor, dim: Any = None, **_: Any) -> nn.Module:
+    return LogProbabilities() if values.ndim == 2 and dim in (1, -1) else Unbounded()
 
 
 def _build(kind: Callable[..., nn.Module]) -> Callable[..., nn.Module]:
@@ -108,6 +125,8 @@ _LAYERS: dict[Any, Callable[..., nn.Module]] = {
     **dict.fromkeys((F.max_pool2d, torch.max_pool2d), _max_pool),
     **dict.fromkeys((F.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_), _build(nn.ReLU)),
     **dict.fromkeys((F.dropout, F.dropout2d), _dropout),
+    **dict.fromkeys((F.log_softmax, torch.log_softmax, Tensor.log_softmax), _log_softmax),
+    **dict.fromkeys((F.softmax, torch.softmax, Tensor.softmax, torch.sigmoid, Tensor.sigmoid), _build(Unbounded)),
     Tensor.sub: lambda values, other: _normalise(values, mean=other),
     Tensor.add: lambda values, other: _normalise(values, mean=-other),
     Tensor.div: lambda values, other: _normalise(values, std=other),
@@ -120,15 +139,14 @@ _QUESTIONS = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__} | {
 
 
 class _Recorder(TorchFunctionMode):
-    """Stops the module at the first call that is not one more layer, before that call can change anything."""
+    """Knows which layers made each tensor. Stops the module at any other call, before that can change anything."""
 
-    def __init__(self, module: nn.Module, values: Tensor) -> None:
+    def __init__(self, module: nn.Module, inputs: Tensor) -> None:
         super().__init__()
         own = (*module.named_parameters(), *module.named_buffers())
         self._owners = {id(tensor): name.rpartition(".")[0] for name, tensor in own}
-        self.values, self.complete = values, True
-        self._seen = values.clone()
-        self.layers: list[tuple[str, nn.Module]] = []
+        self._made = WeakIdKeyDictionary({inputs: ([], inputs._version)})
+        self.complete = True
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _QUESTIONS:
@@ -139,33 +157,39 @@ class _Recorder(TorchFunctionMode):
             self.complete = False  # even if the module catches the error and goes on
             raise
 
-    def is_latest(self, values: Any) -> bool:
-        """Compiled code can change a tensor in place without a call that shows here."""
-        return values is self.values and torch.equal(values, self._seen)
+    def layers_of(self, values: Any) -> list[Named]:
+        """A tensor's version shows whether it was changed in place since, through a view or by compiled code."""
+        _require(torch.is_tensor(values) and values in self._made)
+        layers, version = self._made[values]
+        _require(values._version == version)
+        return layers
 
     def _record(self, func: Any, args: Any, kwargs: Any) -> Tensor:
-        _require((func in _LAYERS or func in _RESHAPES) and args and self.is_latest(args[0]))
+        _require((func in _LAYERS or func in _RESHAPES) and args)
+        before, layers = args[0], self.layers_of(args[0])
         owners = [self._owners.get(id(item)) for item in (*args[1:], *kwargs.values()) if torch.is_tensor(item)]
         _require(None not in owners)
         layer = _LAYERS[func](*args, **kwargs) if func in _LAYERS else None
-        before, self.values = self.values, func(*args, **kwargs)
-        _require(torch.is_tensor(self.values) and self.values.dtype == before.dtype)
-        self._seen = self.values.clone()
-        if layer is None and self.values.shape != before.shape:
-            _require(self.values.shape == before.flatten(1).shape)
+        values = func(*args, **kwargs)
+        _require(torch.is_tensor(values) and values.dtype == before.dtype)
+        if layer is None and values.shape != before.shape:
+            _require(values.shape == before.flatten(1).shape)
             layer = nn.Flatten()
         if layer is not None:
-            self.layers.append((next(filter(None, owners), func.__name__), layer.eval()))
-        return self.values
+            layers = [*layers, (next(filter(None, owners), func.__name__), layer.eval())]
+        self._made[values] = layers, values._version
+        return values
 
 
+@torch.inference_mode(False)
 @torch.no_grad()
-def trace(module: nn.Module, inputs: Tensor) -> list[tuple[str, nn.Module]]:
-    """The named layers that `module` applies to `inputs`, which share its weights. Raises Opaque."""
+def trace(module: nn.Module, like: Tensor, count: int) -> list[Named]:
+    """The named layers that lead from `count` inputs to the module's output. They share its weights. Raises Opaque."""
+    inputs = like.new_zeros(count, *like.shape[1:])
     try:
         with _Recorder(module, inputs) as recorder:
             output = module(inputs)
     except (TypeError, ValueError, RuntimeError) as error:  # such as an argument that no layer here has
         raise Opaque from error
-    _require(recorder.complete and recorder.is_latest(output))
-    return recorder.layers
+    _require(recorder.complete)
+    return recorder.layers_of(output)

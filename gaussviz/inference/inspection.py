@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
+
+from gaussviz.certificates.proof import Proof
 from gaussviz.data.prepare import Prepared, prepare
 from gaussviz.errors import InputError
 from gaussviz.inference.predictor import Predictor
@@ -23,20 +26,28 @@ class Inspected:
 
 
 def prepare_for(card: Card, content: bytes, clean: bool = True) -> Prepared:
-    return prepare(content, card.shape, card.preparation, clean=clean, crop=card.crop)
+    return prepare(content, card.shape, card.preparation, clean=clean, crop=card.crop, sample_range=card.sample_range)
 
 
 def inspect(
-    predictor: Predictor, sources: Iterable[Source], preparing: Callable[[bytes], Prepared]
+    predictor: Predictor,
+    sources: Iterable[Source],
+    preparing: Callable[[bytes], Prepared],
+    proving: Callable[[Tensor], Proof] | None = None,
 ) -> Iterator[Inspected]:
-    """One result for each file, in order. A file that cannot be read does not stop the rest."""
+    """One result for each file, in order. A file that cannot be read does not stop the rest.
+
+    proving: gives the proof for a batch of one image, in place of the quick one.
+    """
     for name, read in sources:
         try:
             prepared = preparing(read())
         except InputError as error:
             yield Inspected({"file": name, "error": str(error)}, None)
         else:
-            yield Inspected({"file": name} | predictor(prepared.image[None]).record(), prepared)
+            images = prepared.image[None]
+            record = predictor(images).record(proof=proving(images) if proving else None)
+            yield Inspected({"file": name} | record, prepared)
 
 
 def _cell(value: Any) -> Any:

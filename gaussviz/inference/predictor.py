@@ -1,4 +1,4 @@
-"""Everything a model says about some images, worked out in float64 so that the batch makes no difference."""
+"""Everything a model says about some images. Small ones go in float64, so that the batch makes no difference."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from gaussviz.certificates.proof import Proof
 from gaussviz.certificates.radii import Prover
-from gaussviz.data.split import NO_CLASS
+from gaussviz.data.split import NO_CLASS, Split
+
+_MOST_EXACT_PIXELS = 96 * 96
 
 
 def headline_radius(record: Mapping[str, Any]) -> float | None:
@@ -25,6 +27,7 @@ class Verdicts:
     log_confidences: Tensor  # (N, c)
     distances: Tensor | None  # (N, c), to the centroids of a head that has them
     outlier: Tensor  # (N,)
+    own_probability: Tensor | None  # (N,): the softmax that an adopted network itself gives its answer
     prove: Callable[[], Proof]
 
     @cached_property
@@ -55,23 +58,49 @@ class Verdicts:
 
     def record(self, index: int = 0, proof: Proof | None = None) -> dict[str, Any]:
         """One image's verdict in plain values, by default with the quick proof. An outlier's label is its nearest."""
-        proof = proof or self.proof
-        return {
+        answer = {
             "label": self.classes[self.label[index]],
             "confidence": self.log_confidences[index].max().exp().item(),
             "outlier": bool(self.outlier[index]),
-            "radius": proof.headline(False, index),
-            "outlier_radius": proof.headline(True, index),
         }
+        if proof is None:
+            return answer | _radii(self.proof, index)
+        about = {"proof": proof.method, "norm": proof.norm}
+        if proof.sigma is None:
+            return answer | _radii(proof, index) | about
+        label = int(proof.label[index])
+        smoothed = {
+            "smoothed_label": self.classes[label] if label >= 0 else None,
+            "smoothed_radius": proof.radius[index].item(),
+        }
+        return answer | about | smoothed | {"sigma": proof.sigma, "probability": proof.probability}
+
+
+def _radii(proof: Proof, index: int) -> dict[str, float | None]:
+    return {"radius": proof.headline(False, index), "outlier_radius": proof.headline(True, index)}
 
 
 class Predictor(Prover):
     """Gives any number of verdicts for one model."""
 
+    @property
+    def _is_large(self) -> bool:
+        """Float64 would take seconds, so a verdict is in float32 and only its proof is not."""
+        _, height, width = self.model.card.shape
+        return self.network is not None and height * width > _MOST_EXACT_PIXELS
+
+    def _seen(self, images: Tensor | Split) -> Tensor:
+        return self.rough_penultimate(images) if self._is_large else self.penultimate(images)
+
+    def embed(self, images: Tensor | Split) -> Tensor:
+        """φ as a verdict has it."""
+        return self.end.map_features(self._seen(images))
+
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Verdicts:
         self.model.check(images)
-        features = self.embed(images)
+        penultimate = self._seen(images)
+        features = self.end.map_features(penultimate)
         log_confidences, distances = self.head(features), self.head.distances(features)
         return Verdicts(
             self.model.classes,
@@ -79,5 +108,6 @@ class Predictor(Prover):
             log_confidences.cpu(),
             None if distances is None else distances.cpu(),
             self.model.is_outlier(log_confidences).cpu(),
-            partial(self.lipschitz_proof, images.clone(), features),
+            None if self.end.islands is None else self.end.logits(penultimate).softmax(dim=1).amax(dim=1).cpu(),
+            partial(self.lipschitz_proof, images.clone()) if self._is_large else partial(self.proof_from, penultimate),
         )
