@@ -8,7 +8,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import psutil
 from pydantic import AliasChoices, Field, ValidationError
@@ -19,6 +19,8 @@ from gaussviz.models.card import Record
 from gaussviz.storage import models_folder, write_atomically
 
 Kind = Literal["train", "adopt", "evaluate"]
+RESTART = "--restart"  # discards a run's saved progress, so it is never kept for the next attempt
+_LOG_TAIL = 1500  # characters
 
 
 class EpochMetrics(Record):
@@ -44,6 +46,7 @@ class Job(Record):
     notes: tuple[str, ...] = ()
     message: str = ""  # the result, or the cause of failure
     error: str = ""  # the name of the exception that it failed with
+    starting: bool = False  # it has been launched, but has not yet written this record itself
 
     @property
     def name(self) -> str:
@@ -61,6 +64,12 @@ class Job(Record):
                 return process
         return None
 
+    def log_tail(self) -> str:
+        """The last that it printed, if it was launched from here."""
+        with suppress(OSError):
+            return (self.folder / "log.txt").read_text(encoding="utf-8", errors="replace")[-_LOG_TAIL:].strip()
+        return ""
+
     def write(self) -> None:
         write_atomically(self.folder / "job.json", self.model_dump_json().encode())
 
@@ -77,16 +86,20 @@ def _read(folder: Path) -> Job | None:
         job = Job.model_validate_json((folder / "job.json").read_bytes())  # it may have ended since the first reading
     except (OSError, ValidationError):
         return None
-    return job.model_copy(update={"state": "stopped"}) if job.state == "running" else job
+    if job.state != "running":
+        return job
+    if job.starting:  # the command refused its arguments, or crashed, before it began to keep its record
+        return job.model_copy(update={"state": "failed", "message": job.log_tail() or "It ended before it began."})
+    return job.model_copy(update={"state": "stopped"})
 
 
 def find(kind: Kind, target: Path) -> Job | None:
     return _read(_folder(kind, target))
 
 
-def jobs(kind: Kind) -> list[Job]:
+def jobs(*kinds: Kind) -> list[Job]:
     """The newest first."""
-    found = (_read(folder) for folder in (models_folder() / "jobs").glob(f"{kind}-*"))
+    found = (_read(folder) for kind in kinds for folder in (models_folder() / "jobs").glob(f"{kind}-*"))
     return sorted(filter(None, found), key=lambda job: -job.began)
 
 
@@ -100,11 +113,11 @@ def check_idle(kind: Kind, target: Path) -> None:
 def enter(kind: Kind, target: Path, arguments: list[str], pid: int, directory: Path) -> Job:
     """A new record. It keeps the epochs of the same command's unfinished run."""
     earlier = find(kind, target)
-    resumed = earlier and earlier.state != "done" and list(earlier.arguments) == arguments
+    resumed = earlier and earlier.state != "done" and list(earlier.arguments) == arguments  # never with RESTART
     return Job(
         kind=kind,
         target=str(target.resolve()),
-        arguments=tuple(arguments),
+        arguments=tuple(argument for argument in arguments if argument != RESTART),
         directory=str(directory),
         pid=pid,
         born=psutil.Process(pid).create_time(),
@@ -113,38 +126,72 @@ def enter(kind: Kind, target: Path, arguments: list[str], pid: int, directory: P
     )
 
 
-def launch(kind: Kind, target: Path, arguments: list[str], directory: Path | None = None) -> None:
+def _detached() -> dict[str, Any]:
+    """Arguments of `Popen` for a process that neither Ctrl+C nor the closing of this one's terminal will end."""
+    if sys.platform == "win32":  # a hidden console of its own: without any, the launcher's child would open a window
+        return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
+def _environment() -> dict[str, str]:
+    search = [str(Path(gaussviz.__file__).parents[1]), os.environ.get("PYTHONPATH")]  # a clone need not be installed
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, search)),
+        "PYTHONIOENCODING": "utf-8",
+        "GAUSSVIZ_MODELS": str(models_folder().resolve()),
+    }
+
+
+def launch(kind: Kind, target: Path, arguments: list[str], directory: Path | None = None) -> Job:
     """Run the `gaussviz` command in a process that outlives this one."""
     check_idle(kind, target)
     folder, directory = _folder(kind, target), directory or Path.cwd()
     if not directory.is_dir():
         raise InputError(f"The folder {directory}, in which this was started, is gone.")
-    folder.mkdir(parents=True, exist_ok=True)
-    search = [str(Path(gaussviz.__file__).parents[1]), os.environ.get("PYTHONPATH")]  # a clone need not be installed
-    settings = {"PYTHONPATH": os.pathsep.join(filter(None, search)), "GAUSSVIZ_MODELS": str(models_folder().resolve())}
-    with (folder / "log.txt").open("wb") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gaussviz", *arguments],
-            cwd=directory,
-            env=os.environ | settings,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    enter(kind, target, arguments, process.pid, directory).write()
+    command = [sys.executable, "-P", "-m", "gaussviz", *arguments]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "log.txt").open("wb") as log:
+            process = subprocess.Popen(
+                command,
+                cwd=directory,
+                env=_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **_detached(),
+            )
+    except OSError as error:
+        raise InputError(f"It could not be started: {error.filename}: {error.strerror}.") from error
+    job = enter(kind, target, arguments, process.pid, directory).model_copy(update={"starting": True})
+    job.write()
+    return job
 
 
-def resume(job: Job) -> None:
-    launch(job.kind, Path(job.target), list(job.arguments), Path(job.directory))
+def resume(job: Job, *, restart: bool = False) -> None:
+    """Run the same command again. With `restart`, it may discard progress that no longer fits its images."""
+    arguments = [*job.arguments, RESTART] if restart else list(job.arguments)
+    launch(job.kind, Path(job.target), arguments, Path(job.directory))
 
 
 def stop(job: Job) -> None:
     """Whatever the job had saved stays, so that it can be resumed."""
-    if process := job.process():
-        with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-            process.terminate()
-            process.wait(10)
+    if (process := job.process()) is None:
+        return
+    if (latest := find(job.kind, Path(job.target))) and latest.starting:  # so that its silence is not read as failure
+        latest.model_copy(update={"starting": False}).write()
+    with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+        process.terminate()
+        process.wait(10)
+
+
+def move(job: Job, target: Path) -> None:
+    """Hand the record of a job that has ended, with its pictures, to its model's new file."""
+    moved = job.model_copy(update={"target": str(target.resolve())})
+    if moved.folder != job.folder:
+        shutil.rmtree(moved.folder, ignore_errors=True)
+        job.folder.rename(moved.folder)
+    moved.write()
 
 
 def forget(job: Job) -> None:
