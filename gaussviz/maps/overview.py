@@ -55,7 +55,7 @@ class Overview:
         )
         self.places = torch.cat(
             [
-                self._offshore(layout, log_confidences[laid], outlier[laid]),
+                self._push_outliers_out(layout, log_confidences[laid], outlier[laid]),
                 self.place(features[rest], log_confidences[rest], outlier[rest]),
             ]
         )
@@ -68,10 +68,10 @@ class Overview:
             nearest, index = distances.topk(NEIGHBOURS, largest=False)
             weights = F.normalize((nearest[:, -1:] - nearest + 1e-6) / (nearest + 1e-6), p=1, dim=1)
             places.append((weights[..., None] * self._layout[index]).sum(dim=1))
-        return self._offshore(torch.cat(places), log_confidences, outlier)
+        return self._push_outliers_out(torch.cat(places), log_confidences, outlier)
 
     @staticmethod
-    def _offshore(places: Tensor, log_confidences: Tensor, outlier: Tensor) -> Tensor:
+    def _push_outliers_out(places: Tensor, log_confidences: Tensor, outlier: Tensor) -> Tensor:
         """Outliers go outside the ring, the stranger the farther, so that they never seem to be on an island."""
         depth = (-log_confidences.amax(dim=1).float()).clamp(min=0).log1p()
         return torch.where(outlier[:, None], F.normalize(places, dim=1) * (RING + 0.05 * depth[:, None]), places)
