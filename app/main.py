@@ -18,9 +18,8 @@ from app.state import url_state  # noqa: E402
 from app.widgets import html  # noqa: E402
 from gaussviz import InputError  # noqa: E402
 
-page = st.navigation(pages.all_pages(), position="top")
-pages.follow()
-with url_state.synced():
+page = pages.navigate()
+with url_state.synced(page.url_path):
     try:
         page.run()
     except InputError as error:

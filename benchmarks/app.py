@@ -42,7 +42,7 @@ def _attack(page: Page) -> float:
     began = time.perf_counter()
     page.mouse.down()
     page.mouse.up()
-    until(page, "document.querySelector('.gv-lane[data-place] .gv-map[data-zoom]')")
+    until(page, "document.querySelector('.gv-playback[data-place] .gv-map[data-zoom]')")
     return time.perf_counter() - began
 
 

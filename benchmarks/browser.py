@@ -24,10 +24,10 @@ _FRAME_RATE = """async (each) => {
   return (1000 * frames) / (performance.now() - began);
 }"""
 _CLICK = """async (map) => {
-  const [x, y] = map.toScreen(map.still.layers[0].places[Math.floor(Math.random() * 1000)]);
+  const [x, y] = map.viewport.toScreen(map.loaded.base.test_set.places[Math.floor(Math.random() * 1000)]);
   const began = performance.now();
-  map.showCard(map.nearest(x, y), true);
-  await map.sheets[0];
+  map.showPopup(map.nearest(x, y), true);
+  await map.spritesLoaded;
   await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
   return (performance.now() - began) / 1000;
 }"""
@@ -81,4 +81,4 @@ def frame_rate(page: Page, each: str = "() => {}") -> float:
 
 def click_to_details(page: Page) -> float:
     """Seconds from a click on a point to its card and thumbnail on the screen."""
-    return page.locator(".gv-root").evaluate(f"({{ mounted }}) => ({_CLICK})(mounted)")
+    return page.locator(".gv-root:has(.gv-map)").evaluate(f"({{ mounted }}) => ({_CLICK})(mounted.map)")

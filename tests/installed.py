@@ -69,7 +69,7 @@ def use(command, scratch):
             ).new_page()
             for path, sign in (
                 ("", ".gv-map[data-zoom]"),
-                ("attack", ".gv-lane[data-place]"),
+                ("attack", ".gv-playback[data-place]"),
                 ("train?source=recipe", "text=Start training"),
             ):
                 page.goto(f"http://localhost:{port}/{path}")

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from standins import pixels, two_pixels, untrained
 
-import gaussviz
 from gaussviz.attacks.attack_detector import attack_detector
 from gaussviz.attacks.bracket import bracket
-from gaussviz.attacks.trace import AttackConfig, proven_limit, trace_attack
+from gaussviz.attacks.trace import AttackConfig, trace_attack
+from gaussviz.certificates.registry import proven_against
 from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
 from gaussviz.detectors import build_detector
@@ -75,7 +75,7 @@ def test_a_journey_marks_the_shore_and_the_fooling(toy):
 
 @pytest.mark.parametrize(("reach", "limit"), [(0.09, "held"), (0.29, "class"), (0.49, "unfooled"), (0.51, None)])
 def test_what_is_proven_against_a_budget(toy, reach, limit):
-    assert proven_limit(gaussviz.certify(toy, pixels((0.1, 0.1))), 0, reach) == limit
+    assert proven_against(Predictor(toy), pixels((0.1, 0.1))[0], 0, "l2", reach) == limit
 
 
 def test_the_bracket_closes_on_a_linear_network(toy):

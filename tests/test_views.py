@@ -30,12 +30,15 @@ def test_exact_views_keep_confidences_and_stretch_no_distance(seed, dim, kind):
 def test_shores_are_the_islands_circles_and_the_grid_is_the_right_way_up():
     head = gauss_head([[0, 0], [6, 8]], [1, 0.25])
     field = confidence_field(exact_view(head, 2, (0, 1)), head, (-2, 8, -2, 10))
-    shores = {line.owner: line.places for line in field.lines if line.kind == "shore"}
+    shores = {line.class_index: line.places for line in field.lines if line.kind == "shore"}
     assert np.allclose(np.linalg.norm(shores[0], axis=1), math.log(2) ** 0.5, atol=0.005)
     assert np.allclose(np.linalg.norm(shores[1] - [6, 8], axis=1), 2 * math.log(2) ** 0.5, atol=0.005)
     left, right, bottom, top = field.extent
     row, column = round(479 * (8 - bottom) / (top - bottom)), round(479 * (7 - left) / (right - left))
-    assert (field.owner[row, column], field.confidence[row, column]) == (1, pytest.approx(math.exp(-0.25), abs=0.02))
+    assert (field.class_index[row, column], field.confidence[row, column]) == (
+        1,
+        pytest.approx(math.exp(-0.25), abs=0.02),
+    )
     assert centroid_distances(head).tolist() == [[0, 10], [10, 0]]
 
 

@@ -1,49 +1,83 @@
-"""The parts that run in the browser: the map, the attack player, the drawing pad and the sample tiles.
+"""The parts that run in the browser. They are ES modules in js/, served as they are, behind one Streamlit component."""
 
-They are one Streamlit component with no build step. Its scripts are joined in order into one module.
-"""
-
-from collections.abc import Callable
+import hashlib
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import streamlit as st
 from streamlit import runtime
+from streamlit.components.v1 import declare_component
+
+from app.frontend import payloads
+
+Event = TypeVar("Event")
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("shared", "paint", "map", "lane", "player", "pickers", "mount")
-_JS = "\n".join((_HERE / f"{name}.js").read_text(encoding="utf-8") for name in _SCRIPTS)
-_CSS = (_HERE / "components.css").read_text(encoding="utf-8")
-_component = st.components.v2.component("gaussviz", js=_JS, css=_CSS, isolate_styles=False)
+# Part of the scripts' address, so that no browser mixes cached ones of two versions.
+_VERSION = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_HERE.glob("js/*.js")))).hexdigest()[:12]
+_component = st.components.v2.component(
+    "gaussviz",
+    js=(_HERE / "loader.js").read_text(encoding="utf-8"),
+    css=(_HERE / "components.css").read_text(encoding="utf-8"),
+    isolate_styles=False,
+)
+
+
+def _under_base_url(path: str) -> str:
+    return "/" + f"{st.get_option('server.baseUrlPath').strip('/')}{path}".lstrip("/")
 
 
 def serve(content: bytes, mimetype: str) -> str:
     """An address for `content` for as long as the page shows it. Equal content gets the same address."""
-    path = runtime.get_instance().media_file_mgr.add(content, mimetype, f"gaussviz.{hash(content)}")
-    return "/" + f"{st.get_option('server.baseUrlPath').strip('/')}{path}".lstrip("/")
+    return _under_base_url(runtime.get_instance().media_file_mgr.add(content, mimetype, f"gaussviz.{hash(content)}"))
 
 
-def _mount(kind: str, key: str, data: dict[str, Any], on_event: Callable[[Any], None] | None = None) -> None:
+def _mount(kind: str, key: str, payload: Mapping[str, object], on_event: Callable[[Event], None] | None = None) -> None:
     def happened() -> None:
         if on_event and (event := st.session_state[key].get("event")) is not None:
             on_event(event)
 
-    _component(key=key, data={"kind": kind, **data}, on_event_change=happened)
+    # This one is never drawn: declaring it makes Streamlit serve the folder.
+    scripts = declare_component(_VERSION, path=_HERE / "js")
+    entry = _under_base_url(f"/component/{scripts.name}/mount.js")
+    data = {"entry": entry, "kind": kind, "key": key, "sent": time.time(), "payload": payload}
+    _component(key=key, data=data, on_event_change=happened)
 
 
-def island_map(key: str, payload: dict[str, Any], on_open: Callable[[Any], None], height: str = "440px") -> None:
-    """`on_open` gets {page, set, index} when the user sends a point to another page."""
-    _mount("map", key, payload | {"height": height}, on_open)
+def island_map(
+    key: str, payload: payloads.MapPanelData, on_event: Callable[[payloads.OpenEvent | payloads.SelectEvent], None]
+) -> None:
+    _mount("map", key, payload, on_event)
 
 
-def player(payload: dict[str, Any]) -> None:
+def player(payload: payloads.PlayerData) -> None:
     _mount("player", "player", payload)
 
 
 def pad(on_drawn: Callable[[str], None]) -> None:
-    """`on_drawn` gets a base64 PNG after each stroke."""
+    """`on_drawn` gets a base64 PNG after each stroke, and an empty string when the pad is cleared."""
     _mount("pad", "pad", {}, on_drawn)
 
 
-def tiles(items: list[dict[str, str]], on_pick: Callable[[int], None]) -> None:
-    _mount("tiles", "tiles", {"items": items}, on_pick)
+def tiles(key: str, payload: payloads.TilesData, on_pick: Callable[[int], None]) -> None:
+    _mount("tiles", key, payload, on_pick)
+
+
+def table(key: str, payload: payloads.TableData, on_event: Callable[[payloads.TableEvent], None]) -> None:
+    _mount("table", key, payload, on_event)
+
+
+def matrix(key: str, payload: payloads.MatrixData, on_pick: Callable[[payloads.MatrixCell], None]) -> None:
+    _mount("matrix", key, payload, on_pick)
+
+
+def histogram(key: str, payload: payloads.HistogramData, on_select: Callable[[payloads.HistogramEvent], None]) -> None:
+    _mount("histogram", key, payload, on_select)
+
+
+def address(page: str, query: str) -> None:
+    """Rewrite the address bar without adding an entry to the browser's history, as `st.query_params` would."""
+    payload: payloads.AddressData = {"path": _under_base_url(f"/{page}"), "query": query}
+    _mount("address", "address", payload)

@@ -9,14 +9,18 @@ from torch import Tensor
 
 from app.state import url_state
 from app.state.model_cache import Model
-from app.state.uploads import Batch, prepared_for
+from app.state.uploads import File, prepared_for
 from app.widgets import html
 from gaussviz import InputError
 from gaussviz.data.files import read_file
 from gaussviz.data.image_sets import ImageSet
 from gaussviz.data.prepare import Prepared
 
-OWN = "own"
+OWN = "own"  # all that the address says of a visitor's own image
+_GONE = (
+    "Your own image is gone: uploads and drawings last only until the page is reloaded, and no link carries them. "
+    "A test image stands in for it."
+)
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,22 @@ def choose_sample(model: Model, data: str, index: int) -> None:
     url_state.remember("model", model.name)
 
 
-def choose_own(model: Model, batch: Batch, index: int) -> None:
-    st.session_state["own"] = batch, index
+def choose_own(model: Model, file: File) -> None:
+    st.session_state["own"] = file
     url_state.remember("image", OWN)
     url_state.remember("model", model.name)
+
+
+def own_file() -> File | None:
+    """The visitor's own file, if the image under study is one."""
+    return st.session_state.get("own") if url_state.recall("image") == OWN else None
+
+
+def drop_own() -> None:
+    """Go back to a test image."""
+    st.session_state.pop("own", None)
+    if url_state.recall("image") == OWN:
+        url_state.forget("image")
 
 
 def is_cleaned() -> bool:
@@ -61,7 +77,7 @@ def at_hand(model: Model, key: str) -> ImageSet:
 
 
 def _parse(model: Model, text: str) -> str:
-    if text == OWN and "own" in st.session_state:
+    if text == OWN:
         return text
     key, _, index = text.rpartition("-")
     if not key:
@@ -84,12 +100,14 @@ def current(model: Model) -> SelectedImage:
     if chosen != OWN:
         key, _, index = chosen.rpartition("-")
         return sample(at_hand(model, key), int(index))
-    url_state.withhold("image")  # a link cannot carry the visitor's own file
-    batch, position = st.session_state["own"]
-    name, path = batch.files[position]
-    try:
-        prepared = prepared_for(model, is_cleaned(), read_file(path))
-    except InputError as error:  # it was readable as another model prepares it, or it has gone from its folder
-        html.notice(f"{name}: {error} A test image stands in for it.", "problem")
+    if (file := own_file()) is None:
+        drop_own()
+        url_state.withhold("image")
+        url_state.report(_GONE)
         return sample(usual, 0)
-    return SelectedImage(name, prepared.image, prepared=prepared)
+    try:
+        prepared = prepared_for(model, is_cleaned(), read_file(file.path))
+    except InputError as error:  # it was readable as another model prepares it, or it has gone from its folder
+        html.notice(f"{file.name}: {error} A test image stands in for it.", "problem")
+        return sample(usual, 0)
+    return SelectedImage(file.name, prepared.image, prepared=prepared)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -19,35 +20,59 @@ from app.state.model_cache import Model, cached
 from app.widgets import html, progress
 from gaussviz import InputError
 from gaussviz.data.files import existing_folder, images_under, is_image_name, read_file, readable_name
-from gaussviz.data.prepare import Prepared
+from gaussviz.data.prepare import Prepared, saved_model
 from gaussviz.inference import inspection
 
 MAX_FILES = 10_000
+_KEPT_READINGS = 3  # of one file, by different models
+
+
+class _Reading(NamedTuple):
+    record: dict[str, Any]
+    pixels: Tensor | None
+    thumbnails: tuple[str, str] | tuple[None, None]
+
+
+@dataclass(frozen=True)
+class File:
+    """Two are equal if they have the same name and `source`: an upload's hash, or a path on this computer."""
+
+    name: str
+    source: str
+    path: Path = field(compare=False)
+    spool: TemporaryDirectory[str] | None = field(default=None, compare=False)  # deleted with the last of its files
+    readings: LRUCache[tuple[str, bool], _Reading] = field(
+        default_factory=lambda: LRUCache(_KEPT_READINGS), compare=False
+    )
 
 
 class Row(NamedTuple):
-    record: dict[str, Any]
+    file: File
+    record: dict[str, Any]  # the verdict, or the error
     pixels: Tensor | None  # the network's input, as bytes
     thumbnails: tuple[str, str] | tuple[None, None]  # of the original, and of that input
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Batch:
-    files: list[tuple[str, Path]]  # each one's name, and where its bytes are
-    spool: TemporaryDirectory[str] | None = None  # deleted when the batch is
-    _rows: LRUCache[tuple[str, bool], list[Row]] = field(default_factory=lambda: LRUCache(3))
+    files: list[File]
 
     def rows(self, model: Model, clean: bool) -> list[Row]:
         """A row for each file, with a progress bar. Interrupted by a click, it goes on where it was."""
-        rows = self._rows.setdefault((model.key, clean), [])
-        sources = [(name, partial(read_file, path)) for name, path in self.files[len(rows) :]]
+        key, rows = (model.key, clean), []
         with progress.bar() as listener:
-            for position, result in enumerate(
-                inspection.inspect(model.predictor, sources, partial(prepared_for, model, clean)), len(rows)
-            ):
-                rows[position : position + 1] = [_row(result)]  # an interrupted run may still be writing the same row
-                listener.stage(f"Reading file {len(rows):,} of {len(self.files):,}", len(rows) / len(self.files))
+            for number, file in enumerate(self.files, 1):
+                if (reading := file.readings.get(key)) is None:
+                    reading = file.readings[key] = _read(model, clean, file)
+                    listener.stage(f"Reading file {number:,} of {len(self.files):,}", number / len(self.files))
+                rows.append(Row(file, *reading))
         return rows
+
+    def saved_model(self) -> str | None:
+        """The model that the first file, which is the one shown, was saved for."""
+        with suppress(InputError):  # reading its row will say what is wrong
+            return saved_model(read_file(self.files[0].path))
+        return None
 
 
 def prepared_for(model: Model, clean: bool, content: bytes) -> Prepared:
@@ -59,27 +84,42 @@ def _prepared(model: Model, clean: bool, digest: str, _content: bytes) -> Prepar
     return inspection.prepare_for(model.network.card, _content, clean)
 
 
-def _row(result: inspection.Inspected) -> Row:
+def _read(model: Model, clean: bool, file: File) -> _Reading:
+    source = file.name, partial(read_file, file.path)
+    (result,) = inspection.inspect(model.predictor, [source], partial(prepared_for, model, clean))
     if result.prepared is None:
-        return Row(result.record, None, (None, None))
+        return _Reading(result.record, None, (None, None))
     small = result.prepared.preview.copy()
     small.thumbnail((64, 64))
     image = result.prepared.image
     thumbnails = html.data_url(html.encoded(small, "jpeg"), "jpeg"), html.pixels_url(image, side=64)
-    return Row(result.record, (255 * image).round().byte(), thumbnails)
+    return _Reading(result.record, (255 * image).round().byte(), thumbnails)
 
 
 def current() -> Batch | None:
-    return st.session_state.get("batch")
+    return st.session_state.get("uploads")
+
+
+def with_current(batch: Batch) -> Batch:
+    """The visitor's files so far, then these. A file that comes again keeps its place, and is read again."""
+    earlier = current() or Batch([])
+    files = list({file: file for file in [*earlier.files, *batch.files]}.values())
+    _check_count(len(files))
+    return Batch(files)
+
+
+def keep(batch: Batch | None) -> None:
+    st.session_state["uploads"] = batch
 
 
 def spooled(contents: Iterable[tuple[str, bytes]]) -> Batch:
     spool, files = TemporaryDirectory(prefix="gaussviz-"), []
-    for number, (name, content) in enumerate(contents):
-        path = Path(spool.name, str(number))  # never the visitor's own file name
+    for name, content in contents:
+        digest = hashlib.sha256(content).hexdigest()
+        path = Path(spool.name, digest)  # never the visitor's own file name
         path.write_bytes(content)
-        files.append((name, path))
-    return Batch(files, spool)
+        files.append(File(name, digest, path, spool))
+    return Batch(files)
 
 
 def _check_count(count: int) -> None:
@@ -94,7 +134,7 @@ def from_folder(text: str) -> Batch:
     _check_count(len(paths))
     if not paths:
         raise InputError(f"There are no image files in {folder}.")
-    return Batch([(readable_name(path.relative_to(folder)), path) for path in paths])
+    return Batch([File(readable_name(path.relative_to(folder)), str(path), path) for path in paths])
 
 
 def release(files: list[UploadedFile]) -> None:

@@ -1,15 +1,20 @@
 """Settings that follow the user from page to page, and that the address bar holds.
 
-Each is remembered as the text that a link would carry, and parsed whenever a page asks for it.
+Each is remembered as the text that a link would carry, and parsed whenever a page asks for it. The address is read
+only on arrival: at the start of a visit, and after Back or Forward. It is written without adding to the history.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 import streamlit as st
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+from app import frontend
 from app.widgets import html
 from gaussviz import InputError
 from gaussviz.errors import check_choice
@@ -19,22 +24,40 @@ T = TypeVar("T")
 
 @dataclass
 class _Memory:
+    page: str = ""  # the path of the one that is running
+    visited: bool = False  # whether any page has run
     chosen: dict[str, str] = field(default_factory=dict)  # by the user, or by the link that they came by
-    published: dict[str, str] = field(default_factory=dict)  # what we last put in the address bar
+    linked: dict[str, str] = field(default_factory=dict)  # by that link, and not yet checked
+    in_address: dict[str, str] = field(default_factory=dict)
+    asked_for: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # ever, by each page
     in_use: dict[str, str] = field(default_factory=dict)  # by this run of the page
-    problems: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # likewise
+    published: bool = False  # likewise
 
 
 def _memory() -> _Memory:
     return st.session_state.setdefault("link", _Memory())
 
 
+def _begin_run(page: str) -> None:
+    memory, context, query = _memory(), get_script_run_ctx(), st.query_params.to_dict()
+    arrived = not memory.visited or bool(context and context.is_history_navigation)
+    if arrived and query:  # what the address leaves out was at its default
+        forget(*memory.asked_for[page])
+        memory.linked = dict(query)
+    if arrived or page != memory.page:
+        memory.in_address = query
+    memory.page, memory.visited = page, True
+    memory.in_use, memory.problems, memory.published = {}, [], False
+
+
 @contextmanager
-def synced() -> Iterator[None]:
+def synced(page: str) -> Iterator[None]:
     """Round a page: say what was wrong with its link, and put the settings that it used in the address bar."""
+    _begin_run(page)
     memory, top = _memory(), st.container()
-    memory.in_use, memory.problems = {}, []
     yield
+    memory.linked = {}
     with top:
         for problem in memory.problems:
             html.notice(problem, "problem")
@@ -42,10 +65,20 @@ def synced() -> Iterator[None]:
 
 
 def publish() -> None:
+    """A page that has slow work left may call this early, once it has asked for all its settings."""
     memory = _memory()
-    memory.published = memory.in_use
-    if st.query_params.to_dict() != memory.in_use:
-        st.query_params.from_dict(memory.in_use)
+    if not memory.published:
+        frontend.address(memory.page, urlencode(memory.in_use))
+        memory.in_address, memory.published = dict(memory.in_use), True
+
+
+def in_address() -> dict[str, str]:
+    return _memory().in_address
+
+
+def report(problem: str) -> None:
+    """Say at the top of the page why a setting could not be followed."""
+    _memory().problems.append(problem)
 
 
 def _text(value: Any) -> str:
@@ -56,6 +89,11 @@ def _text(value: Any) -> str:
 
 def remember(name: str, value: Any) -> None:
     _memory().chosen[name] = _text(value)
+    _memory().linked.pop(name, None)
+
+
+def recall(name: str) -> str | None:
+    return _memory().chosen.get(name)
 
 
 def forget(*names: str) -> None:
@@ -77,13 +115,14 @@ def setting(name: str, default: T, parse: Callable[[str], T], *, always: bool = 
 
     A default stays out of the address bar, unless it is `always` wanted there.
     """
-    memory, linked = _memory(), st.query_params.get(name)
-    if linked is not None and linked != memory.published.get(name):
+    memory = _memory()
+    memory.asked_for[memory.page].add(name)
+    if (linked := memory.linked.get(name)) is not None:
         try:
             parse(linked)
-            memory.chosen[name] = linked
+            remember(name, linked)
         except InputError as error:
-            memory.problems.append(f"The link's “{name}” was ignored. {str(error)[:400]}")
+            report(f"The link's “{name}” was ignored. {str(error)[:400]}")
     try:
         value = parse(memory.chosen[name]) if name in memory.chosen else default
     except InputError:
@@ -150,12 +189,14 @@ def number(label: str, name: str, default: int, low: int, high: int, **more: Any
     return value
 
 
-def several(label: str, name: str, options: list[str], default: list[str]) -> list[str]:
+def several(
+    label: str, name: str, options: list[str], default: list[str], what: str = "model", **more: Any
+) -> list[str]:
     """Any number of names. A link joins them with slashes, which no file's name can hold."""
 
     def parse(text: str) -> list[str]:
-        return [check_choice("model", item, options) for item in dict.fromkeys(text.split("/")) if item]
+        return [check_choice(what, item, options) for item in dict.fromkeys(text.split("/")) if item]
 
     value = setting(name, default, parse)
-    st.multiselect(label, options, **bind(name, value))
+    st.multiselect(label, options, **bind(name, value), **more)
     return value

@@ -1,16 +1,15 @@
 """Inspect: what a model makes of one image, and what can be proven about that."""
 
-from typing import Any
-
 import streamlit as st
 import torch
 from torch import Tensor
 
 from app import pages
+from app.frontend.payloads import Mark, Segment
 from app.state import attack_traces, selected_image, url_state
 from app.state.model_cache import Model, cached
 from app.state.selected_image import SelectedImage
-from app.widgets import charts, html, image_sources, map_panel, maps, model_picker, verdict_card
+from app.widgets import batch_table, charts, html, image_sources, map_panel, maps, model_picker, verdict_card
 from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.certificates.lipschitz import layer_bounds
 from gaussviz.inference.predictor import Verdicts
@@ -34,7 +33,7 @@ def show() -> None:
         bracket_slot = st.container()
     with bringing:
         _bring(model, chosen, judged)
-    image_sources.batch_table(model)
+    batch_table.show(model)
     with bracket_slot:
         found = _bracket(model, chosen.key, chosen.image) if model.effort.brisk or _asked_for(model, chosen) else None
         if found:
@@ -128,8 +127,10 @@ def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:
         )
 
 
-def _segments(shown: maps.Map, found: Bracket, terms: TheoremTwo, marks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _segments(shown: maps.Map, found: Bracket, terms: TheoremTwo, marks: list[Mark]) -> list[Segment]:
     home, away = (shown.centroid(k) for k in found.pair)
+    assert home
+    assert away
     lines = (
         (home, away, "a", terms.between),
         (marks[1]["at"], away, "b", terms.from_attacked),

@@ -1,15 +1,20 @@
-"""Islands: the map of a model's feature space, alone or beside others."""
+"""Islands: the map of a model's feature space, alone or beside others, and the model's mistakes."""
 
 import streamlit as st
 
+from app.frontend.payloads import Highlight, SelectEvent
 from app.state import selected_image, url_state
 from app.state.model_cache import Model
-from app.widgets import html, map_panel, maps, model_picker, progress
+from app.state.selected_image import SelectedImage
+from app.widgets import confusion_matrix, html, image_list, map_panel, maps, model_picker, progress
+from app.widgets.maps import Map
 from gaussviz.inference.predictor import Verdicts
+from gaussviz.maps import filters
 from gaussviz.maps.overview import has_use
 
 VIEWS = {"overview": "Overview", "pair": "Two islands"}
-ABREAST = 3
+SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
+SIDE_BY_SIDE = 3  # maps in a row
 
 
 def show() -> None:
@@ -21,39 +26,115 @@ def show() -> None:
     )
     picture, panel = st.columns([3.4, 1])
     with panel:
-        strangers = url_state.toggle(
+        show_outliers = url_state.toggle(
             "Overlay outliers", "strangers", help="Images of something else. They belong at sea."
         )
-        abreast = url_state.toggle(
+        side_by_side = url_state.toggle(
             "Side by side", "abreast", help="Other methods on the same data: the paper's Figure 1."
         )
         chosen = selected_image.current(model)
-        judged = model.predictor(chosen.image[None])
-        pair = None if model.flat else _chosen_pair(model, judged)
-        companions = _companions(model) if abreast else []
+        verdict = model.predictor(chosen.image[None])
+        pair = None if model.flat else _chosen_pair(model, verdict)
+        companions = _companions(model) if side_by_side else []
     if companions:
         with picture:
-            _side_by_side([model, *companions], pair, strangers)
+            _side_by_side([model, *companions], pair, show_outliers)
         return
     with picture:
-        shown = map_panel.choose_map(model, pair, overview=pair is None, around=judged.features)
-        marks = [map_panel.mark(shown, judged, "chosen image")]
-        height = "max(400px, 100vh - 205px)"
-        map_panel.show_map("map", shown, height, strangers=strangers, marks=marks, focus=[marks[0]["at"]])
-    with panel:
-        html.section(model_picker.title(model))
-        _figures(model)
-        html.show(
-            '<div class="gv-row gv-hint">{}<p class="gv-note">{}</p></div>',
-            html.figure(html.pixels_url(chosen.image), "chosen image", 84),
-            "Hover over a dot to see its image. Click it to inspect or attack it. Drag to pan."
-            if model.familiar
-            else "This model has no test images here, so there are no dots. Bring a photo on the Inspect page.",
+        only, classes = _filters(model) if model.familiar else (None, [])
+        selection = _selection(model, only, show_outliers)
+        chart = map_panel.choose_map(model, pair, overview=pair is None, around=verdict.features)
+        mark = map_panel.mark(chart, verdict, "chosen image")
+        map_panel.show_map(
+            "map",
+            chart,
+            "max(400px, 100vh - 255px)",
+            on_select=lambda event: st.session_state.update(map_selection=(model.key, event)),
+            show_outliers=show_outliers,
+            only=only,
+            marks=[mark],
+            focus=[mark["at"], *([] if only is None else maps.bulk_corners(chart.places[only]))],
+            highlights=_highlights(chart, selection) if selection else [],
+            faint=selection is not None,
         )
-        _theorem_one(model)
+    with panel:
+        if selection:
+            _selected_images(model, selection)
+        else:
+            _summary(model, chosen)
+    if model.familiar:
+        _mistakes(model, classes)
 
 
-def _chosen_pair(model: Model, judged: Verdicts) -> tuple[int, int] | None:
+def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
+    """The test images to draw, or None for all; and the classes that were chosen."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        subset = url_state.choice(url_state.segments, "Show", "show", SUBSETS, label_visibility="collapsed")
+        names = url_state.several(
+            "Classes",
+            "classes",
+            [str(k) for k in range(len(model.classes))],
+            [],
+            "class",
+            format_func=lambda k: model.classes[int(k)],
+            placeholder="Every class",
+            label_visibility="collapsed",
+        )
+        classes = [int(name) for name in names]
+        only = filters.matching(model.familiar, wrong=subset == "wrong", rejected=subset == "rejected", labels=classes)
+        html.note(f"{len(only):,} of {len(model.familiar):,} test images, coloured by their labels")
+    return only.tolist() if len(only) < len(model.familiar) else None, classes
+
+
+def _selection(model: Model, only: list[int] | None, show_outliers: bool) -> SelectEvent | None:
+    """Those of the points that the user dragged round that are still on the map."""
+    model_key, event = st.session_state.get("map_selection", (None, None))
+    if model_key != model.key:
+        return None
+    test = event["test"] if only is None else sorted({*event["test"]} & {*only})
+    outliers = event["outliers"] if show_outliers else []
+    return {"kind": "select", "test": test, "outliers": outliers} if test or outliers else None
+
+
+def _highlights(chart: Map, selection: SelectEvent) -> list[Highlight]:
+    highlights = chart.highlights(selection["test"])
+    if indices := selection["outliers"]:
+        outliers = maps.overlaid(chart.model)
+        places = chart.place(outliers.features[indices], outliers.log_confidences[indices])
+        highlights.append({"places": maps.numbers(places), "shape": "cross"})
+    return highlights
+
+
+def _selected_images(model: Model, selection: SelectEvent) -> None:
+    indices = {model.data: selection["test"], model.outlier_sets["other"]: selection["outliers"]}
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        html.section(f"{sum(map(len, indices.values())):,} selected")
+        st.button("Clear", icon=":material/close:", on_click=st.session_state.pop, args=("map_selection", None))
+    image_list.show("selected_images", model, indices, height=280)
+
+
+def _summary(model: Model, chosen: SelectedImage) -> None:
+    if not model.familiar:
+        hint = "This model has no test images here, so there are no dots. Bring a photo on the Inspect page."
+    elif model.images(model.data) is None:
+        hint = "Hover over a dot for its class and confidence."
+    else:
+        hint = "Hover over a dot to see its image, and click to inspect or attack it."
+    html.section(model_picker.title(model))
+    _figures(model)
+    picture = html.figure(html.pixels_url(chosen.image), "chosen image", 84)
+    if model.familiar:
+        hint += " Drag to pan, or with Shift to select."
+    html.show('<div class="gv-row gv-hint">{}<p class="gv-note">{}</p></div>', picture, hint)
+    _theorem_one(model)
+
+
+def _mistakes(model: Model, classes: list[int]) -> None:
+    html.section("Mistakes")
+    confusion_matrix.show(model, classes)
+
+
+def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int] | None:
     """The two classes to show, or None for the overview."""
     offered = has_use(model.familiar.features)
     if (
@@ -62,7 +143,7 @@ def _chosen_pair(model: Model, judged: Verdicts) -> tuple[int, int] | None:
     ):
         return None
     names = {str(k): name for k, name in enumerate(model.classes)}
-    usual = model.familiar.most_confused() if model.familiar else judged.top_two()
+    usual = model.familiar.most_confused() if model.familiar else verdict.top_two()
     left, right = st.columns(2)
     first = url_state.choice(left.selectbox, "Class", "first", names, str(usual[0]))
     del names[first]
@@ -76,34 +157,33 @@ def _companions(model: Model) -> list[Model]:
     if not offered:
         html.notice("No other model has the same data and the same kind of map.")
         return []
-    return model_picker.open_all(
-        [offered[name] for name in url_state.several("Beside it", "beside", list(offered), list(offered)[:ABREAST])]
-    )
+    names = url_state.several("Beside it", "beside", list(offered), list(offered)[:SIDE_BY_SIDE])
+    return model_picker.open_all([offered[name] for name in names])
 
 
-def _side_by_side(shown: list[Model], pair: tuple[int, int] | None, strangers: bool) -> None:
-    across = 2 if len(shown) == 4 else min(len(shown), ABREAST)
-    for position, (cell, model) in enumerate(zip(html.grid(len(shown), across), shown, strict=True)):
+def _side_by_side(models: list[Model], pair: tuple[int, int] | None, show_outliers: bool) -> None:
+    across = 2 if len(models) == 4 else min(len(models), SIDE_BY_SIDE)
+    for position, (cell, model) in enumerate(zip(html.grid(len(models), across), models, strict=True)):
         with cell:
             html.section(model_picker.title(model), model.name)
             with progress.bar() as listener:
                 model.scored_set(model.data, listener)
-            chosen = map_panel.choose_map(model, pair, overview=pair is None)
-            map_panel.show_map(f"map_{position}", chosen, f"{1000 // across - 40}px", strangers=strangers)
+            chart = map_panel.choose_map(model, pair, overview=pair is None)
+            map_panel.show_map(f"map_{position}", chart, f"{1000 // across - 40}px", show_outliers=show_outliers)
             _figures(model)
 
 
 def _figures(model: Model) -> None:
-    familiar, strange = model.familiar, maps.overlaid(model)
+    familiar, outliers = model.familiar, maps.overlaid(model)
     if not familiar:
         return
     other = model.title(model.outlier_sets["other"])
     agrees = "Agrees with its own labels" if model.network.card.recipe.get("model_labelled") else "Test accuracy"
     html.stats(
         {
-            agrees: f"{(familiar.predicted == familiar.labels).double().mean():.2%}",
-            "Test images rejected": f"{familiar.outlier.double().mean():.1%}",
-            f"{other} rejected, of {len(strange):,}": f"{strange.outlier.double().mean():.1%}",
+            agrees: f"{1 - filters.share(familiar, wrong=True):.2%}",
+            "Test images rejected": f"{filters.share(familiar, rejected=True):.1%}",
+            f"{other} rejected, of {len(outliers):,}": f"{filters.share(outliers, rejected=True):.1%}",
         }
     )
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import streamlit as st
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from app.state import selected_image, uploads, url_state
 from app.state.model_cache import Model, cached
-from app.widgets import charts, html, image_sources, map_panel, maps, model_picker, progress
+from app.widgets import charts, histogram_picker, html, image_sources, map_panel, maps, model_picker, progress
 from gaussviz import InputError
 from gaussviz.attacks.attack_detector import attack_detector
 from gaussviz.attacks.geometry import LINF
@@ -56,7 +55,7 @@ def show() -> None:
     if strange is None:
         return
     result, names = _score(model, strange), (model.title(model.data), strange.title)
-    _selection(model, strange, result, _focus(model, result, names), names)
+    _selection(model, strange, result, _focus(model, strange, result, names), names)
     others = model_picker.open_all(list(model_picker.relatives(model, flat=model.flat).values()))
     if not others:
         return
@@ -108,7 +107,7 @@ def _own_pixels(model: Model) -> Tensor | None:
     image_sources.read_arrivals(model)
     batch = uploads.current()
     with st.expander("Bring images", expanded=batch is None):
-        image_sources.upload(model)
+        image_sources.upload(model, keep_model=True)
         image_sources.cleaning_switch()
     pixels = (
         [row.pixels for row in batch.rows(model, selected_image.is_cleaned()) if row.pixels is not None]
@@ -158,7 +157,7 @@ def _threshold(model: Model, counted: Histogram) -> float:
     return value
 
 
-def _focus(model: Model, result: Scored, names: tuple[str, str]) -> set[int]:
+def _focus(model: Model, strange_set: Strange, result: Scored, names: tuple[str, str]) -> set[int]:
     """The histogram, threshold and ROC curve. Returns the selected bins."""
     counted, detected = result.histogram, result.detection
     left, right = st.columns([2.2, 1], gap="medium")
@@ -176,22 +175,22 @@ def _focus(model: Model, result: Scored, names: tuple[str, str]) -> set[int]:
             }
         )
     with chart:
-        figure = charts.selectable(charts.histogram(counted, names, build_detector(model.network).axis, 300), threshold)
-        event = charts.draw(figure, "histogram", on_select="rerun", selection_mode=("points", "box"))
+        axis, scope = build_detector(model.network).axis, (model.key, strange_set.key, strange_set.eps)
+        bins = histogram_picker.show("histogram", counted, names, axis, threshold, scope)
     with right:
         charts.draw(charts.roc(detected, flagged / familiar, caught / strange), "roc")
         html.stats(
             {"AUROC": f"{detected.auroc:.4f}", "AUPR": f"{detected.aupr:.4f}", "FPR at 95%": f"{detected.fpr95:.1%}"}
         )
         html.note(DETECTION_CONVENTION)
-    return {point["point_index"] for point in event.selection.points}
+    return bins
 
 
 def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], names: tuple[str, str]) -> None:
     counted = result.histogram
     if bins:
         members = counted.members(bins)
-        html.section("The selected images", "They are lit on the map. Double-click the histogram to let go of them.")
+        html.section("The selected images", "They are lit on the map. Click a selected bar to let go of them.")
     else:
         members = [model.familiar.score.argsort(descending=True)[:SHOWN], result.scored_set.score.argsort()[:SHOWN]]
         html.section(
@@ -216,14 +215,15 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
     with picture:
         shown = map_panel.choose_map(model, overview=True)
         familiar, strangers = members
-        labels, places = model.familiar.labels[familiar], shown.places[familiar]
-        lit: list[dict[str, Any]] = [
-            {"places": maps.numbers(places[labels == k]), "shape": k, "colour": shown.colour(k)}
-            for k in labels.unique().tolist()
-        ]
+        lit = shown.highlights(familiar.tolist())
         if len(strangers):
             places = shown.place(result.scored_set.features[strangers], result.scored_set.log_confidences[strangers])
             lit.append({"places": maps.numbers(places), "shape": "cross", "name": strange.title})
         map_panel.show_map(
-            "map", shown, "440px", lit=lit, faint=True, focus=[at for group in lit for at in group["places"][:SHOWN]]
+            "map",
+            shown,
+            "440px",
+            highlights=lit,
+            faint=True,
+            focus=[at for group in lit for at in group["places"][:SHOWN]],
         )

@@ -10,7 +10,7 @@ from gaussviz.jobs import registry
 from gaussviz.jobs.registry import Job
 from gaussviz.jobs.snapshots import snapshot
 
-_SHOWN_NOTES = 3
+_OPEN_NOTES = 3
 _TREE = """birds/
 ├── robin/
 │   ├── 001.jpg
@@ -22,16 +22,16 @@ _TREE = """birds/
 def show() -> None:
     html.heading(
         "Train a model",
-        "On your own images or from a recipe. It runs in a process of its own, so you can leave this page and return.",
+        "On your own images or from a recipe, or adopt one that you have. You can leave this page and return.",
     )
     if not is_private():
         html.notice("Other computers can reach this app, so it starts no training. Its host can use `gaussviz train`.")
         return
-    panel, stage = st.columns([1, 3], gap="medium")
+    panel, stage = st.columns([1, 2.7], gap="medium")
     with panel:
         train_form.controls()
     with stage:
-        if found := {job.folder.name: job for job in registry.jobs("train")}:
+        if found := {job.folder.name: job for job in registry.jobs("train", "adopt")}:
             _job(found)
         else:
             _introduction()
@@ -40,34 +40,35 @@ def show() -> None:
 def _introduction() -> None:
     html.section("Your images go in a folder for each class", "Any sizes and formats. Some are held out to test on.")
     st.code(_TREE, language=None)
-    html.note("No images to hand? Choose “A recipe”: the one offered first trains on digits in about a minute.")
-    html.section("Do you have a trained classifier already?", "Give it islands without retraining, from a terminal:")
-    st.code("gaussviz adopt resnet18 --weights birds.safetensors --data birds", language=None)
+    html.note("No images to hand? Choose “Recipe”: the one offered first trains on digits in about a minute.")
+    html.section(
+        "Do you have a trained classifier already?",
+        "Choose “Adopt” to give it islands without retraining. It keeps its predictions, and can say “I don't know”.",
+    )
 
 
 def _job(found: dict[str, Job]) -> None:
-    picker, remove = st.columns([4, 1], vertical_alignment="bottom")
+    picker, clear = st.columns([4, 1], vertical_alignment="bottom")
     titles = {key: job.name for key, job in found.items()}
-    job = found[url_state.choice(picker.selectbox, "Run", "job", titles, label_visibility="collapsed")]
-    explanation = "Takes it off this list. Its model, or its saved progress, stays."
-    if remove.button(
-        "Clear", icon=":material/close:", help=explanation, disabled=job.state == "running", width="stretch"
-    ):
-        registry.forget(job)
-        st.rerun()
+    key = url_state.choice(picker.selectbox, "Run", "job", titles, label_visibility="collapsed")
+    url_state.remember("job", key)  # so that it stays on the screen when another run starts
+    job = found[key]
+    with clear:
+        explanation = "Takes it off this list. Its model, or its saved progress, stays."
+        job_status.button("Clear", job, registry.forget, "close", help=explanation, disabled=job.state == "running")
     if job.state == "done":
         _finished(job)
     else:
         job_status.status(job)
-    for note in job.notes[-_SHOWN_NOTES:]:
+    for note in job.notes[-_OPEN_NOTES:]:
         html.notice(note)
-    if len(job.notes) > _SHOWN_NOTES:
-        with st.expander(f"{len(job.notes) - _SHOWN_NOTES} more notes"):
-            for note in job.notes[:-_SHOWN_NOTES]:
+    if len(job.notes) > _OPEN_NOTES:
+        with st.expander(f"{len(job.notes) - _OPEN_NOTES} more notes"):
+            for note in job.notes[:-_OPEN_NOTES]:
                 html.note(note)
     if job.history:
-        _laps(job)
-    elif job.state == "running":
+        _epochs(job)
+    elif job.state == "running" and job.kind == "train":
         html.note("The curves and the map appear after the first epoch.")
     train_form.command(job)
 
@@ -75,14 +76,13 @@ def _job(found: dict[str, Job]) -> None:
 def _finished(job: Job) -> None:
     words, action = st.columns([4, 1], vertical_alignment="center")
     with words:
-        html.notice(f"{job.name} is trained. {job.message}", "proof")
+        html.notice(f"{job.name} is {'adopted' if job.kind == 'adopt' else 'trained'}. {job.message}", "proof")
     entry = model_picker.listed().get(job.name)
-    if entry and str(entry.path.resolve()) == job.target and action.button("Open it", type="primary", width="stretch"):
-        url_state.remember("model", job.name)
-        st.switch_page(pages.page("islands"))
+    if entry and str(entry.path.resolve()) == job.target:
+        action.button("Open it", type="primary", width="stretch", on_click=pages.open_model, args=(job.name,))
 
 
-def _laps(job: Job) -> None:
+def _epochs(job: Job) -> None:
     picture, curves = st.columns([1.5, 1], gap="medium")
     with curves:
         charts.draw(charts.learning(job.history, "validation_accuracy", "accuracy on held-out images"), "accuracy")
@@ -91,11 +91,13 @@ def _laps(job: Job) -> None:
         slot, history = st.container(), {metrics.number: metrics for metrics in job.history}
         metrics = job.history[-1]
         if len(history) > 1:  # a new epoch makes a new slider, which starts at that epoch
-            metrics = history[
-                st.select_slider("Epoch", list(history), metrics.number, key=f"lap_{job.folder.name}_{len(history)}")
-            ]
-        with slot:
-            if taken := snapshot(job, metrics.number):
-                which = "" if len(taken.shown) > 2 or not taken.floored else ", the two commonest classes"
-                title = f"Epoch {metrics.number}{': softmax warm start, no islands yet' * metrics.warm}{which}"
+            key = f"epoch_{job.folder.name}_{len(history)}"
+            metrics = history[st.select_slider("Epoch", list(history), metrics.number, key=key)]
+        if taken := snapshot(job, metrics.number):
+            title = f"Epoch {metrics.number}"
+            if metrics.warm:
+                title += ": softmax warm start, no islands yet"
+            if taken.floored and len(taken.shown) == 2:
+                title += ", the two commonest classes"
+            with slot:
                 charts.draw(charts.islands(taken, title), "islands")

@@ -98,11 +98,6 @@ def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, t
     return figure.update_yaxes(tickformat=".0%")
 
 
-def selectable(figure: go.Figure, threshold: float) -> go.Figure:
-    figure.add_vline(threshold, line={"color": GUIDE, "dash": "dash"}, annotation_text="threshold")
-    return figure.update_layout(dragmode="select", selectdirection="h").update_xaxes(fixedrange=False)
-
-
 def roc(detected: Detection, false_rate: float, true_rate: float) -> go.Figure:
     stride = len(detected.true_positive_rate) // 1000 + 1
     x, y = ([*rates[::stride], 1] for rates in (detected.false_positive_rate, detected.true_positive_rate))

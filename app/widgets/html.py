@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image
 from streamlit.delta_generator import DeltaGenerator
 from torch import Tensor
 
+from app.frontend.payloads import OutcomeColours
 from gaussviz.data.prepare import to_picture, to_png
 
 # Mid-tones that show on both themes. Any two are at least 12 CIEDE2000 units apart under simulated protanopia,
@@ -18,7 +20,8 @@ from gaussviz.data.prepare import to_picture, to_png
 PALETTE = ("#258ef0", "#eab655", "#b9155a", "#52d3b4", "#6856ab", "#e57c7b", "#067266", "#ceaddf", "#84560b", "#749305")
 GLYPHS = "●■▲◆▼■▲◆▼●"  # the map draws the same shapes
 MANY_CLASSES = 12  # beyond this, tables and legends show only the classes that matter
-OUTCOME_COLOURS = {"held": "#0f9d8a", "rejected": "#8497a8", "fooled": "#e0457b", "wrong": "#c9a227"}
+OUTCOME_COLOURS: OutcomeColours = {"held": "#0f9d8a", "rejected": "#8497a8", "fooled": "#e0457b", "wrong": "#c9a227"}
+_COMMAND = re.compile(r"`((?:gaussviz |pip |--)[^`]*)`")
 
 
 def colour(index: int) -> str:
@@ -50,13 +53,28 @@ def section(title: str, lede: str = "") -> None:
     show('<header class="gv-section"><h2>{}</h2><p>{}</p></header>', title, lede)
 
 
+def _with_commands(text: str) -> Markup:
+    """A command between backticks is set as code. Any other backtick may be part of a user's name, and stays."""
+    parts = _COMMAND.split(text)
+    return joined(markup("<code>{}</code>" if position % 2 else "{}", part) for position, part in enumerate(parts))
+
+
 def note(text: str) -> None:
-    show('<p class="gv-note">{}</p>', text)
+    show('<p class="gv-note">{}</p>', _with_commands(text))
 
 
 def notice(text: str, kind: str = "info") -> None:
     """`kind` is info, proof or problem."""
-    show('<p class="gv-notice gv-{}" role="{}">{}</p>', kind, "alert" if kind == "problem" else "status", text)
+    role = "alert" if kind == "problem" else "status"
+    show('<p class="gv-notice gv-{}" role="{}">{}</p>', kind, role, _with_commands(text))
+
+
+def folded_problems(summary: str, problems: Iterable[str]) -> None:
+    """One line, which opens into a list."""
+    items = joined(markup("<li>{}</li>", problem) for problem in problems)
+    show(
+        '<details class="gv-notice gv-problem"><summary role="alert">{}</summary><ul>{}</ul></details>', summary, items
+    )
 
 
 def chip(index: int, name: str) -> Markup:

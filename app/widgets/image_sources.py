@@ -4,20 +4,19 @@ import base64
 import random
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app import frontend
-from app.state import selected_image, uploads
+from app.frontend.payloads import Picture
+from app.state import selected_image, uploads, url_state
 from app.state.model_cache import Model, cached, is_private
-from app.widgets import html
+from app.widgets import html, model_picker
 from gaussviz import InputError
 from gaussviz.data.image_sets import WHOLE_PHOTOS, ImageSet
 from gaussviz.data.prepare.limits import MAX_PIXELS
-from gaussviz.inference import inspection
-from gaussviz.inference.predictor import headline_radius
-from gaussviz.reporting.formats import floored
 
 _HINTS = {
     "strokes": "A photo of a digit on paper works.",
@@ -25,63 +24,102 @@ _HINTS = {
     "photo": "It is cropped to its centre and resized.",
 }
 _TILES = 10
+_DRAWING = "Your drawing"
+_LISTED_PROBLEMS = 2  # more than this are folded away
 
 
-def _receive(make: Callable[[], uploads.Batch], keep: bool = True) -> None:
-    """Note what has arrived, for `take_in`. Callbacks run before the page and so cannot draw."""
+class _Arrival(NamedTuple):
+    new: uploads.Batch
+    whole: uploads.Batch | None  # the visitor's files with the new ones; None for a drawing, which does not join them
+
+
+def _open_with_their_model(batch: uploads.Batch, shown: str) -> None:
+    """An attacked image fools the model that it was made for, and a PNG saved from the Attack page names that."""
+    if (name := batch.saved_model()) in (None, shown):
+        return
+    if name in model_picker.listed():
+        url_state.remember("model", name)
+        st.session_state["arrival_notice"] = f"This was saved from an attack on {name}, so it opens with that model."
+    else:
+        st.session_state["arrival_notice"] = (
+            f"This was saved from an attack on {name:.80}, which is not here. {shown} may well read it otherwise."
+        )
+
+
+def _receive(make: Callable[[], uploads.Batch], replaceable: str | None) -> None:
+    """Note what has arrived, for `read_arrivals`. Callbacks run before the page and so cannot draw.
+
+    replaceable: the name of the model on the page, if the files may ask for another.
+    """
     try:
-        st.session_state["arrived"] = make(), keep
+        batch = make()
+        if waiting := st.session_state.get("arrived"):  # these were still being read
+            batch = uploads.Batch([*waiting.new.files, *batch.files]) if waiting.whole else batch
+        st.session_state["arrived"] = _Arrival(batch, uploads.with_current(batch))
+        if replaceable:
+            _open_with_their_model(batch, replaceable)
     except InputError as error:
         st.session_state["arrival_problem"] = str(error)
 
 
 def read_arrivals(model: Model) -> None:
     """Read what has just arrived and study its first readable image. If there is none, nothing is lost."""
-    if problem := st.session_state.pop("arrival_problem", None):
-        html.notice(problem, "problem")
-    if "arrived" not in st.session_state:
+    for key, kind in (("arrival_problem", "problem"), ("arrival_notice", "info")):
+        if text := st.session_state.pop(key, None):
+            html.notice(text, kind)
+    if (arrival := st.session_state.get("arrived")) is None:
         return
-    batch, keep = st.session_state["arrived"]
-    rows = batch.rows(model, selected_image.is_cleaned())
-    readable = [position for position, row in enumerate(rows) if row.pixels is not None]
-    if readable:
-        selected_image.choose_own(model, batch, readable[0])
-        if keep:
-            st.session_state["batch"] = batch
-    del st.session_state["arrived"]  # only now: a click can interrupt the run at any line above
-    unread = [row.record for row in rows if row.pixels is None]
-    for record in unread[:8]:
-        html.notice(f"{record['file']}: {record['error']}", "problem")
-    if len(unread) > 8:
-        html.notice(f"{len(unread) - 8:,} more files could not be read.", "problem")
+    rows = arrival.new.rows(model, selected_image.is_cleaned())
+    if first := next((row.file for row in rows if row.pixels is not None), None):
+        selected_image.choose_own(model, first)
+        if arrival.whole:
+            uploads.keep(arrival.whole)
+    st.session_state.pop("arrived", None)  # only now: a click can interrupt the run at any line above
+    problems = [f"{row.file.name}: {row.record['error']}" for row in rows if row.pixels is None]
+    if len(problems) > _LISTED_PROBLEMS:
+        html.folded_problems(f"{len(problems):,} files could not be read.", problems)
+    else:
+        for problem in problems:
+            html.notice(problem, "problem")
 
 
-def _uploader(label: str, *, whole_folder: bool) -> None:
+def _uploader(label: str, replaceable: str | None, *, whole_folder: bool) -> None:
     key = f"upload_{whole_folder}_{st.session_state.get('upload_round', 0)}"
 
     def received() -> None:
         # A click during the run makes the browser report the same files again, and by then they may be released.
         if files := [file for file in st.session_state.get(key) or () if isinstance(file, UploadedFile)]:
-            _receive(partial(uploads.from_uploads, files, whole_folder=whole_folder))
+            _receive(partial(uploads.from_uploads, files, whole_folder=whole_folder), replaceable)
             st.session_state["upload_round"] = st.session_state.get("upload_round", 0) + 1  # empties the widget
             uploads.release(files)
 
     st.file_uploader(label, accept_multiple_files="directory" if whole_folder else True, key=key, on_change=received)
 
 
-def upload(model: Model) -> None:
-    _uploader("One image or many", whole_folder=False)
+def upload(model: Model, *, keep_model: bool = False) -> None:
+    """Unless `keep_model`, images that were saved from an attack open with the model that it was on."""
+    replaceable = None if keep_model else model.name
+    _uploader("One image or many", replaceable, whole_folder=False)
     hint = _HINTS[model.network.card.preparation]
     html.note(f"{hint} Any common format, up to {MAX_PIXELS // 10**6} megapixels.")
     with st.expander("A whole folder"):
-        _uploader("Upload a folder", whole_folder=True)
+        _uploader("Upload a folder", replaceable, whole_folder=True)
         if is_private():
 
             def named() -> None:
                 if text := st.session_state["folder"].strip():
-                    _receive(partial(uploads.from_folder, text))
+                    _receive(partial(uploads.from_folder, text), replaceable)
 
             st.text_input("Or read one on this computer", key="folder", placeholder="~/scans", on_change=named)
+    if uploads.current():
+        explanation = "More uploads are added to those that you have. This starts afresh."
+        st.button("Clear my files", icon=":material/close:", type="tertiary", help=explanation, on_click=_clear_files)
+
+
+def _clear_files() -> None:
+    uploads.keep(None)
+    selected_image.drop_own()
+    st.session_state["folder"] = ""
 
 
 def cleaning_switch() -> None:
@@ -95,7 +133,13 @@ def cleaning_switch() -> None:
 
 def draw() -> None:
     def drawn(png: str) -> None:
-        _receive(lambda: uploads.spooled([("Your drawing", base64.b64decode(png))]), keep=False)
+        if png:
+            st.session_state["arrived"] = _Arrival(uploads.spooled([(_DRAWING, base64.b64decode(png))]), None)
+            return
+        if (waiting := st.session_state.get("arrived")) and waiting.whole is None:
+            del st.session_state["arrived"]
+        if (own := selected_image.own_file()) and own.name == _DRAWING:
+            selected_image.drop_own()
 
     frontend.pad(drawn)
 
@@ -124,78 +168,21 @@ def random_buttons(model: Model) -> None:
 
 
 @cached(24)
-def _offered(model: Model) -> tuple[list[tuple[str, int]], list[dict[str, str]]]:
+def _offered(model: Model) -> tuple[list[tuple[str, int]], list[Picture]]:
     """The first test image of each of the first classes, and a few of no class."""
     own, strange = _sets(model)
     labels = own.images.labels.tolist()
     firsts = [labels.index(k) for k in sorted(set(labels))[:_TILES]] if own.classes else range(WHOLE_PHOTOS)
     offered = [(own, index) for index in firsts] + [(strange, index) for index in range(5)]
-    shown = [selected_image.sample(*which) for which in offered]
-    tiles = [
+    images = [selected_image.sample(*which) for which in offered]
+    tiles: list[Picture] = [
         {"url": html.pixels_url(item.image, 64), "title": f"{item.truth} ({item.name})" if item.truth else item.name}
-        for item in shown
+        for item in images
     ]
     return [(found.key, index) for found, index in offered], tiles
 
 
 def samples(model: Model) -> None:
     offered, tiles = _offered(model)
-    frontend.tiles(tiles, lambda position: selected_image.choose_sample(model, *offered[position]))
+    frontend.tiles("samples", {"pictures": tiles}, lambda index: selected_image.choose_sample(model, *offered[index]))
     random_buttons(model)
-
-
-def batch_table(model: Model) -> None:
-    batch = uploads.current()
-    if batch is None or len(batch.files) < 2:
-        return
-    rows = batch.rows(model, selected_image.is_cleaned())
-    key = f"batch_table_{id(batch)}"
-
-    def selected() -> None:
-        for position in st.session_state[key].selection.rows:
-            if rows[position].pixels is not None:
-                selected_image.choose_own(model, batch, position)
-
-    words, download = st.columns([4, 1], vertical_alignment="bottom")
-    with words:
-        html.section(f"Your {len(rows):,} files", "Click a heading to sort, or tick a row to inspect that file.")
-    table = inspection.to_csv(row.record for row in rows)
-    download.download_button(
-        "Download CSV",
-        table,
-        "gaussviz.csv",
-        "text/csv",
-        icon=":material/download:",
-        on_click="ignore",
-        width="stretch",
-    )
-    st.dataframe(
-        [_cells(row) for row in rows],
-        key=key,
-        on_select=selected,
-        selection_mode="single-row",
-        hide_index=True,
-        row_height=44,
-        height=min(38 + 44 * len(rows), 310),
-        placeholder="",
-        column_config={
-            "Original": st.column_config.ImageColumn(width=70),
-            "Input": st.column_config.ImageColumn(width=70),
-            "Confidence": st.column_config.ProgressColumn(min_value=0, max_value=1, format="%.3f"),
-            "Certified L2 radius": st.column_config.NumberColumn(format="plain", help="An outlier's: it stays one."),
-        },
-    )
-
-
-def _cells(row: uploads.Row) -> dict[str, object]:
-    record = row.record
-    radius = headline_radius(record)
-    return {
-        "Original": row.thumbnails[0],
-        "Input": row.thumbnails[1],
-        "File": record["file"],
-        "Answer": "outlier" if record.get("outlier") else record.get("label"),
-        "Confidence": record.get("confidence"),
-        "Certified L2 radius": None if radius is None else float(floored(radius)),
-        "Problem": record.get("error"),
-    }

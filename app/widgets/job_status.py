@@ -1,15 +1,24 @@
 """Watching a job that runs in a process of its own."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from app.widgets import html
+from gaussviz import InputError
 from gaussviz.jobs import registry
 from gaussviz.jobs.registry import Job
 
-_LOG_TAIL = 1500  # characters
+# The command line's own messages for these speak of options that the app does not have.
+_EXPLANATIONS = {
+    "StaleProgressError": "The images or settings have changed since this run was stopped, so it cannot go on from "
+    "where it was. Start again from the first epoch? Its saved progress is then lost.",
+    "AlreadyExistsError": "A model of this name has appeared in the meantime. Rename or remove it, and try again.",
+}
 
 
 def _time_left(seconds: float | None) -> str:
@@ -23,32 +32,54 @@ def _time_left(seconds: float | None) -> str:
 @st.fragment(run_every=1)
 def _live(seen: Job) -> None:
     """Only the bar is redrawn, until there is more to show."""
-    job = registry.find(seen.kind, Path(seen.target))
+    job: Job | None = seen
+    # As part of the whole page it never asks for another run, or quick epochs would keep the page from ever ending.
+    if not st.session_state.pop(f"just_read_{seen.folder.name}", False):
+        job = registry.find(seen.kind, Path(seen.target))
     if job is None or (job.state, job.history, job.notes) != (seen.state, seen.history, seen.notes):
         st.rerun()
     html.show("{}", html.progress(job.stage + _time_left(job.left), job.done))
 
 
+def button(label: str, job: Job, action: Callable[[Job], object], icon: str, **more: Any) -> None:
+    """It acts on this very job, in a callback: by the time that the page runs again, the newest job may be another."""
+
+    def clicked() -> None:
+        try:
+            action(job)
+        except InputError as error:
+            st.session_state[f"problem_{job.folder.name}"] = str(error)
+
+    key = f"{label.lower()}_{job.folder.name}"
+    st.button(label, key, icon=f":material/{icon}:", width="stretch", on_click=clicked, **more)
+
+
+def _ending(job: Job) -> None:
+    if job.state == "failed":
+        html.notice(_EXPLANATIONS.get(job.error, job.message), "problem")
+    elif job.history:
+        html.notice(f"It was stopped after epoch {job.history[-1].number}, and goes on from there.")
+    else:
+        html.notice("It was stopped.")
+
+
 def status(job: Job) -> None:
     """How it is going, or how it ended, with the button that fits."""
-    words, action = st.columns([4, 1], vertical_alignment="center")
+    words, actions = st.columns([4, 1], vertical_alignment="center")
+    if problem := st.session_state.pop(f"problem_{job.folder.name}", None):
+        html.notice(problem, "problem")
     if job.state == "running":
+        st.session_state[f"just_read_{job.folder.name}"] = True
         with words:
             _live(job)
-        # A callback, because news of the job can restart the page before this line, and the click would be lost.
-        key = f"stop_{job.folder.name}"
-        action.button("Stop", icon=":material/stop:", key=key, width="stretch", on_click=registry.stop, args=(job,))
+        with actions:
+            button("Stop", job, registry.stop, "stop")
         return
     with words:
-        if job.state == "failed":
-            html.notice(job.message, "problem")
-        else:
-            after = f" after epoch {job.history[-1].number}, and goes on from there" if job.history else ""
-            html.notice(f"It was stopped{after}.")
-    label = "Resume" if job.state == "stopped" else "Try again"
-    if action.button(label, icon=":material/play_arrow:", key=f"resume_{job.folder.name}", width="stretch"):
-        registry.resume(job)
-        st.rerun()
-    log = job.folder / "log.txt"
-    if log.is_file() and (text := log.read_text(encoding="utf-8", errors="replace")[-_LOG_TAIL:].strip()):
-        st.expander("Its last lines").code(text, language=None)
+        _ending(job)
+    with actions:
+        if job.error == "StaleProgressError":
+            button("Start again", job, partial(registry.resume, restart=True), "restart_alt")
+        button("Resume" if job.state == "stopped" else "Try again", job, registry.resume, "play_arrow")
+    if (log := job.log_tail()) and log != job.message:
+        st.expander("Its last lines").code(log, language=None)

@@ -1,9 +1,10 @@
-"""The still part of a map, packed for the browser: the field, the shores and the test points."""
+"""A map, packed for the browser: the field, the shores and the test points."""
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,101 +12,138 @@ from PIL import Image, ImageColor
 from torch import Tensor
 
 from app import frontend
+from app.frontend.payloads import (
+    BaseMap,
+    ClassLabel,
+    ClassStyle,
+    Disc,
+    Geometry,
+    Highlight,
+    MapData,
+    Overlay,
+    Point,
+    PointSet,
+)
 from app.state.model_cache import Model, cached
 from app.widgets import html, sprites
 from gaussviz.inference.features import ScoredFeatures
-from gaussviz.maps.field import Field
+from gaussviz.maps import placing
+from gaussviz.maps.field import Field, bulk
 from gaussviz.maps.island_map import build_island_map, is_framed
 from gaussviz.maps.overview import RING, Overview, stored_layout
+from gaussviz.maps.placing import View
 from gaussviz.maps.projections import ExactView
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.reporting.formats import ceiled, floored
 
-OVERLAID = 1500  # strange images on the map
+OVERLAID = 1500  # outliers on the map
 
 
 @dataclass(frozen=True)
 class Map:
     model: Model
-    view: ExactView | Overview
+    view: View
     places: Tensor  # (N, 2), of the test images
-    still: bytes  # JSON
+    base: bytes  # a BaseMap, as JSON
 
     def colour(self, index: int) -> str:
         return _colour(self.view, index)
 
+    def class_styles(self) -> list[ClassStyle]:
+        return _class_styles(self.model, self.view)
+
+    def has_island(self, index: int) -> bool:
+        return isinstance(self.view, Overview) or index in self.view.classes
+
     def place(self, features: Tensor, log_confidences: Tensor) -> Tensor:
         """(..., 2) for features (..., d)."""
-        flat, scores = features.flatten(0, -2), log_confidences.flatten(0, -2)
-        return _place(self.model, self.view, flat, scores).view(*features.shape[:-1], 2)
+        return placing.place(self.model.network, self.view, features, log_confidences)
 
-    def payload(self, *, strangers: bool = False, **overlay: Any) -> dict[str, Any]:
-        """What the map component needs. The heavy parts go by address, so the browser fetches each once."""
-        shown = ((self.model.data, None), (self.model.outlier_sets["other"], OVERLAID))[: 1 + strangers]
+    def highlights(self, indices: Sequence[int]) -> list[Highlight]:
+        """Some of the test images, each in its label's colour and shape."""
+        labels, places = self.model.familiar.labels[list(indices)], self.places[list(indices)]
+        return [
+            {"places": numbers(places[labels == k]), "shape": k, "colour": self.colour(k)}
+            for k in labels.unique().tolist()
+        ]
+
+    def payload(self, overlay: Overlay) -> MapData:
+        """The large parts go by address, so the browser fetches each once."""
+        outliers = self.model.images(self.model.outlier_sets["other"]) if overlay.get("show_outliers") else None
         return {
-            "still": frontend.serve(self.still, "application/json"),
-            "sheets": [sprites.served(self.model.images(key), count) for key, count in shown],
-            "strangers": strangers,
-            **overlay,
+            "base_url": frontend.serve(self.base, "application/json"),
+            "test_sprites": sprites.served(self.model.images(self.model.data), None),
+            "outlier_sprites": sprites.served(outliers, OVERLAID),
+            "overlay": overlay,
         }
 
-    def disc(self, place: Tensor, pixels: float, kind: str, label: str) -> list[dict[str, Any]]:
+    def disc(self, place: Tensor, pixels: float, kind: Literal["certified", "leash"], label: str) -> list[Disc]:
         """The disc that no change of this L2 size can take the point out of; none on the overview, or without L."""
-        if isinstance(self.view, Overview) or math.isinf(self.model.predictor.lipschitz):
+        radius = placing.disc_radius(self.view, self.model.predictor.lipschitz, pixels)
+        if radius is None:
             return []
-        size = floored(pixels) if kind == "certified" else ceiled(pixels)
-        radius = pixels * self.model.predictor.lipschitz * self.view.stretch
+        size = floored(pixels) if kind == "certified" else budget_text(pixels)
         return [{"at": place.tolist(), "radius": radius, "kind": kind, "label": f"{label} L2 {size}"}]
 
-    def centroid(self, index: int) -> list[float] | None:
+    def centroid(self, index: int) -> Point | None:
         if isinstance(self.view, Overview) or self.view.centroids is None:
             return None
         return self.view.centroids[self.view.classes.index(index)].tolist()
 
     def explanation(self) -> str:
+        model = self.model
         if isinstance(self.view, Overview):
-            sea = " Images that the model rejects are set outside the dashed ring." * self.model.has_sea
+            sea = " Images that the model rejects are set outside the dashed ring." if model.has_sea else ""
             return f"Approximate: UMAP keeps neighbours together, but not distances, so there is no field to draw.{sea}"
-        if self.model.flat:
+        if model.flat:
             what = "Exact: the model's two features, over its true confidence."
-        elif self.model.has_sea:
+        elif model.has_sea:
             what = "Exact for these two classes: each point's place gives its true distance from both centroids."
         else:
             what = "Exact for the choice between these two classes; the shading is softmax over the two alone."
-        if not self.model.has_sea:
+        if not model.has_sea:
             return f"{what} Softmax has no sea: every place belongs to some class."
-        dotted = ", and the dotted line 0.5" * (self.model.tau < 0.5)
-        return f"{what} The solid shore is confidence {self.model.tau:.2g}{dotted}."
+        dotted = ", and the dotted line 0.5" if model.tau < 0.5 else ""
+        return f"{what} The solid shore is confidence {model.tau:.2g}{dotted}."
 
 
-def _colour(view: ExactView | Overview, index: int) -> str:
+def budget_text(l2_size: float) -> str:
+    """Rounded up, but not for the last bit of a product such as 0.2 × 28."""
+    return ceiled(float(f"{l2_size:.12g}"))
+
+
+def _colour(view: View, index: int) -> str:
     """Colours repeat after ten classes, but the two of a two-island view never share one."""
     pair = () if isinstance(view, Overview) else view.classes
     clash = len(pair) == 2 and index == pair[1] and html.colour(pair[0]) == html.colour(index)
-    return html.colour(index + clash)
+    return html.colour(index + 1 if clash else index)
 
 
-def _place(model: Model, view: ExactView | Overview, features: Tensor, log_confidences: Tensor) -> Tensor:
-    if isinstance(view, Overview):
-        return view.place(features, log_confidences, model.network.is_outlier(log_confidences))
-    return view.place(features)
+def _class_styles(model: Model, view: View) -> list[ClassStyle]:
+    return [{"name": name, "colour": _colour(view, k)} for k, name in enumerate(model.classes)]
 
 
 def numbers(values: Tensor | np.ndarray, decimals: int = 4) -> list[Any]:
+    """Nested lists of the same shape, short enough to send."""
     return np.asarray(values, dtype=np.float64).round(decimals).tolist()
+
+
+def bulk_corners(places: Tensor) -> list[Point]:
+    """What to keep in view of these places (N, 2): all but the farthest stragglers."""
+    return numbers(bulk(places)) if len(places) else []
 
 
 def overlaid(model: Model) -> ScoredFeatures:
     return model.scored_set(model.outlier_sets["other"]).take(slice(OVERLAID))
 
 
-def _layer(model: Model, key: str, scored: ScoredFeatures, places: Tensor) -> dict[str, Any]:
+def _point_set(model: Model, key: str, scored: ScoredFeatures, places: Tensor) -> PointSet:
     found = model.images(key)
     return {
-        "set": key,
+        "key": key,
         "title": model.title(key),
-        "names": model.classes if key == model.data else found.classes if found else (),
-        "truth": scored.labels.tolist(),
+        "class_names": list(model.classes if key == model.data else found.classes if found else ()),
+        "labels": scored.labels.tolist(),
         "places": numbers(places),
         "predicted": scored.predicted.tolist(),
         "confidence": numbers(scored.confidence, 3),
@@ -113,38 +151,34 @@ def _layer(model: Model, key: str, scored: ScoredFeatures, places: Tensor) -> di
     }
 
 
-def _pack(model: Model, view: ExactView | Overview, places: Tensor, **drawn: Any) -> Map:
-    strange = overlaid(model)
-    still = {
-        "classes": [{"name": name, "colour": _colour(view, k)} for k, name in enumerate(model.classes)],
-        "layers": [
-            _layer(model, model.data, model.familiar, places),
-            _layer(
-                model,
-                model.outlier_sets["other"],
-                strange,
-                _place(model, view, strange.features, strange.log_confidences),
-            ),
-        ],
+def _pack(model: Model, view: View, places: Tensor, geometry: Geometry) -> Map:
+    outliers = overlaid(model)
+    outlier_places = placing.place(model.network, view, outliers.features, outliers.log_confidences)
+    base: BaseMap = {
+        **geometry,
+        "classes": _class_styles(model, view),
+        "test_set": _point_set(model, model.data, model.familiar, places),
+        "outlier_set": _point_set(model, model.outlier_sets["other"], outliers, outlier_places),
     }
-    return Map(model, view, places, json.dumps(still | drawn, separators=(",", ":")).encode())
+    return Map(model, view, places, json.dumps(base, separators=(",", ":")).encode())
 
 
-def _painted(field: Field, view: ExactView) -> str:
+def _field_url(field: Field, view: ExactView) -> str:
     """Each class's colour, as opaque as the model is confident. The theme's own sea shows through the rest."""
     palette = np.array([ImageColor.getrgb(_colour(view, k)) for k in range(max(view.classes) + 1)])
-    pixels = np.dstack([palette[field.owner.numpy()], 255 * field.confidence.numpy()])
+    pixels = np.dstack([palette[field.class_index.numpy()], 255 * field.confidence.numpy()])
     return html.data_url(html.encoded(Image.fromarray(pixels[::-1].round().astype(np.uint8))))
 
 
-def _labels(classes: list[int], centroids: Tensor | None, places: Tensor, truth: Tensor) -> list[dict[str, Any]]:
-    """A class is named at its centroid or, where it has none, in the middle of its points."""
-    labels = []
-    for n, k in enumerate(classes):
-        centroid, own = None if centroids is None else centroids[n].tolist(), places[truth == k]
-        if at := own.median(dim=0).values.tolist() if len(own) else centroid:
-            labels.append({"owner": k, "at": at, "centroid": centroid})
-    return labels
+def _class_labels(classes: list[int], centroids: Tensor | None, places: Tensor, labels: Tensor) -> list[ClassLabel]:
+    """A class is named in the middle of its points or, where it has none, at its centroid."""
+    named: list[ClassLabel] = []
+    for position, k in enumerate(classes):
+        centroid = None if centroids is None else centroids[position].tolist()
+        middle = placing.class_middle(places, labels, k)
+        if at := centroid if middle is None else middle.tolist():
+            named.append({"class_index": k, "at": at, "centroid": centroid})
+    return named
 
 
 def exact_map(model: Model, pair: tuple[int, int], around: Tensor | None = None) -> Map:
@@ -162,23 +196,24 @@ def exact_map(model: Model, pair: tuple[int, int], around: Tensor | None = None)
 def _exact_map(model: Model, pair: tuple[int, int], key: str, _around: Tensor) -> Map:
     chart = build_island_map(model.network.exact_head(), model.classes, model.familiar, pair, _around)
     view, field, places = chart.view, chart.field, torch.from_numpy(chart.points)
-    return _pack(
-        model,
-        view,
-        places,
-        shown=view.classes,
-        axes=chart.axes,
-        floor=view.floor[1] if math.isfinite(view.floor[1]) else None,
-        home=chart.home,
-        field={
-            "extent": field.extent,
-            "url": _painted(field, view),
+    geometry: Geometry = {
+        "coloured_classes": view.classes,
+        "axes": list(chart.axes),
+        "home": list(chart.home),
+        "floor": view.floor[1] if math.isfinite(view.floor[1]) else None,
+        "ring": None,
+        "field": {
+            "url": _field_url(field, view),
+            "extent": list(field.extent),
             "opacity": 0.5 if model.has_sea else 0.22,
-            "islands": model.has_sea,
+            "has_sea": model.has_sea,
         },
-        lines=[{"kind": line.kind, "owner": line.owner, "places": numbers(line.places)} for line in field.lines],
-        labels=_labels(view.classes, view.centroids, places, model.familiar.labels),
-    )
+        "contours": [
+            {"kind": line.kind, "class_index": line.class_index, "places": numbers(line.places)} for line in field.lines
+        ],
+        "class_labels": _class_labels(view.classes, view.centroids, places, model.familiar.labels),
+    }
+    return _pack(model, view, places, geometry)
 
 
 @cached(16, "Drawing the map")
@@ -186,17 +221,17 @@ def _overview_map(model: Model, _layout: Tensor) -> Map:
     familiar = model.familiar
     view = Overview(_layout, familiar.features, familiar.log_confidences, familiar.outlier)
     classes, reach = list(range(len(model.classes))), RING + 0.3 if model.has_sea else 1.05
-    return _pack(
-        model,
-        view,
-        view.places,
-        shown=classes,
-        axes=None,
-        home=(-reach, reach, -reach, reach),
-        ring=RING if model.has_sea else None,
-        lines=[],
-        labels=_labels(classes, None, view.places, familiar.labels),
-    )
+    geometry: Geometry = {
+        "coloured_classes": classes,
+        "axes": None,
+        "home": [-reach, reach, -reach, reach],
+        "floor": None,
+        "ring": RING if model.has_sea else None,
+        "field": None,
+        "contours": [],
+        "class_labels": _class_labels(classes, None, view.places, familiar.labels),
+    }
+    return _pack(model, view, view.places, geometry)
 
 
 def overview_map(model: Model) -> Map | None:

@@ -1,18 +1,17 @@
 """A recorded attack, packed for the player."""
 
-import math
-from typing import Any
-
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from app.frontend.payloads import CrowdDetail, Disc, Frame, ImageDetail, Milestone, Point, Recording
 from app.widgets import html
-from app.widgets.maps import Map, numbers
+from app.widgets.maps import Map, bulk_corners, numbers
+from gaussviz.attacks import playback
 from gaussviz.attacks.outcomes import Outcome, tally
 from gaussviz.attacks.trace import AttackConfig, AttackTrace
+from gaussviz.data.prepare import to_png
 from gaussviz.data.split import NO_CLASS
-from gaussviz.maps.field import bulk
 from gaussviz.reporting.formats import confidence_text
 
 LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
@@ -20,19 +19,31 @@ _CHANGE_SIDE = 128
 _CURVES = 3  # of a model with many classes
 
 
-def _lane(shown: Map, trace: AttackTrace, places: Tensor, **overlay: Any) -> dict[str, Any]:
+def _recording(
+    chart: Map,
+    trace: AttackTrace,
+    places: Tensor,
+    focus: list[Point],
+    discs: list[Disc],
+    detail: ImageDetail | CrowdDetail,
+) -> Recording:
     return {
-        "title": shown.model.name,
-        "map": shown.payload(faint=True, **overlay),
+        "title": chart.model.name,
+        "map": chart.payload({"faint": True, "focus": focus, "discs": discs}),
         "places": numbers(places),
         "outcomes": trace.outcomes.tolist(),
+        "detail": detail,
     }
 
 
-def crowd(shown: Map, trace: AttackTrace) -> dict[str, Any]:
-    places = shown.place(trace.features, trace.log_confidences)
-    lane = _lane(shown, trace, places, focus=bulk(places.flatten(0, 1)).tolist())
-    return lane | {"counts": [tally(frame) for frame in trace.outcomes]}
+def crowd(chart: Map, trace: AttackTrace) -> Recording:
+    places = chart.place(trace.features, trace.log_confidences)
+    detail: CrowdDetail = {
+        "kind": "crowd",
+        "counts": [list(tally(frame).values()) for frame in trace.outcomes],
+        "faint": [not chart.has_island(label) for label in trace.labels.tolist()],
+    }
+    return _recording(chart, trace, places, bulk_corners(places.flatten(0, 1)), [], detail)
 
 
 def _change_url(change: Tensor) -> str:
@@ -44,47 +55,61 @@ def _change_url(change: Tensor) -> str:
     return html.data_url(html.encoded(Image.fromarray(pixels.astype(np.uint8))))
 
 
-def _verdict(outcome: Outcome, classless: bool, true: bool) -> str:
-    if outcome == Outcome.FOOLED and true:
+def _verdict(trace: AttackTrace, step: int, truth: int | None) -> str:
+    outcome = Outcome(int(trace.outcomes[step, 0]))
+    if outcome == Outcome.FOOLED and int(trace.log_confidences[step, 0].argmax()) == truth:
         return "Put right"
-    return "Outlier" if classless and outcome == Outcome.REJECTED else outcome.name.title()
+    return "Outlier" if outcome == Outcome.REJECTED and trace.labels[0] == NO_CLASS else outcome.name.title()
 
 
-def single(shown: Map, trace: AttackTrace, config: AttackConfig, radius: float, truth: int | None) -> dict[str, Any]:
-    """`radius` is the image's certified one. An image that starts out misread may be pulled onto its `truth`."""
-    model, images = shown.model, trace.first_images
-    places, scores = shown.place(trace.features, trace.log_confidences), trace.log_confidences[:, 0]
-    changes = images - images[0]
-    magnification = math.floor(1 / float(changes.abs().max()) + 1e-3) if changes.any() else 1
-    classless = bool(trace.labels[0] == NO_CLASS)
-    frames = [
+def step_name(config: AttackConfig) -> str:
+    return "Severity" if config.is_damage else "Step"
+
+
+def _milestones(chart: Map, trace: AttackTrace, config: AttackConfig, truth: int | None) -> list[Milestone]:
+    model, unit = chart.model, step_name(config).lower()
+    found: list[Milestone] = []
+    if model.has_sea and (step := trace.left_island(model.network.head.log_tau)):
+        found.append({"kind": "rejected", "step": step, "label": f"leaves its island, {unit} {step}"})
+    if step := trace.fooled():
+        verdict = _verdict(trace, step, truth).lower()
+        found.append({"kind": "fooled", "step": step, "label": f"{verdict}, {unit} {step}"})
+    return sorted(found, key=lambda milestone: milestone["step"])
+
+
+def _image_detail(chart: Map, trace: AttackTrace, config: AttackConfig, truth: int | None) -> ImageDetail:
+    model, images, scores = chart.model, trace.first_images, trace.log_confidences[:, 0]
+    changes, magnification = playback.magnified_changes(images)
+    frames: list[Frame] = [
         {
-            "image": html.pixels_url(image),
-            "change": _change_url(change * magnification),
+            "image": html.data_url(to_png(images[step], model.name)),
+            "change": _change_url(changes[step]),
             "size": f"{config.ball.symbol} size {size:.3g}",
-            "top": int(row.argmax()),
-            "confidence": confidence_text(float(row.max())),
-            "verdict": _verdict(Outcome(outcome), classless, int(row.argmax()) == truth),
+            "predicted": int(scores[step].argmax()),
+            "confidence": confidence_text(float(scores[step].max())),
+            "verdict": _verdict(trace, step, truth),
         }
-        for image, change, size, row, outcome in zip(
-            images, changes, config.ball.size(changes), scores, trace.outcomes[:, 0].tolist(), strict=True
-        )
+        for step, size in enumerate(config.ball.size(images - images[0]))
     ]
-    charted = list(range(len(model.classes)))
-    if len(charted) > html.MANY_CLASSES:
-        charted = list({*trace.pair(), *scores.amax(dim=0).topk(_CURVES).indices.tolist()})
-    left = trace.left_island(model.network.head.log_tau) if model.has_sea else None
-    landed = trace.fooled()
-    moments = (("■", "leaves its island", left), ("◆", str(frames[landed or 0]["verdict"]).lower(), landed))
-    events = sorted((step, glyph, what) for glyph, what, step in moments if step)
-    reach = config.ball.l2_reach(config.eps, images[0].numel())
-    discs = shown.disc(places[0, 0], reach, "leash", "leash:")
-    discs += shown.disc(places[0, 0], radius, "certified", "certified:")
-    return _lane(shown, trace, places, focus=numbers(places[:, 0]), discs=discs) | {
-        "classes": [{"name": name, "colour": shown.colour(k)} for k, name in enumerate(model.classes)],
-        "curves": [{"owner": k, "values": numbers(scores[:, k].exp(), 6)} for k in charted],
-        "tau": model.tau if model.has_sea else None,
+    many = len(model.classes) > html.MANY_CLASSES
+    charted = playback.leading_classes(trace, _CURVES) if many else range(len(model.classes))
+    return {
+        "kind": "image",
+        "classes": chart.class_styles(),
         "frames": frames,
+        "curves": [{"class_index": k, "values": numbers(scores[:, k].exp(), 6)} for k in charted],
+        "milestones": _milestones(chart, trace, config, truth),
+        "tau": model.tau if model.has_sea else None,
         "magnification": magnification,
-        "events": [{"glyph": glyph, "label": f"{what}, step {step}", "step": step} for step, glyph, what in events],
     }
+
+
+def single(chart: Map, trace: AttackTrace, config: AttackConfig, radius: float, truth: int | None) -> Recording:
+    """`radius` is the image's certified one. An image that starts out misread may be pulled onto its `truth`."""
+    places = chart.place(trace.features, trace.log_confidences)
+    start, discs = places[0, 0], []
+    if not config.is_damage:
+        reach = config.ball.l2_reach(config.eps, trace.first_images[0].numel())
+        discs += chart.disc(start, reach, "leash", "leash:")
+    discs += chart.disc(start, radius, "certified", "certified:")
+    return _recording(chart, trace, places, numbers(places[:, 0]), discs, _image_detail(chart, trace, config, truth))

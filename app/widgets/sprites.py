@@ -2,13 +2,13 @@
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from PIL import Image
 
 from app import frontend
+from app.frontend.payloads import SpriteSheet
 from app.widgets import html
 from gaussviz.data.image_sets import ImageSet
 
@@ -16,7 +16,7 @@ _LARGEST_TILE, _LARGEST_SHEET = 84, 6000  # pixels a side
 
 
 @lru_cache(8)
-def _sheet(found: ImageSet, count: int | None) -> tuple[bytes, int]:
+def _sprite_sheet(found: ImageSet, count: int | None) -> tuple[bytes, int]:
     """A JPEG, and how many columns it has."""
     images = found.images.part(slice(count))
     pixels, columns = images.pixels[images.rows], math.isqrt(len(images) - 1) + 1
@@ -28,9 +28,9 @@ def _sheet(found: ImageSet, count: int | None) -> tuple[bytes, int]:
     return html.encoded(Image.fromarray(grid.squeeze(2).numpy()), "jpeg"), columns
 
 
-def served(found: ImageSet | None, count: int | None) -> dict[str, Any] | None:
-    """The sheet of the first `count` images, or None without any."""
+def served(found: ImageSet | None, count: int | None) -> SpriteSheet | None:
+    """The sprite sheet of the first `count` images, or None without any."""
     if found is None:
         return None
-    content, columns = _sheet(found, count)
+    content, columns = _sprite_sheet(found, count)
     return {"url": frontend.serve(content, "image/jpeg"), "columns": columns}

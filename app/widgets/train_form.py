@@ -1,95 +1,194 @@
-"""The controls that order a training run, as the arguments of `gaussviz train`."""
+"""The forms that start a training run or an adoption, as the arguments of the `gaussviz` command."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import streamlit as st
 
 from app.state import url_state
 from app.widgets import html
-from app.widgets.model_picker import METHOD_TITLES
 from gaussviz import InputError
-from gaussviz.data.files import existing_folder
+from gaussviz.data.files import existing_source
 from gaussviz.data.folders import name_for
+from gaussviz.errors import AlreadyExistsError
 from gaussviz.jobs import registry
 from gaussviz.models.catalogue import destination
-from gaussviz.training.methods import METHODS
+from gaussviz.models.checkpoint import SUFFIX
+from gaussviz.training.folder_recipe import LARGEST_SIDE, SMALLEST_SIDE
+from gaussviz.training.methods import folder_methods
 from gaussviz.training.recipes import tables
 
-SOURCES = {"folder": "My images", "recipe": "A recipe"}
+SOURCES = {"folder": "My images", "recipe": "Recipe", "adopt": "Adopt"}
+AUTOMATIC = "automatic"
 BACKBONES = {
+    AUTOMATIC: "Chosen for the images",
     "compact": "Compact, from scratch",
     "lenet": "LeNet, from scratch",
     "resnet18.a1_in1k": "Pretrained ResNet-18",
 }
 _FOLDER_HELP = (
-    "A folder on this computer with a folder of images for each class, or with train and test folders of those."
+    "A folder on this computer with a folder of images for each class, or with train and test folders of those. "
+    "Or a CSV table of files and labels."
+)
+_BACKBONE_HELP = (
+    "Or type any timm name. A pretrained network is downloaded once, and needs far fewer images. "
+    "A certified model always has its own."
 )
 _DIM_HELP = "d, the length of the point that an image becomes. At 2 the map shows everything; more is more accurate."
 _EPOCHS_HELP = "Passes over the images. Gauss and DUQ networks first get a softmax warm start, which is not counted."
+_WEIGHTS_HELP = "Its state dict, in a file on this computer. Without one, the published weights are downloaded."
 
 
-def _own_images() -> tuple[list[str], str, str]:
-    """The arguments, the folder and the method."""
-    folder = st.text_input("Folder", key="train_folder", placeholder="~/photos/birds", help=_FOLDER_HELP)
-    titles = {name: METHOD_TITLES[name] for name in sorted(METHODS, key=lambda name: name != "gauss")}
-    method = st.selectbox("Method", list(titles), format_func=titles.__getitem__, key="train_method")
-    backbone = st.selectbox(
+class _Command(NamedTuple):
+    kind: registry.Kind
+    arguments: list[str]
+    usual_name: str  # of the model
+
+
+# Each form draws its fields, and returns the function that checks them once it is submitted.
+_Check = Callable[[], _Command]
+
+
+def _options(**values: object) -> list[str]:
+    """Those that are set, as the command takes them."""
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items() if value]
+
+
+def _folder_field() -> str:
+    return st.text_input("Folder", key="train_folder", placeholder="~/photos/birds", help=_FOLDER_HELP)
+
+
+def _checked_folder(text: str) -> Path:
+    if not text.strip():
+        raise InputError("Name the folder that holds your images.")
+    return existing_source(text).resolve()
+
+
+def _size_fields() -> tuple[int | None, int | None]:
+    left, right = st.columns(2)
+    dim = left.number_input("Features", 2, 4096, None, placeholder="usual", key="train_dim", help=_DIM_HELP)
+    epochs = right.number_input("Epochs", 1, 10_000, None, placeholder="usual", key="train_epochs", help=_EPOCHS_HELP)
+    return dim, epochs
+
+
+def _network_name(typed: str) -> str:
+    """The names of networks are in lower case, however their papers spell them."""
+    return typed.strip() if "/" in typed else typed.strip().lower()
+
+
+def _folder_form() -> _Check:
+    folder, methods = _folder_field(), folder_methods()
+    method = st.selectbox(
+        "Method", list(methods), list(methods).index("gauss"), lambda name: methods[name].title, key="train_method"
+    )
+    typed = st.selectbox(
         "Network",
         list(BACKBONES),
         format_func=lambda name: BACKBONES.get(name, name),
         key="train_backbone",
         accept_new_options=True,
-        help="Or type any timm name. A pretrained network is downloaded once, and needs far fewer images. "
-        "A certified model always has its own.",
+        help=_BACKBONE_HELP,
     )
     flip = st.checkbox(
         "A mirrored image keeps its class", key="train_flip", help="True of most photos, not of letters."
     )
-    return (
-        [f"--method={method}", *[f"--backbone={backbone}"] * (method != "certified"), *["--flip"] * flip],
-        folder,
-        method,
-    )
+    dim, epochs = _size_fields()
+
+    def check() -> _Command:
+        backbone = None if methods[method].own_backbone or typed == AUTOMATIC else _network_name(typed)
+        data = _checked_folder(folder)
+        arguments = _options(data=data, method=method, backbone=backbone, flip=flip, dim=dim, epochs=epochs)
+        return _Command("train", arguments, name_for(folder, method, dim))
+
+    return check
 
 
-def _recipe() -> str:
+def _recipe_form() -> _Check:
     names = [name for name, table in (tables("shipped") | tables("paper")).items() if table["data"] != "imagenet"]
     help_text = "Each shipped model has one, and paper- marks the paper's own. Its data set is downloaded if need be."
-    return st.selectbox("Recipe", names, names.index("mnist5-gauss-2d"), key="train_recipe", help=help_text)
+    recipe = st.selectbox("Recipe", names, names.index("mnist5-gauss-2d"), key="train_recipe", help=help_text)
+    dim, epochs = _size_fields()
+    return lambda: _Command("train", [recipe, *_options(dim=dim, epochs=epochs)], f"my-{recipe}")
+
+
+def _checked_weights(text: str) -> Path | None:
+    if not text.strip():
+        return None
+    path = Path(text.strip().strip('"')).expanduser()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    return path.resolve()
+
+
+def _adoption_form() -> _Check:
+    typed = st.text_input("Network", key="adopt_network", placeholder="resnet18", help="A timm or torchvision name.")
+    weights = st.text_input("Weights", key="adopt_weights", placeholder="~/birds.pth", help=_WEIGHTS_HELP)
+    folder = _folder_field()
+    with st.expander("How it was trained"):
+        size = st.number_input("Input size", SMALLEST_SIDE, LARGEST_SIDE, None, placeholder="usual", key="adopt_size")
+        mean = st.text_input("Mean", key="adopt_mean", placeholder="usual, such as 0.485,0.456,0.406")
+        std = st.text_input("Standard deviation", key="adopt_std", placeholder="usual, such as 0.229,0.224,0.225")
+        classes = st.text_area(
+            "Classes, one a line",
+            key="adopt_classes",
+            placeholder="in its outputs' order; by default the folders, sorted",
+        )
+
+    def check() -> _Command:
+        network = _network_name(typed)
+        if not network:
+            raise InputError("Name the network, such as resnet18.")
+        if ":" in network and "/" not in network:
+            raise InputError("A network in code of your own is adopted from a terminal, by `gaussviz adopt`.")
+        options = _options(
+            weights=_checked_weights(weights),
+            data=_checked_folder(folder),
+            size=size,
+            mean=mean.strip(),
+            std=std.strip(),
+        )
+        named = [f"--class={name.strip()}" for name in classes.splitlines() if name.strip()]
+        return _Command("adopt", [network, *options, *named], name_for(folder, "adopted"))
+
+    return check
+
+
+def model_name(typed: str) -> str:
+    """In the app a name is never a path, so a checkpoint's ending is dropped."""
+    name = typed.strip()
+    while name.endswith(SUFFIX):
+        name = name.removesuffix(SUFFIX)
+    return name
 
 
 def controls() -> None:
-    own = (
-        url_state.choice(url_state.segments, "Source", "source", SOURCES, label_visibility="collapsed", width="stretch")
-        == "folder"
+    source = url_state.choice(
+        url_state.segments, "Source", "source", SOURCES, label_visibility="collapsed", width="stretch"
     )
-    with st.form("order", border=False, enter_to_submit=False):
-        arguments, folder, method = _own_images() if own else ([_recipe()], "", "")
-        left, right = st.columns(2)
-        dim = left.number_input("Features", 2, 4096, None, placeholder="usual", key="train_dim", help=_DIM_HELP)
-        epochs = right.number_input(
-            "Epochs", 1, 10_000, None, placeholder="usual", key="train_epochs", help=_EPOCHS_HELP
-        )
-        name = st.text_input("Name", key="train_name", placeholder="made up from the above").strip()
+    with st.form("new_job", border=False, enter_to_submit=False):
+        check = {"folder": _folder_form, "recipe": _recipe_form, "adopt": _adoption_form}[source]()
+        name = st.text_input("Name", key="train_name", placeholder="made up from the above")
         force = st.checkbox("Replace a model of that name", key="train_force")
-        started = st.form_submit_button("Start training", icon=":material/play_arrow:", type="primary", width="stretch")
+        label = "Adopt it" if source == "adopt" else "Start training"
+        started = st.form_submit_button(label, icon=":material/play_arrow:", type="primary", width="stretch")
     if not started:
         return
     try:
-        if own and not folder.strip():
-            raise InputError("Name the folder that holds your images.")
-        arguments += [f"--data={existing_folder(folder).resolve()}"] if own else []
-        name = name or (name_for(folder, method, dim) if own else f"my-{arguments[0]}")
-        arguments += [f"--dim={dim}"] * bool(dim) + [f"--epochs={epochs}"] * bool(epochs)
-        _start(destination(name, force), ["train", *arguments, f"--name={name}", *["--force"] * force])
+        _start(check(), name, force)
     except InputError as error:
-        html.notice(str(error).replace("pass --force", "tick the box"), "problem")
+        html.notice(str(error), "problem")
 
 
-def _start(path: Path, arguments: list[str]) -> None:
-    registry.launch("train", path, arguments)
-    url_state.forget("job")
+def _start(command: _Command, typed_name: str, force: bool) -> None:
+    name = model_name(typed_name) or model_name(command.usual_name)
+    try:
+        path = destination(name, force)
+    except AlreadyExistsError as error:
+        raise InputError(f"A model called {name} exists already: choose another name, or tick the box.") from error
+    job = registry.launch(command.kind, path, [command.kind, *command.arguments, *_options(name=name, force=force)])
+    url_state.remember("job", job.folder.name)
 
 
 def command(job: registry.Job) -> None:

@@ -12,7 +12,6 @@ from gaussviz.attacks.geometry import L2, Ball, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.registry import attack_named
 from gaussviz.attacks.run import attack
-from gaussviz.certificates.proof import Proof
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.split import NO_CLASS
 from gaussviz.listener import QUIET, Listener
@@ -103,17 +102,3 @@ def trace_attack(
         model.is_outlier(log_confidences),
         outcomes(model, log_confidences, labels, clean=log_confidences[0]),
     )
-
-
-def proven_limit(proof: Proof, label: int, reach: float) -> str | None:
-    """What is proven of one image against every change of L2 size up to `reach`.
-
-    "outlier" (it stays one), "held", "class" (the nearest stays), "unfooled" (no other class accepts it), or None.
-    """
-    if label == NO_CLASS:
-        return "outlier" if reach < proof.outlier_radius[0] else None
-    if label != proof.label[0]:
-        return None
-    if reach < proof.radius[0]:
-        return "held" if reach < proof.island_radius[0] else "class"
-    return "unfooled" if reach < proof.unfooled_radius[0] else None

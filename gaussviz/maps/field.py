@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,20 +13,21 @@ from gaussviz.maps.projections import ExactView
 from gaussviz.models.heads import Head
 
 Extent = tuple[float, float, float, float]  # left, right, bottom, top
+LineKind = Literal["shore", "half", "border"]  # confidence τ, confidence 0.5, and a tie between two classes
 _GRID_VALUES = 12_000_000
 
 
 @dataclass(frozen=True)
 class Line:
-    kind: str  # "shore" (confidence τ), "half" (confidence 0.5) or "border" (between two classes)
-    owner: int
+    kind: LineKind
+    class_index: int
     places: np.ndarray  # (points, 2)
 
 
 @dataclass(frozen=True)
 class Field:
     extent: Extent
-    owner: Tensor  # (rows, columns), bottom row first: the most confident of the view's classes
+    class_index: Tensor  # (rows, columns), bottom row first: the most confident of the view's classes
     confidence: Tensor  # (rows, columns): its confidence
     lines: list[Line]
 
@@ -51,17 +53,17 @@ def confidence_field(view: ExactView, head: Head, around: Extent, cells: int = 4
     corner, cell = np.array([left, bottom]), side / (cells - 1)
     ticks = torch.arange(cells, dtype=torch.float64) * cell
     grid = view.field(torch.cartesian_prod(bottom + ticks, left + ticks).flip(1)).view(cells, cells, -1)
-    best, owner = grid.topk(2, dim=2)
+    best, leaders = grid.topk(2, dim=2)
 
-    def trace(kind: str, index: int, heights: Tensor, mask: Tensor | None = None) -> list[Line]:
+    def trace(kind: LineKind, index: int, heights: Tensor, mask: Tensor | None = None) -> list[Line]:
         paths = find_contours(heights.numpy(), 0, mask=None if mask is None else mask.numpy())
         return [Line(kind, view.classes[index], corner + cell * path[:, ::-1]) for path in paths]
 
     lines = []
     ashore = best[..., 0] >= head.log_tau if head.has_sea else None
     for index, own in enumerate(grid.unbind(dim=2)):
-        lines += trace("border", index, own - torch.where(owner[..., 0] == index, best[..., 1], best[..., 0]), ashore)
+        lines += trace("border", index, own - torch.where(leaders[..., 0] == index, best[..., 1], best[..., 0]), ashore)
         if head.has_sea:
             lines += trace("shore", index, own - head.log_tau) + trace("half", index, own - math.log(0.5))
     extent = (left, left + side, bottom, bottom + side)
-    return Field(extent, torch.tensor(view.classes)[owner[..., 0]], best[..., 0].exp(), lines)
+    return Field(extent, torch.tensor(view.classes)[leaders[..., 0]], best[..., 0].exp(), lines)

@@ -1,10 +1,12 @@
 """A real server, started as a user starts it, and a real Chromium."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import torch
+from cifar_mirror import Mirror
 from playwright.sync_api import expect, sync_playwright
 
 import gaussviz
@@ -23,11 +26,12 @@ expect.set_options(timeout=60_000)
 
 
 @contextmanager
-def serving(arguments, folder, streamlit=("-m", "streamlit")):
+def serving(arguments, folder, streamlit=("-m", "streamlit"), **variables):
+    """A fixture that uses this must outlive `visit`, or the server's end would cut the requests of its pages."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    environment = os.environ | {"GAUSSVIZ_MODELS": str(folder), "GAUSSVIZ_DATA": str(folder / "no-data")}
+    environment = os.environ | {"GAUSSVIZ_MODELS": str(folder), "GAUSSVIZ_DATA": str(folder / "no-data")} | variables
     command = [sys.executable, *streamlit, "run", str(ROOT / "app" / "main.py"), f"--server.port={port}"]
     process = subprocess.Popen([*command, "--server.headless=true", *arguments], cwd=folder, env=environment)
     try:
@@ -64,17 +68,28 @@ def server(user_folder):
         yield address
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def classroom(user_folder):
     """As behind a proxy: still on this computer's own address, but answering to another name too."""
     with serving(["--server.allowedHosts=localhost", "--server.allowedHosts=class.example"], user_folder) as address:
         yield address
 
 
-@pytest.fixture
-def slow_server(user_folder):
-    """For what a visitor does while waiting, which a fast machine would leave no time for."""
-    with serving([], user_folder, [Path(__file__).with_name("slow_cleaning.py")]) as address:
+@pytest.fixture(scope="module")
+def mirror():
+    with Mirror() as listening:
+        threading.Thread(target=listening.serve_forever, daemon=True).start()
+        yield listening
+        listening.shutdown()
+
+
+@pytest.fixture(scope="module")
+def rigged_server(tmp_path_factory, mirror):
+    """It cleans images slowly, which leaves a visitor time to act meanwhile, and downloads CIFAR-10 from `mirror`."""
+    variables = {"CIFAR_MIRROR": json.dumps(mirror.description()), "no_proxy": "127.0.0.1"}
+    with serving(
+        [], tmp_path_factory.mktemp("rigged"), [Path(__file__).with_name("rigged.py")], **variables
+    ) as address:
         yield address
 
 
@@ -83,7 +98,7 @@ def no_jobs_left(user_folder, monkeypatch):
     """Jobs outlive the server that started them."""
     yield
     monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
-    for job in registry.jobs("train"):
+    for job in registry.jobs("train", "adopt"):
         registry.stop(job)
         registry.forget(job)
 
@@ -93,26 +108,32 @@ def chromium():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         pytest.skip("Chromium is not on the PATH")
+    arguments = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+        yield playwright.chromium.launch(executable_path=program, args=[*arguments, "--no-proxy-server"])
+
+
+@pytest.fixture(scope="session")
+def window(chromium):
+    """Each of its tabs is a visit of its own. They share only the browser's cache, which saves much time."""
+    context = chromium.new_context(viewport={"width": 1366, "height": 1100})
+    context.set_default_timeout(60_000)
+    return context
 
 
 @pytest.fixture
-def visit(chromium, server):
+def visit(window, server):
     """Opens a page as a new visitor. The test fails on any traceback, script error, dialog or outside request."""
     pages, faults = [], []
 
-    def watch(route):
-        if urlsplit(route.request.url).hostname == "localhost":
-            route.continue_()
-        else:
-            faults.append(route.request.url)
-            route.abort()
+    def watch(request):
+        address = urlsplit(request.url)
+        if address.scheme != "blob" and address.hostname != "localhost":
+            faults.append(request.url)
 
     def open_page(path, address=server):
-        page = chromium.new_context(viewport={"width": 1366, "height": 1100}).new_page()
-        page.set_default_timeout(60_000)
-        page.route(lambda url: "/static/" not in url or urlsplit(url).hostname != "localhost", watch)
+        page = window.new_page()
+        page.on("request", watch)
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda message: "BidiComponent" in message.text and faults.append(message.text))
@@ -123,5 +144,5 @@ def visit(chromium, server):
     yield open_page
     for page in pages:
         faults += page.get_by_test_id("stException").all_inner_texts()
-        page.context.close()
+        page.close()
     assert faults == []

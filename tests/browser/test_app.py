@@ -1,10 +1,8 @@
-import csv
-import io
 import re
 from pathlib import Path
 
 import pytest
-from PIL import Image, ImageOps
+from actions import choose, downloaded_csv, field, on_paper, pixel_of, settled, to_the_end, upload
 from playwright.sync_api import expect
 
 import gaussviz
@@ -13,36 +11,6 @@ from gaussviz.data.prepare import prepare, to_png
 from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.inference.predictor import Predictor
 from gaussviz.reporting.formats import confidence_text, floored
-
-
-def on_paper(image):
-    """A dark digit, enlarged, in a corner of a grey sheet."""
-    ink = Image.open(io.BytesIO(to_png(image))).resize((300, 300), Image.Resampling.BICUBIC)
-    sheet, file = Image.new("L", (900, 700), 210), io.BytesIO()
-    sheet.paste(ImageOps.colorize(ink, (210,) * 3, (30,) * 3).convert("L"), (500, 60))
-    sheet.save(file, "jpeg")
-    return file.getvalue()
-
-
-def upload(page, files):
-    """`files` maps names to bytes."""
-    settled(page)
-    payload = [{"name": name, "mimeType": "image/png", "buffer": content} for name, content in files.items()]
-    page.locator("input[type=file]").first.set_input_files(payload)
-
-
-def settled(page):
-    expect(page.locator(".gv-heading")).to_be_visible()
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
-
-
-def field(page, name):
-    return page.locator(f".gv-verdict [data-field={name}]")
-
-
-def to_the_end(page):
-    page.get_by_role("slider", name="Step", exact=True).press("End")
-    return page.locator(".gv-status")
 
 
 def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, certified):
@@ -56,9 +24,9 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
 
     page.get_by_role("button", name="Attack this image").click()
     expect(page.locator(".gv-status")).to_contain_text("Heldread as ▲2")
-    expect(page).to_have_url(re.compile(r"/attack\?model=mnist-certified$"))
+    expect(page).to_have_url(re.compile(r"/attack\?model=mnist-certified&image=own$"))
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
-    lane, overlay = page.locator(".gv-lane"), page.locator(".gv-sea > canvas").last
+    lane, overlay = page.locator(".gv-playback"), page.locator(".gv-sea > canvas").last
     seen = [(lane.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()"))]
     for name in ("Step forward", "Step forward", "Step back"):
         page.get_by_role("button", name=name).click()
@@ -89,7 +57,7 @@ def test_a_click_on_the_map_opens_that_image(visit, digits):
     page = visit("/?model=mnist-gauss")
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
     settled(page)
-    x, y = page.locator(".gv-root").evaluate("({ mounted: map }) => map.toScreen(map.still.layers[0].places[5])")
+    x, y = pixel_of(page, 5)
     page.locator(".gv-sea > canvas").last.click(position={"x": x, "y": y})
     index, digit = re.search(r"MNIST image (\d+): (\d)", page.locator(".gv-popup").inner_text()).groups()
     drawn = page.locator(".gv-thumb").evaluate(
@@ -112,6 +80,8 @@ def test_a_drawn_digit_is_read(visit):
     page.mouse.move(box["x"] + 110, box["y"] + 200, steps=5)
     page.mouse.up()
     expect(field(page, "answer")).to_have_text("■1")
+    page.get_by_role("button", name="Clear", exact=True).click()
+    expect(page.locator(".gv-verdict")).to_contain_text("MNIST test image 0")
 
 
 def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digits, odd_name):
@@ -119,9 +89,7 @@ def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digi
     upload(page, {"empty.png": b"", "=1+1.png": to_png(digits.images[3]), f"{odd_name}.png": b"text"})
     expect(field(page, "answer")).to_have_text("●0")
     expect(page.locator(".gv-problem")).to_contain_text([f"{odd_name}.png: ", "empty.png: "])
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download CSV").click()
-    rows = list(csv.DictReader(io.StringIO(Path(download.value.path()).read_text("utf-8-sig"))))
+    rows = downloaded_csv(page)
     assert {row["file"]: (row["label"], bool(row["error"])) for row in rows} == {
         "empty.png": ("", True),
         "'=1+1.png": ("0", False),
@@ -131,15 +99,6 @@ def test_a_batch_goes_on_past_bad_files_and_a_bad_file_loses_nothing(visit, digi
     expect(page.locator(".gv-problem")).to_have_text([re.compile("another.png: ")])
     expect(page.locator(".gv-verdict")).to_contain_text("=1+1.png")
     expect(page.get_by_text("Your 3 files")).to_be_visible()
-
-
-def test_a_click_while_files_are_being_read_loses_none_of_them(visit, slow_server, digits):
-    page = visit("/inspect", slow_server)
-    upload(page, {f"{number}.jpg": on_paper(digits.images[number]) for number in range(120)})
-    expect(page.get_by_text("Reading file")).to_be_visible()
-    page.get_by_text("Clean up my images").click()
-    expect(page.get_by_text("Your 120 files")).to_be_visible()
-    expect(page.locator(".gv-verdict")).to_contain_text("resized it to 28 × 28")
 
 
 def test_a_folder_on_this_computer_is_read(visit, digits, tmp_path):
@@ -228,13 +187,29 @@ def test_the_crowds_counts_add_up_and_move(visit):
     assert sum(before) == sum(after) == 300
     assert (before[2], before[3]) == (0, after[3])
     assert after[2] > 100
+    page.get_by_role("radio", name="Two islands").click()
+    expect(page.get_by_text("Exact for these two classes")).to_be_visible()
+    expect(page.locator(".gv-transport output")).to_have_text("Step 0 of 10")
+    to_the_end(page)
+    assert counts() == after
+
+    choose(page, "Method", "Low contrast")
+    expect(page.locator(".gv-transport output")).to_have_text("Severity 0 of 5")
+    assert counts() == before
+    to_the_end(page)
+    assert sum(counts()) == 300
+    assert counts()[1] > 200  # out at sea
 
 
-def test_a_budget_that_is_provably_too_small_is_announced_and_a_race_has_two_lanes(visit):
+def test_a_budget_that_is_provably_too_small_is_announced_and_a_race_has_two_maps(visit):
     page = visit("/attack?model=mnist-certified&method=pgd-l2&eps2=1&rival=mnist-softmax")
     expect(page.locator(".gv-proof")).to_have_text([re.compile("provably too small for mnist-certified")])
-    expect(page.locator(".gv-lane h3")).to_have_text(["mnist-certified", "mnist-softmax"])
+    expect(page.locator(".gv-playback h3")).to_have_text(["mnist-certified", "mnist-softmax"])
     expect(to_the_end(page).first).to_contain_text("read as ◆7")
+    page.set_viewport_size({"width": 1100, "height": 800})
+    for rival in (page.locator(".gv-sea").last, page.locator(".gv-status").last):
+        expect(rival).to_be_in_viewport(ratio=0.99)
+    assert "mnist-softmax" in page.get_by_role("combobox", name="Race against").input_value()
 
 
 def test_the_outliers_page_measures_what_is_stored_and_bars_select_images(visit):
@@ -246,8 +221,8 @@ def test_the_outliers_page_measures_what_is_stored_and_bars_select_images(visit)
         f"{stored.accuracy.rejected.count:,} of"
     )
     settled(page)
-    box = page.locator(".st-key-histogram .nsewdrag").bounding_box()
-    page.mouse.move(box["x"] + 0.4 * box["width"], box["y"] + 50)
+    box = page.locator(".gv-histogram").bounding_box()
+    page.mouse.move(box["x"] + 0.44 * box["width"], box["y"] + 50)
     page.mouse.down()
     page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + 90, steps=5)
     page.mouse.up()
@@ -255,6 +230,14 @@ def test_the_outliers_page_measures_what_is_stored_and_bars_select_images(visit)
     settled(page)
     readings = [float(text) for text in page.locator(".gv-gallery figcaption").all_inner_texts()]
     assert 0.35 < min(readings) < max(readings) < 0.65
+
+    page.locator(".gv-bin").nth(30).click()
+    expect(page.locator(".gv-gallery figcaption").first).to_have_text(re.compile(r"^0\.7[5-7]"))
+    page.get_by_role("slider", name="Flag an image").press("ArrowRight")
+    expect(page).to_have_url(re.compile("threshold="))
+    settled(page)
+    expect(page.locator(".gv-bin.gv-selected")).to_have_count(1)
+    expect(page.get_by_text("The selected images")).to_be_visible()
 
 
 def test_arrow_keys_step_an_attack_straight_after_the_top_bar(visit):

@@ -4,8 +4,8 @@ import io
 import re
 
 import pytest
+from actions import field, settled, to_the_end, upload
 from playwright.sync_api import expect
-from test_app import field, settled, to_the_end, upload
 from trees import COLOURS, picture, plant
 
 
@@ -77,7 +77,10 @@ def test_cifar_models_work_without_the_images_and_offer_them(visit, name):
     page, file = visit(f"/?model={name}"), io.BytesIO()
     expect(page.locator(".gv-map .gv-legend")).to_contain_text("airplane")
     expect(page.get_by_role("button", name="Download them")).to_be_visible()
-    assert page.locator(".gv-root").evaluate("({ mounted }) => mounted.still.layers[0].places.length") == 10_000
+    assert (
+        page.locator(".gv-root:has(> .gv-map)").evaluate("root => root.mounted.map.loaded.base.test_set.places.length")
+        == 10_000
+    )
     settled(page)
     page.get_by_role("link", name="Outliers").click()
     expect(page.locator(".gv-stats", has_text="Strange images caught")).to_contain_text("of 1,952")

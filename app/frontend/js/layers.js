@@ -1,0 +1,164 @@
+// What a map's two canvases show: the base map, and the overlay that a page adds to it.
+
+import { MANY_CLASSES } from "./glyphs.js";
+import { clamp, ticks } from "./numbers.js";
+
+/** @import { Painter } from "./painter.js" */
+/** @import { BaseMap, Disc, FieldImage, Overlay } from "./payloads.js" */
+
+/** A draft, such as during a drag, has only an even share of a set that is larger than this. */
+export const DRAFT_POINTS = 10000;
+
+/**
+ * @param {Painter} painter
+ * @param {FieldImage} field
+ * @param {HTMLImageElement} image
+ */
+function drawField({ context, viewport }, { extent: [left, right, bottom, top], opacity }, image) {
+  const [[x, y], [x2, y2]] = [viewport.toScreen([left, top]), viewport.toScreen([right, bottom])];
+  const cell = (x2 - x) / (image.width - 1); // the extent runs between the centres of the outermost pixels
+  context.globalAlpha = opacity;
+  context.drawImage(image, x - cell / 2, y - cell / 2, x2 - x + cell, y2 - y + cell);
+}
+
+/** @param {Painter} painter */
+function drawGrid(painter) {
+  const { viewport, theme } = painter;
+  const { width, height } = viewport;
+  const [[left, top], [right, bottom]] = [viewport.toPlace(0, 0), viewport.toPlace(width, height)];
+  const [columns, rows] = [ticks(left, right, width / 70), ticks(bottom, top, height / 70)];
+  painter.lines(...columns.map((x) => [[x, bottom], [x, top]]), ...rows.map((y) => [[left, y], [right, y]]));
+  painter.stroke(theme.ink, 1, [], 0.06);
+  const small = { size: 11, alpha: 0.65 };
+  for (const x of columns) {
+    const [column] = viewport.toScreen([x, 0]);
+    if (column > 16 && column < width - 16) painter.text(`${x}`, column, height - 9, small);
+  }
+  for (const y of rows) {
+    const [, row] = viewport.toScreen([0, y]);
+    if (row < height - 22 && row > 8) painter.text(`${y}`, 5, row, { ...small, align: "left" });
+  }
+}
+
+/**
+ * All the outlines come before all the labels, so that none runs through a label.
+ * @param {Painter} painter
+ * @param {Disc[]} discs
+ */
+function drawDiscs(painter, discs) {
+  const { viewport, theme } = painter;
+  const near = discs.filter(({ radius }) => radius * viewport.camera.scale < 20 * viewport.width);
+  for (const { at, radius, kind } of near) {
+    painter.circle(at, radius);
+    if (kind === "certified") painter.fill(theme.safe, 0.16).stroke(theme.safe, 2);
+    else painter.fill(theme.ink, 0.04).stroke(theme.ink, 1.3, [6, 5]);
+  }
+  for (const { at: [x, y], radius, kind, label } of near) {
+    const angles = [90, 60, 120, 30, 150, 0, 180].map((degrees) => (degrees * Math.PI) / 180);
+    const rim = angles.map((angle) => [x + radius * Math.cos(angle), y + radius * Math.sin(angle)]);
+    const visible = rim.find((place) => viewport.contains(place));
+    const rise = kind === "ring" ? -16 : 11; // outliers lie outside the ring
+    if (visible && radius * viewport.camera.scale > 22) painter.label(label, visible, { rise, backed: true });
+  }
+}
+
+/**
+ * In batches, so that overlapping points build up density.
+ * @param {number[][]} places
+ * @param {number} size
+ */
+function* batches(places, size) {
+  for (let first = 0; first < places.length; first += size) yield places.slice(first, first + size);
+}
+
+/**
+ * @param {Painter} painter
+ * @param {BaseMap} base
+ * @param {Overlay} overlay
+ * @param {boolean} draft
+ */
+function drawPoints(painter, base, { only, faint, show_outliers }, draft) {
+  const { ink } = painter.theme;
+  const { places, labels } = base.test_set;
+  const count = only?.length ?? places.length;
+  const size = clamp((count < 300 ? 3.2 : count < 2500 ? 2.2 : 1.5) * painter.viewport.zoom ** 0.4, 1.2, 4);
+  const byClass = new Map(base.coloured_classes.map((k) => [k, /** @type {number[][]} */ ([])]));
+  /** @type {number[][]} */
+  const others = [];
+  const stride = draft ? Math.max(1, count / DRAFT_POINTS) : 1;
+  for (let n = 0; n < count; n += stride) {
+    const index = only ? only[Math.floor(n)] : Math.floor(n);
+    (byClass.get(labels[index]) ?? others).push(places[index]);
+  }
+  for (const batch of batches(others, 2000)) painter.markers(batch, 1, 0.6 * size).fill(ink, only && !faint ? 0.4 : 0.1);
+  const strong = base.class_labels.length > MANY_CLASSES ? 0.45 : 0.7;
+  const alpha = faint ? (base.axes ? 0.3 : 0.1) : only ? 0.9 : strong;
+  for (const [k, own] of byClass) {
+    for (const batch of batches(own, 50)) painter.markers(batch, k, size).fill(base.classes[k].colour, alpha);
+  }
+  if (show_outliers) painter.markers(base.outlier_set.places, "cross", size * 1.2).stroke(ink, 1, [], faint ? 0.2 : 0.55);
+}
+
+/**
+ * @param {Painter} painter
+ * @param {BaseMap} base
+ */
+function drawContours(painter, { contours, classes }) {
+  for (const { kind, class_index, places } of contours) {
+    painter.lines(places);
+    if (kind === "border") painter.stroke(painter.theme.ink, 1.1, [], 0.25);
+    else if (kind === "half") painter.stroke(classes[class_index].colour, 1.1, [2, 4], 0.95);
+    else painter.stroke(classes[class_index].colour, 1.6, [], 0.95);
+  }
+}
+
+/**
+ * @param {Painter} painter
+ * @param {BaseMap} base
+ */
+function drawClassLabels(painter, { class_labels, classes, field, axes }) {
+  const many = class_labels.length > MANY_CLASSES;
+  for (const { class_index, at, centroid } of class_labels) {
+    if (centroid) painter.markers([centroid], "plus", 4.5).stroke(painter.theme.sea, 4.5).stroke(painter.theme.ink, 1.8);
+    const { name } = classes[class_index];
+    const island = field?.has_sea ? centroid : null;
+    if (many) painter.label(name, island ?? at, { rise: 7, size: 11, optional: true });
+    else painter.label(name, island ?? at, { rise: island || !axes ? 18 : 1, weight: 700, size: 15 });
+    if (centroid && !island && !many && `${at}` !== `${centroid}`) painter.label(name, centroid, { rise: 14 });
+  }
+}
+
+/**
+ * @param {Painter} painter
+ * @param {BaseMap} base
+ * @param {HTMLImageElement | null} fieldImage
+ * @param {Overlay} overlay
+ * @param {boolean} draft
+ */
+export function drawBase(painter, base, fieldImage, overlay, draft) {
+  if (base.field && fieldImage) drawField(painter, base.field, fieldImage);
+  if (base.axes) drawGrid(painter);
+  if (base.ring) drawDiscs(painter, [{ at: [0, 0], radius: base.ring, kind: "ring", label: "outliers beyond this ring" }]);
+  drawPoints(painter, base, overlay, draft);
+  drawContours(painter, base);
+  drawClassLabels(painter, base);
+}
+
+/**
+ * @param {Painter} painter
+ * @param {Overlay} overlay
+ */
+export function drawOverlay(painter, { discs = [], segments = [], highlights = [], marks = [] }) {
+  const { ink, paper } = painter.theme;
+  for (const { places, shape, colour } of highlights) {
+    painter.markers(places, shape, places.length > 100 ? 2.5 : 4.5).stroke(ink, 1.6);
+    if (colour) painter.fill(colour);
+  }
+  drawDiscs(painter, discs);
+  for (const { from, to } of segments) painter.lines([from, to]).stroke(ink, 1.5, [], 0.85);
+  for (const { at, colour, shape } of marks) painter.pin(at, colour ?? paper, shape);
+  for (const { at, label } of marks) painter.label(label, at, { rise: 19 });
+  for (const { from, to, label } of segments) {
+    painter.label(label, [(from[0] + to[0]) / 2, (from[1] + to[1]) / 2], { rise: -14, weight: 400 });
+  }
+}

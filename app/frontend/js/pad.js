@@ -1,0 +1,45 @@
+// A pad to draw an image on.
+
+import { button, contextOf, el } from "./dom.js";
+
+const SIDE = 280;
+
+export class Pad {
+  /**
+   * @param {HTMLElement} root
+   * @param {(png: string) => void} send gets base64 after each stroke, and an empty string on Clear
+   */
+  constructor(root, send) {
+    const canvas = el("canvas", { class: "gv-pad", width: SIDE, height: SIDE, "aria-label": "Drawing pad" });
+    const context = contextOf(canvas);
+    Object.assign(context, { lineWidth: 16, lineCap: "round", lineJoin: "round", strokeStyle: "#111", fillStyle: "#fff" });
+    context.fillRect(0, 0, SIDE, SIDE);
+    /** @type {number[] | null} */
+    let last = null;
+    const lineTo = (/** @type {PointerEvent} */ event) => {
+      const [x, y] = [event.offsetX, event.offsetY].map((offset) => (offset * SIDE) / canvas.clientWidth);
+      const [fromX, fromY] = last ?? [x - 0.1, y];
+      context.beginPath();
+      context.moveTo(fromX, fromY);
+      context.lineTo(x, y);
+      context.stroke();
+      last = [x, y];
+    };
+    canvas.onpointerdown = (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      lineTo(event);
+    };
+    canvas.onpointermove = (event) => last && lineTo(event);
+    canvas.onlostpointercapture = () => {
+      last = null;
+      send(canvas.toDataURL().split(",")[1]);
+    };
+    const clear = () => {
+      context.fillRect(0, 0, SIDE, SIDE);
+      send("");
+    };
+    root.append(el("div", { class: "gv-drawing" }, canvas, button("Clear", clear)));
+  }
+
+  update() {}
+}

@@ -1,0 +1,57 @@
+// One model's side of the player: its map, and a panel for one image or for a crowd.
+
+import { el } from "./dom.js";
+import { IslandMap } from "./map.js";
+import { CrowdPanel, ImagePanel } from "./panels.js";
+
+/** @import { PlayerData, Recording } from "./payloads.js" */
+
+export class Playback {
+  title = el("h3");
+  side = el("div", { class: "gv-side" });
+  node = el("section", { class: "gv-playback" }, this.title);
+  /** @type {number[][][]} */
+  places = [];
+  /** @type {ImagePanel | CrowdPanel | undefined} */
+  panel;
+  step = -1;
+
+  /**
+   * @param {HTMLElement} parent
+   * @param {string} key
+   */
+  constructor(parent, key) {
+    this.map = new IslandMap(this.node, key);
+    this.node.append(this.side);
+    parent.append(this.node);
+  }
+
+  /**
+   * @param {Recording} recording
+   * @param {PlayerData} player
+   */
+  load(recording, player) {
+    const { detail } = recording;
+    this.places = recording.places;
+    this.step = -1;
+    this.title.textContent = recording.title;
+    this.panel = detail.kind === "image" ? new ImagePanel(recording, detail, player) : new CrowdPanel(recording, detail, player);
+    this.side.replaceChildren(...this.panel.nodes);
+  }
+
+  /**
+   * Places glide between steps. Every number shown belongs to the nearest whole step.
+   * @param {number} time
+   */
+  seek(time) {
+    const { panel } = this;
+    if (!panel) return;
+    const [from, to] = [this.places[Math.floor(time)], this.places[Math.ceil(time)]];
+    const places = from.map(([x, y], n) => [x + (to[n][0] - x) * (time % 1), y + (to[n][1] - y) * (time % 1)]);
+    if (this.step !== Math.round(time)) panel.show((this.step = Math.round(time)));
+    panel.chart.seek(time);
+    this.map.animate = (painter) => panel.paint(painter, time, places);
+    this.map.drawOverlay();
+    this.node.dataset.place = places[0].join(",");
+  }
+}

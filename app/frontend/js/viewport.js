@@ -1,0 +1,69 @@
+// Which part of a map is on the screen. Both axes have one scale, so that islands are round and distances true.
+
+import { clamp } from "./numbers.js";
+
+/** @import { Geometry } from "./payloads.js" */
+/** @typedef {{ x: number, y: number, scale: number }} Camera The point in the middle, and pixels for each map unit. */
+
+export class Viewport {
+  /**
+   * @param {number} width in CSS pixels
+   * @param {number} height
+   * @param {Geometry} geometry
+   * @param {number[][]} focus points that the first view must include
+   * @param {Camera | undefined} camera where the user has moved it, if anywhere
+   */
+  constructor(width, height, { home, floor }, focus, camera) {
+    let [left, right, bottom, top] = home;
+    const margin = 0.04 * Math.max(right - left, top - bottom);
+    for (const [x, y] of focus) {
+      [left, right] = [Math.min(left, x - margin), Math.max(right, x + margin)];
+      [bottom, top] = [Math.min(bottom, y - margin), Math.max(top, y + margin)];
+    }
+    const scale = Math.min(width / (right - left), (height - 14) / (top - bottom));
+    const lowest = floor === null ? -Infinity : floor + (height / 2 - 30) / scale; // spare height goes above the floor
+    this.width = width;
+    this.height = height;
+    this.homeScale = scale;
+    this.camera = camera ?? { x: (left + right) / 2, y: Math.max((bottom + top) / 2 - 7 / scale, lowest), scale };
+  }
+
+  get zoom() {
+    return this.camera.scale / this.homeScale;
+  }
+
+  /**
+   * @param {number[]} place
+   * @returns {[number, number]}
+   */
+  toScreen([x, y]) {
+    const { camera } = this;
+    return [this.width / 2 + (x - camera.x) * camera.scale, this.height / 2 - (y - camera.y) * camera.scale];
+  }
+
+  /**
+   * @param {number} x
+   * @param {number} y
+   */
+  toPlace(x, y) {
+    const { camera } = this;
+    return [camera.x + (x - this.width / 2) / camera.scale, camera.y - (y - this.height / 2) / camera.scale];
+  }
+
+  /** @param {number[]} place */
+  contains(place) {
+    const [x, y] = this.toScreen(place);
+    return x >= 0 && y >= 0 && x <= this.width && y <= this.height;
+  }
+
+  /**
+   * The camera after zooming about a pixel.
+   * @param {number} factor
+   * @returns {Camera}
+   */
+  zoomed(factor, x = this.width / 2, y = this.height / 2) {
+    const scale = clamp(this.camera.scale * factor, this.homeScale / 3, this.homeScale * 60);
+    const [u, v] = this.toPlace(x, y);
+    return { x: u - (x - this.width / 2) / scale, y: v + (y - this.height / 2) / scale, scale };
+  }
+}

@@ -1,0 +1,90 @@
+"""A table with pictures, whose rows can be sorted and picked. Only one page of it goes to the browser."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import streamlit as st
+
+from app import frontend
+from app.frontend.payloads import Cell, Sort, TableData, TableEvent
+
+Row = TypeVar("Row")
+PAGE_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    title: str
+    cell: Callable[[Row], Cell]
+    sort_key: Callable[[Row], Any] | None = None  # rows for which it gives None come last
+
+
+@dataclass
+class _Position:
+    sort: Sort | None = None
+    page: int = 0
+
+
+class Table(Generic[Row]):
+    def __init__(self, key: str, columns: Sequence[Column[Row]], rows: Sequence[Row]) -> None:
+        self._key, self._columns, self._rows = key, columns, rows
+        self._position: _Position = st.session_state.setdefault(f"{key}_position", _Position())
+        self._order = self._sorted_indices()
+
+    def _sorted_indices(self) -> list[int]:
+        sort, indices = self._position.sort, range(len(self._rows))
+        if sort is None or (sort_key := self._columns[sort["column"]].sort_key) is None:
+            return list(indices)
+        values = [sort_key(row) for row in self._rows]
+        known = [index for index in indices if values[index] is not None]
+        unknown = [index for index in indices if values[index] is None]
+        return sorted(known, key=values.__getitem__, reverse=sort["descending"]) + unknown
+
+    def sorted_rows(self) -> list[Row]:
+        """All the rows, in the order on the screen."""
+        return [self._rows[index] for index in self._order]
+
+    def show(
+        self,
+        label: str,
+        on_pick: Callable[[Row], None],
+        can_pick: Callable[[Row], bool] = lambda _: True,
+        picked: int | None = None,
+    ) -> None:
+        """`picked` is the index of a row to mark."""
+        position, pages = self._position, math.ceil(len(self._rows) / PAGE_ROWS)
+        page = min(position.page, pages - 1)
+
+        def happened(event: TableEvent) -> None:
+            if event["kind"] == "pick":
+                on_pick(self._rows[event["value"]])
+            elif event["kind"] == "page":
+                position.page = event["value"]
+            else:
+                again = position.sort == {"column": event["value"], "descending": False}
+                position.sort, position.page = {"column": event["value"], "descending": again}, 0
+
+        payload: TableData = {
+            "label": label,
+            "columns": [{"title": column.title, "sortable": column.sort_key is not None} for column in self._columns],
+            "rows": [
+                {
+                    "id": index if can_pick(self._rows[index]) else None,
+                    "cells": [column.cell(self._rows[index]) for column in self._columns],
+                }
+                for index in self._order[page * PAGE_ROWS :][:PAGE_ROWS]
+            ],
+            "sort": position.sort,
+            "picked": picked,
+            "page": page,
+            "pages": pages,
+        }
+        frontend.table(self._key, payload, happened)
+
+
+def csv_button(content: Callable[[], bytes], file_name: str, key: str) -> None:
+    st.download_button(
+        "Download CSV", content, file_name, "text/csv", key=key, icon=":material/download:", on_click="ignore"
+    )

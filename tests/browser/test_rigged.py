@@ -1,0 +1,34 @@
+"""What needs a slow server, or one that downloads from the test's own."""
+
+from actions import on_paper, painted, settled, upload
+from cifar_mirror import IMAGES
+from playwright.sync_api import expect
+
+
+def test_a_click_while_files_are_being_read_loses_none_of_them(visit, rigged_server, digits):
+    page = visit("/inspect", rigged_server)
+    upload(page, {f"{number}.jpg": on_paper(digits.images[number]) for number in range(120)})
+    expect(page.get_by_text("Reading file")).to_be_visible()
+    page.get_by_text("Clean up my images").click()
+    expect(page.get_by_text("Your 120 files")).to_be_visible()
+    expect(page.locator(".gv-verdict")).to_contain_text("resized it to 28 × 28")
+
+
+def test_the_download_button_survives_a_refusal_and_a_cut_connection(visit, rigged_server, mirror):
+    page = visit("/?model=cifar10-gauss-2d", rigged_server)
+    painted(page)
+    expect(page.locator(".gv-hint")).to_contain_text("Hover over a dot for its class and confidence")
+    button = page.get_by_role("button", name="Download them")
+    for behaviour in ("refuse", "cut"):
+        mirror.behaviour = behaviour
+        button.click()
+        expect(page.locator(".gv-problem")).to_contain_text("CIFAR-10 could not be downloaded")
+        settled(page)
+        page.get_by_text("Overlay outliers").click()
+        expect(page.locator(".gv-problem")).to_have_count(0)
+        expect(page.get_by_text("10,000 of 10,000 test images")).to_be_visible()
+    mirror.behaviour = "serve"
+    button.click()
+    expect(page.get_by_text(f"{IMAGES} of {IMAGES} test images")).to_be_visible()
+    expect(page.locator(".gv-hint")).to_contain_text("Hover over a dot to see its image")
+    expect(button).to_have_count(0)
