@@ -9,10 +9,11 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npm run --silent lint
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
@@ -33,3 +34,6 @@ derived: .venv/installed
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -e '.[dev]'
 	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --no-audit --no-fund
