@@ -79,8 +79,8 @@ def show() -> None:
 def _rival(model: Model) -> list[Model]:
     if not (offered := model_picker.relatives(model)):
         return []
-    options = {ALONE: "Race another model…"} | {name: f"Race {name}" for name in offered}
-    name = url_state.choice(st.selectbox, "Race against", "rival", options, label_visibility="collapsed")
+    options = {ALONE: "No other model"} | {name: name for name in offered}
+    name = url_state.choice(st.selectbox, "Race against", "rival", options)
     return [] if name == ALONE else model_picker.open_all([offered[name]])
 
 
@@ -91,6 +91,8 @@ def _wants_overview(crowded: bool) -> bool:
 
 def _expert(model: Model, config: AttackConfig, crowded: bool) -> tuple[int, AttackConfig]:
     """The crowd's size, and `config` with its step size and seed."""
+    if config.is_damage and not crowded:
+        return 1, config
     with st.popover("Expert", icon=":material/tune:"):
         size = url_state.number(
             "Images in a crowd", "crowd", model.effort.crowd, 10, 1000, step=10, disabled=not crowded
@@ -109,7 +111,8 @@ def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: Atta
     with progress.bar() as listener:
         trace = attack_traces.of_one(model, chosen, verdict, config, listener)
     chart = map_panel.choose_map(model, trace.pair(), overview=overview, around=trace.features[:, 0])
-    return chart, player.single(chart, trace, config, verdict.headline_radius() or 0, chosen.label_in(model))
+    radius = None if config.is_damage else verdict.headline_radius()
+    return chart, player.single(chart, trace, config, radius or 0, chosen.label_in(model))
 
 
 def _crowd(model: Model, config: AttackConfig, size: int, overview: bool, leader: Model) -> Run:

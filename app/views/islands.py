@@ -6,7 +6,7 @@ from app.frontend.payloads import Highlight, SelectEvent
 from app.state import selected_image, url_state
 from app.state.model_cache import Model
 from app.state.selected_image import SelectedImage
-from app.widgets import confusion_matrix, html, image_list, map_panel, maps, model_picker, progress
+from app.widgets import confusion_matrix, html, image_list, label_errors, map_panel, maps, model_picker, progress
 from app.widgets.maps import Map
 from gaussviz.inference.predictor import Verdicts
 from gaussviz.maps import filters
@@ -14,6 +14,7 @@ from gaussviz.maps.overview import has_use
 
 VIEWS = {"overview": "Overview", "pair": "Two islands"}
 SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
+MISTAKES = {"matrix": "Confusion matrix", "labels": "Likely label errors"}
 SIDE_BY_SIDE = 3  # maps in a row
 
 
@@ -62,14 +63,16 @@ def show() -> None:
             _selected_images(model, selection)
         else:
             _summary(model, chosen)
-    if model.familiar:
+    if model.familiar and not model.network.card.model_labelled:
         _mistakes(model, classes)
 
 
 def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
     """The test images to draw, or None for all; and the classes that were chosen."""
+    labelled = not model.network.card.model_labelled
+    subsets = {name: title for name, title in SUBSETS.items() if labelled or name != "wrong"}
     with st.container(horizontal=True, vertical_alignment="center"):
-        subset = url_state.choice(url_state.segments, "Show", "show", SUBSETS, label_visibility="collapsed")
+        subset = url_state.choice(url_state.segments, "Show", "show", subsets, label_visibility="collapsed")
         names = url_state.several(
             "Classes",
             "classes",
@@ -82,7 +85,8 @@ def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
         )
         classes = [int(name) for name in names]
         only = filters.matching(model.familiar, wrong=subset == "wrong", rejected=subset == "rejected", labels=classes)
-        html.note(f"{len(only):,} of {len(model.familiar):,} test images, coloured by their labels")
+        colours = "their labels" if labelled else "the model's answers"
+        html.note(f"{len(only):,} of {len(model.familiar):,} test images, coloured by {colours}")
     return only.tolist() if len(only) < len(model.familiar) else None, classes
 
 
@@ -130,8 +134,14 @@ def _summary(model: Model, chosen: SelectedImage) -> None:
 
 
 def _mistakes(model: Model, classes: list[int]) -> None:
-    html.section("Mistakes")
-    confusion_matrix.show(model, classes)
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        with st.container(width="content"):
+            html.section("Mistakes")
+        view = url_state.choice(url_state.segments, "Mistakes", "mistakes", MISTAKES, label_visibility="collapsed")
+    if view == "matrix":
+        confusion_matrix.show(model, classes)
+    else:
+        label_errors.show(model, classes)
 
 
 def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int] | None:
@@ -178,10 +188,10 @@ def _figures(model: Model) -> None:
     if not familiar:
         return
     other = model.title(model.outlier_sets["other"])
-    agrees = "Agrees with its own labels" if model.network.card.recipe.get("model_labelled") else "Test accuracy"
+    accuracy = "Unknown" if model.network.card.model_labelled else f"{1 - filters.share(familiar, wrong=True):.2%}"
     html.stats(
         {
-            agrees: f"{1 - filters.share(familiar, wrong=True):.2%}",
+            "Test accuracy": accuracy,
             "Test images rejected": f"{filters.share(familiar, rejected=True):.1%}",
             f"{other} rejected, of {len(outliers):,}": f"{filters.share(outliers, rejected=True):.1%}",
         }

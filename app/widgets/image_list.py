@@ -21,7 +21,12 @@ class _Record(NamedTuple):
     label: str | None
     prediction: str  # the nearest class, even of an outlier
     confidence: float
-    outlier: bool
+    rejected: bool
+
+
+def file_name(model: Model, set_key: str, index: int) -> str:
+    found = model.images(set_key)
+    return found.file(index) if found else f"{model.title(set_key)} image {index}"
 
 
 def _records(model: Model, set_key: str, indices: Sequence[int]) -> list[_Record]:
@@ -30,7 +35,7 @@ def _records(model: Model, set_key: str, indices: Sequence[int]) -> list[_Record
     columns = (scored.labels, scored.predicted, scored.confidence, scored.outlier)
     return [
         _Record(
-            found.file(index) if found else f"{model.title(set_key)} image {index}",
+            file_name(model, set_key, index),
             names[label] if names else None,
             model.classes[predicted],
             confidence,
@@ -44,7 +49,7 @@ def _records(model: Model, set_key: str, indices: Sequence[int]) -> list[_Record
 
 def _caption(record: _Record) -> str:
     text = record.label if record.label == record.prediction else f"{record.label or ''} → {record.prediction}"
-    return f"{text} (rejected)" if record.outlier else f"{text}"
+    return f"{text} (rejected)" if record.rejected else f"{text}"
 
 
 def show(key: str, model: Model, indices: Mapping[str, Sequence[int]], height: int | None = None) -> None:

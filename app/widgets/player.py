@@ -111,5 +111,5 @@ def single(chart: Map, trace: AttackTrace, config: AttackConfig, radius: float, 
     if not config.is_damage:
         reach = config.ball.l2_reach(config.eps, trace.first_images[0].numel())
         discs += chart.disc(start, reach, "leash", "leash:")
-    discs += chart.disc(start, radius, "certified", "certified:")
+        discs += chart.disc(start, radius, "certified", "certified:")
     return _recording(chart, trace, places, numbers(places[:, 0]), discs, _image_detail(chart, trace, config, truth))

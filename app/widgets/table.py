@@ -55,7 +55,7 @@ class Table(Generic[Row]):
     ) -> None:
         """`picked` is the index of a row to mark."""
         position, pages = self._position, math.ceil(len(self._rows) / PAGE_ROWS)
-        page = min(position.page, pages - 1)
+        page = position.page if position.page < pages else 0
 
         def happened(event: TableEvent) -> None:
             if event["kind"] == "pick":

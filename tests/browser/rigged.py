@@ -1,5 +1,5 @@
-"""The `streamlit` command with two changes: cleaning up an image takes a second on any machine, and CIFAR-10 comes
-from the test's own server, which CIFAR_MIRROR describes."""
+"""The `streamlit` command with three changes: cleaning up an image takes a second on any machine, one more attack is
+registered, and CIFAR-10 comes from the test's own server, which CIFAR_MIRROR describes."""
 
 import json
 import os
@@ -8,6 +8,9 @@ import time
 from streamlit.web.cli import main
 from torchvision.datasets import CIFAR10
 
+from gaussviz.attacks.base import Attack
+from gaussviz.attacks.geometry import LINF
+from gaussviz.attacks.registry import ATTACKS
 from gaussviz.inference import inspection
 
 prepare_for = inspection.prepare_for
@@ -18,8 +21,18 @@ def slowly(card, content, clean=True):
     return prepare_for(card, content, clean)
 
 
+class Brighten(Attack):
+    title, ball, steps, adjustable_steps = "Brighten", LINF, 4, True
+
+    def run(self, model, inputs):
+        for step in range(1, inputs.steps + 1):
+            images = (inputs.images + inputs.eps * step / inputs.steps).clamp(0, 1)
+            yield images, model.embed_all(images)
+
+
 if __name__ == "__main__":
     inspection.prepare_for = slowly
+    ATTACKS["brighten"] = Brighten()
     for name, value in json.loads(os.environ["CIFAR_MIRROR"]).items():
         setattr(CIFAR10, name, value)
     main()

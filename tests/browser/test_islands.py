@@ -1,6 +1,7 @@
 """Finding a model's mistakes on the map."""
 
 import re
+from operator import itemgetter
 
 import pytest
 import torch
@@ -51,7 +52,9 @@ def test_filter_the_map_drag_round_points_and_open_a_cell(visit, digits, answers
     on_the_line = {index for index in wrong if abs(pixels[index][0] - 480) < 1}
     assert {*indices_in(rows)} - on_the_line == {*inside} - on_the_line
     assert 0 < len(rows) < len(wrong)
-    assert [row["prediction"] for row in rows] == [f"{predicted[index]}" for index in indices_in(rows)]
+    assert [(row["label"], row["prediction"], row["rejected"]) for row in rows] == [
+        (f"{digits.labels[index]}", f"{predicted[index]}", f"{rejected[index]}") for index in indices_in(rows)
+    ]
 
     label, answer = int(digits.labels[wrong[0]]), int(predicted[wrong[0]])
     cell = ((digits.labels == label) & (predicted == answer)).nonzero()[:, 0].tolist()
@@ -61,3 +64,15 @@ def test_filter_the_map_drag_round_points_and_open_a_cell(visit, digits, answers
     assert indices_in(downloaded_csv(page, page.locator(".st-key-cell_images_csv"))) == cell
     page.locator(".st-key-cell_images button").first.click()
     expect(page.locator(".gv-verdict")).to_contain_text(f"MNIST test image {cell[0]}: labelled {label}")
+
+
+def test_the_gallery_of_label_errors_is_what_the_command_lists(visit, run):
+    _, listed = run("mistakes", "mnist5-gauss-2d", "--json")
+    listed = [record for record in listed if record["label"] == "2"]
+    page = visit("/?model=mnist5-gauss-2d&mistakes=labels&classes=2")
+    first = page.get_by_role("table", name="Likely label errors").locator("tbody tr").first
+    expect(first.locator("td").nth(1)).to_have_text(listed[0]["file"])
+    assert first.locator("figcaption").all_inner_texts() == [each["label"] for each in listed[0]["neighbours"][:5]]
+    settled(page)
+    columns = itemgetter("file", "label", "prediction")
+    assert list(map(columns, downloaded_csv(page))) == list(map(columns, listed))

@@ -1,7 +1,11 @@
-"""What needs a slow server, or one that downloads from the test's own."""
+"""What needs the server that rigged.py starts."""
 
-from actions import on_paper, painted, settled, upload
+import io
+import re
+
+from actions import choose, downloaded, on_paper, painted, settled, to_the_end, upload
 from cifar_mirror import IMAGES
+from PIL import Image
 from playwright.sync_api import expect
 
 
@@ -12,6 +16,16 @@ def test_a_click_while_files_are_being_read_loses_none_of_them(visit, rigged_ser
     page.get_by_text("Clean up my images").click()
     expect(page.get_by_text("Your 120 files")).to_be_visible()
     expect(page.locator(".gv-verdict")).to_contain_text("resized it to 28 × 28")
+
+
+def test_a_newly_registered_attack_is_offered_and_played(visit, rigged_server):
+    page = visit("/attack?steps=4&eps=0.4", rigged_server)
+    settled(page)
+    choose(page, "Method", "Brighten")
+    expect(page).to_have_url(re.compile("method=brighten"))
+    to_the_end(page)
+    saved = Image.open(io.BytesIO(downloaded(page, page.get_by_role("link", name="Save PNG"))))
+    assert saved.getextrema() == (102, 255)  # black has risen by 0.4
 
 
 def test_the_download_button_survives_a_refusal_and_a_cut_connection(visit, rigged_server, mirror):
