@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 import gaussviz
-from gaussviz.attacks.geometry import L2, per_image
+from gaussviz.attacks.geometry import BALLS, L2, per_image
 from gaussviz.attacks.pgd import decaying, pgd
+from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.certificates.radii import radii
 from gaussviz.data.sets import evaluation_split
 
@@ -72,6 +73,40 @@ def violations(model, promise, adversary, understatement=1.0):
 def test_no_attack_succeeds_inside_a_radius_unless_the_bound_is_understated(certified, promise, adversary):
     assert violations(certified, promise, adversary) == 0
     assert violations(certified, promise, adversary, understatement=2 / 3) > 0
+
+
+def smallest_ratio(model, images, proof):
+    """The least, over the images and both attackers, of an attack's size over the proven radius."""
+    ball, kept = BALLS[proof.norm], torch.zeros_like(proof.label)
+    victim = foolbox.PyTorchModel(KeptOrBroken(model, proof.label, "radius").eval(), (0, 1), device="cpu")
+    fmn = {"l2": foolbox.attacks.L2FMNAttack, "linf": foolbox.attacks.LInfFMNAttack}[proof.norm](steps=40)
+    attacks = (
+        fmn(victim, images, kept, epsilons=None)[0],
+        smallest_attack(model, images, proof.label, 3, ball=ball)[0],
+    )
+    exact, ratios = model.exact(), []
+    for found in attacks:
+        broken = breach(exact.head, exact.embed_all(found), proof.label, "radius") > 0
+        ratios.append((ball.size(found.double() - images) / proof.radius)[broken].min().item())
+    return min(ratios)
+
+
+@pytest.mark.parametrize(
+    ("name", "norm", "count", "median", "overstatement"),
+    [
+        ("mnist-gauss", "l2", 3, 0.05, 15),
+        ("mnist-gauss", "linf", 3, 0.02, 5),
+        ("mnist-duq", "linf", 2, 0.01, 5),
+        ("mnist-softmax", "linf", 2, 0.01, 5),
+    ],
+)
+def test_no_attack_succeeds_inside_a_bounds_radius_unless_it_is_overstated(
+    digits, name, norm, count, median, overstatement
+):
+    model, images = gaussviz.load(name), digits.images[:count]
+    proof = gaussviz.certify(model, images, norm, "bounds")
+    assert 1 < smallest_ratio(model, images, proof) < overstatement
+    assert proof.radius.median() >= max(median, 10 * gaussviz.certify(model, images, norm).radius.median())
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-duq", "mnist-softmax"])

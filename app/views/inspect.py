@@ -1,17 +1,36 @@
 """Inspect: what a model makes of one image, and what can be proven about that."""
 
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
 import streamlit as st
 import torch
+from streamlit.delta_generator import DeltaGenerator
 from torch import Tensor
 
 from app import pages
 from app.frontend.payloads import Mark, Segment
-from app.state import attack_traces, selected_image, url_state
+from app.state import attack_traces, proofs, selected_image, url_state
 from app.state.model_cache import Model, cached
+from app.state.proofs import Proofs
 from app.state.selected_image import SelectedImage
-from app.widgets import batch_table, charts, html, image_sources, map_panel, maps, model_picker, verdict_card
+from app.widgets import (
+    batch_table,
+    bracket_card,
+    charts,
+    html,
+    image_sources,
+    map_panel,
+    maps,
+    model_picker,
+    smoothing_card,
+    verdict_card,
+)
 from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
-from gaussviz.certificates.lipschitz import layer_bounds
+from gaussviz.attacks.geometry import BALLS
+from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.inference.predictor import Verdicts
 from gaussviz.reporting.curves import certified_axis, certified_curves
 from gaussviz.reporting.formats import ceiled, stretch_text
@@ -28,16 +47,73 @@ def show() -> None:
         image_sources.read_arrivals(model)
         chosen = selected_image.current(model)
         judged = model.predictor(chosen.image[None])
-        verdict_card.card(model, chosen, judged)
-        verdict_card.peers(_peers(model), chosen)
-        bracket_slot = st.container()
+        page = _Page(model, chosen, judged, st.empty(), st.empty(), st.empty())
+        smoothing_slot = st.container()
+    best = _best(page) if st.session_state.get("proven_for") == (model.key, chosen.key) else None
+    _draw_card(page, best)
     with bringing:
         _bring(model, chosen, judged)
+    if not best:
+        _draw_card(page, proofs.quick(chosen, judged))
+        _draw_peers(page, lambda peer: peer.predictor(chosen.image[None]).proof)
     batch_table.show(model)
-    with bracket_slot:
-        found = _bracket(model, chosen.key, chosen.image) if model.effort.brisk or _asked_for(model, chosen) else None
-        if found:
-            verdict_card.bracket_bar(found)
+    attacked = model.effort.brisk or _asked_for(page)
+    if attacked and not (best and model.effort.brisk):
+        with page.bracket:
+            bracket_card.waiting()
+    with smoothing_slot:
+        smoothing_card.show(model, chosen)
+    found = _bracket(model, chosen.key, "l2", chosen.image) if attacked else None
+    _details(model, judged, found)
+    certificate_slot = st.container()
+    url_state.publish()
+    best = _prove(page, attacked)
+    with certificate_slot:
+        _certificate(model, judged, best)
+    attack_traces.prefetch(model, chosen, judged)
+
+
+class _Page(NamedTuple):
+    """What is studied, and the places that are drawn again as better proofs come in."""
+
+    model: Model
+    chosen: SelectedImage
+    judged: Verdicts
+    card: DeltaGenerator
+    peers: DeltaGenerator
+    bracket: DeltaGenerator
+
+
+def _draw_card(page: _Page, known: Proofs | None) -> None:
+    with page.card:
+        verdict_card.card(page.model, page.chosen, page.judged, known)
+
+
+def _draw_peers(page: _Page, proving: Callable[[Model], Proof]) -> None:
+    known = {peer: proving(peer) for peer in _peers(page.model)}
+    with page.peers:
+        verdict_card.peers(known, page.chosen)
+
+
+def _best(page: _Page) -> Proofs:
+    return {norm: proofs.best(page.model, page.chosen, norm) for norm in NORMS}
+
+
+def _prove(page: _Page, attacked: bool) -> Proofs:
+    """The slow part, which comes last: the best proofs, and both sides of the bracket."""
+    model, chosen, best = page.model, page.chosen, _best(page)
+    _draw_card(page, best)
+    if attacked:
+        sides = {norm: _bracket(model, chosen.key, norm, chosen.image) for norm in best}
+        outlier = bool(page.judged.outlier)
+        with page.bracket:
+            bracket_card.show([replace(side, proven=best[norm].headline(outlier)) for norm, side in sides.items()])
+    _draw_peers(page, lambda peer: proofs.best(peer, chosen, "l2"))
+    st.session_state["proven_for"] = model.key, chosen.key
+    return best
+
+
+def _details(model: Model, judged: Verdicts, found: Bracket | None) -> None:
     picture, numbers = st.columns([1.7, 1], gap="medium")
     with picture:
         _map(model, judged, found)
@@ -45,23 +121,22 @@ def show() -> None:
         html.section("Every class" if len(model.classes) <= html.MANY_CLASSES else "The nearest classes")
         verdict_card.class_table(judged)
         _nearest(model, judged)
-    _certificate(model, chosen, judged)
-    url_state.publish()
-    attack_traces.prefetch(model, chosen, judged)
 
 
-def _asked_for(model: Model, chosen: SelectedImage) -> bool:
+def _asked_for(page: _Page) -> bool:
     """A large network's smallest attack takes a while, so it waits for a click."""
-    asked = model.key, chosen.key
+    asked = page.model.key, page.chosen.key
     if st.session_state.get("bracket_for") != asked:
         label = "Find the smallest change that breaks it"
-        st.button(label, icon=":material/straighten:", on_click=st.session_state.update, kwargs={"bracket_for": asked})
+        page.bracket.button(
+            label, icon=":material/straighten:", on_click=st.session_state.update, kwargs={"bracket_for": asked}
+        )
     return st.session_state.get("bracket_for") == asked
 
 
-@cached(64, "Searching for the smallest attack")
-def _bracket(model: Model, key: str, _image: Tensor) -> Bracket:
-    return bracket(model.network, model.predictor, _image)
+@cached(128)
+def _bracket(model: Model, key: str, norm: str, _image: Tensor) -> Bracket:
+    return bracket(model.network, model.predictor, _image, BALLS[norm])
 
 
 def _peers(model: Model) -> list[Model]:
@@ -95,13 +170,13 @@ def _attack(model: Model) -> None:
 
 
 def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:
-    disc = "No change within the certified radius can move the point out of the green disc."
-    html.section("On the map", disc * judged.proof.proven)
+    disc = "No change within the Lipschitz bound's radius can move the point out of the green disc."
+    html.section("On the map", disc if math.isfinite(model.predictor.lipschitz) else "")
     shown = maps.exact_map(model, found.pair if found else judged.top_two(), judged.features)
     marks = [map_panel.mark(shown, judged, "this image")]
     if found and found.broken:
         marks.append(map_panel.mark(shown, found.after, "smallest attack", shape=3))
-    discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "certified:")
+    discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "Lipschitz radius:")
     slot = st.container()
     terms = found.theorem_two if found and shown.centroid(found.pair[0]) else None
     segments = []
@@ -145,7 +220,7 @@ def _theorem_two(terms: TheoremTwo, found: Bracket) -> str:
         f"{terms.from_image:.2f}) / {stretch_text(terms.lipschitz)} = {terms.bound:.2g}, "
         f"and this one has size {ceiled(found.broken or 0)}."
     )
-    empty = " A bound below zero says nothing." * (terms.bound < 0)
+    empty = " A bound below zero says nothing." if terms.bound < 0 else ""
     return f"{says}{empty} As b depends on the attack, the certified radius uses the distance to the border instead."
 
 
@@ -161,7 +236,7 @@ def _nearest(model: Model, judged: Verdicts) -> None:
     html.gallery(figures)
 
 
-def _certificate(model: Model, chosen: SelectedImage, judged: Verdicts) -> None:
+def _certificate(model: Model, judged: Verdicts, best: Proofs) -> None:
     if not judged.proof.proven:
         return
     details = st.expander("The certificate in detail", key="details", on_change="rerun")
@@ -169,14 +244,14 @@ def _certificate(model: Model, chosen: SelectedImage, judged: Verdicts) -> None:
         return
     promises, layers, curve = details.columns(3, gap="medium")
     with promises:
-        html.section("What is proven", "Each radius is a distance in feature space, divided by L.")
-        verdict_card.radii_table(model, judged, chosen.image.numel())
+        html.section("What is proven", "Each is the better of two proofs: the Lipschitz bound, and linear bounds.")
+        verdict_card.radii_table(model, judged, best)
     with layers:
         html.section(
             f"L = {stretch_text(judged.proof.lipschitz)}",
             "The most that the network can stretch a change: the product of its layers' bounds, rounded up.",
         )
-        bounds = {name: bound for name, bound in layer_bounds(model.network).items() if bound != 1}
+        bounds = {name: bound for name, bound in model.predictor.layer_bounds().items() if bound != 1}
         charts.draw(charts.layer_shares(bounds), "layers")
     with curve:
         html.section("Over many images", "The true robust accuracy lies between the two curves.")

@@ -1,55 +1,84 @@
-"""One image's verdict: the answer, the certified radius, and the bracket."""
+"""One image's verdict: the answer, its confidence, and its certified radii."""
 
 import math
 
 from markupsafe import Markup
 
 from app.state.model_cache import Model
+from app.state.proofs import Proofs
 from app.state.selected_image import SelectedImage
 from app.widgets import html, model_picker
 from app.widgets.html import markup
-from gaussviz.attacks.bracket import Bracket
+from gaussviz.certificates.proof import NORMS, Proof
+from gaussviz.certificates.registry import CERTIFIERS
 from gaussviz.inference.predictor import Verdicts
-from gaussviz.reporting.formats import ceiled, confidence_text, floored, linf_levels, picture_radius, ratio_text
+from gaussviz.reporting.formats import confidence_text, floored, picture_radius
 
 TOP_CLASSES = 10
+_RADIUS_FIELDS = {"l2": "radius", "linf": "linf-radius"}
 
 
 def answer(verdict: Verdicts) -> Markup:
-    top = int(verdict.proof.label)
+    top = int(verdict.label)
     return Markup("outlier") if verdict.outlier else html.chip(top, verdict.classes[top])
 
 
-def _figures(verdict: Verdicts) -> Markup:
-    radius = verdict.headline_radius()
-    return markup(
-        '<dl class="gv-stats"><div><dt>Answer</dt><dd data-field="answer">{}</dd></div>'
-        '<div><dt>Confidence</dt><dd data-field="confidence">{}</dd></div>'
-        '<div><dt>{}</dt><dd data-field="radius">{}</dd></div></dl>',
-        answer(verdict),
-        confidence_text(float(verdict.log_confidences.max())),
-        "Certified to stay one (L2)" if verdict.outlier else "Certified radius (L2)",
-        "no proof" if radius is None else floored(radius),
-    )
+def figure(field: str, title: str, value: str, remark: str = "") -> Markup:
+    """One of a `gv-stats` list."""
+    template = '<div><dt>{}</dt><dd data-field="{}">{}</dd><dd class="gv-remark">{}</dd></div>'
+    return markup(template, title, field, value, remark)
 
 
-def _meaning(model: Model, chosen: SelectedImage, verdict: Verdicts) -> str:
-    radius, tau = verdict.headline_radius(), f"{model.tau:.2g}"
-    if verdict.outlier:
-        standing = f"No class reaches confidence {tau}; the nearest is {model.classes[verdict.proof.label]}."
+def _radius(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
+    title = f"Certified to stay one ({NORMS[norm]})" if verdict.outlier else f"Certified radius ({NORMS[norm]})"
+    if proof is None:
+        return figure(_RADIUS_FIELDS[norm], title, "…", "being proven")
+    if (radius := proof.headline(bool(verdict.outlier))) is None:
+        return figure(_RADIUS_FIELDS[norm], title, "no proof")
+    return figure(_RADIUS_FIELDS[norm], title, floored(radius), f"by {CERTIFIERS[proof.method].title}")
+
+
+def _figures(verdict: Verdicts, proofs: Proofs | None) -> Markup:
+    figures = [
+        figure("answer", "Answer", answer(verdict)),
+        figure("confidence", "Confidence", confidence_text(float(verdict.log_confidences.max()))),
+    ]
+    if verdict.own_probability is not None:
+        own = confidence_text(float(verdict.own_probability.log()))
+        figures.append(figure("own-probability", "The network's own probability", own, "its softmax, which has no sea"))
+    if proofs is None or proofs["l2"].headline(bool(verdict.outlier)) is not None:
+        figures += [_radius(verdict, norm, proofs[norm] if proofs else None) for norm in proofs or NORMS]
     else:
-        standing = f"Below {tau} it would be an outlier." if model.has_sea else "Softmax never answers “outlier”."
-    if radius is None:
-        return f"{standing} This network has a layer without a proven bound, so there is no certificate."
-    pictured = picture_radius(radius, chosen.image.numel(), colour=len(chosen.image) > 1)
+        figures.append(_radius(verdict, "l2", proofs["l2"]))
+    return markup('<dl class="gv-stats">{}</dl>', html.joined(figures))
+
+
+def _standing(model: Model, verdict: Verdicts) -> str:
+    if verdict.outlier:
+        return f"No class reaches confidence {model.tau:.2g}; the nearest is {model.classes[verdict.label]}."
+    if model.has_sea:
+        return f"Below confidence {model.tau:.2g} it would be an outlier."
+    return "Softmax never answers “outlier”."
+
+
+def _meaning(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs) -> str:
+    l2, linf = (proofs[norm].headline(bool(verdict.outlier)) for norm in ("l2", "linf"))
+    if not proofs["l2"].proven:
+        return (
+            "This network has a layer without a proven bound, so it has no certificate. Smoothing, below, needs none."
+        )
+    if l2 is None or linf is None:
+        return "An adopted network's class can be certified, but not that an image stays an outlier."
+    pictured = picture_radius(l2, chosen.image.numel(), colour=len(chosen.image) > 1, linf=linf)
     effect = "make any class accept it" if verdict.outlier else "change its class"
     return (
-        f"{standing} It is proven that no change to the network's input smaller than {floored(radius)} (L2 norm, "
-        f"pixels from 0 to 1) can {effect}. That is as much as {pictured}."
+        f"It is proven that no change to the network's input smaller than either radius can {effect}. "
+        f"Pixels run from 0 to 1, so that covers {pictured}."
     )
 
 
-def card(model: Model, chosen: SelectedImage, verdict: Verdicts) -> None:
+def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None) -> None:
+    """Without `proofs`, their places say that they are coming."""
     pictures, origin = (
         [html.figure(html.pixels_url(chosen.image), "What the network sees", 128, crisp=chosen.image.shape[1] < 128)],
         f"labelled {chosen.truth}" if chosen.truth else "no label",
@@ -64,52 +93,25 @@ def card(model: Model, chosen: SelectedImage, verdict: Verdicts) -> None:
         '<div class="gv-card gv-verdict"><div class="gv-row">{}<div class="gv-grow">{}'
         '<p class="gv-note">{}</p><p class="gv-note gv-origin"><b>{}</b>: {}.</p></div></div></div>',
         html.joined(pictures),
-        _figures(verdict),
-        _meaning(model, chosen, verdict),
+        _figures(verdict, proofs),
+        f"{_standing(model, verdict)} {_meaning(chosen, verdict, proofs) if proofs else ''}",
         chosen.name,
         origin,
     )
 
 
-def peers(others: list[Model], chosen: SelectedImage) -> None:
+def peers(others: dict[Model, Proof], chosen: SelectedImage) -> None:
+    """Other models' answers, each with its L2 proof."""
     cards = (
         markup(
             '<div class="gv-card"><p class="gv-note"><b>{}</b> · {}</p>{}</div>',
             model_picker.title(other),
             other.name,
-            _figures(other.predictor(chosen.image[None])),
+            _figures(other.predictor(chosen.image[None]), {"l2": proof}),
         )
-        for other in others
+        for other, proof in others.items()
     )
     html.show('<div class="gv-peers">{}</div>', html.joined(cards))
-
-
-def bracket_bar(found: Bracket) -> None:
-    """To scale, so that a tiny proof looks tiny."""
-    proven, broken = found.proven, found.broken
-    full = 1.25 * broken if broken else 2 * (proven or 1)
-    bar = [markup('<span class="gv-unknown"></span>')]
-    if proven is not None:
-        bar.insert(0, markup('<span class="gv-proven" style="width:{:.2f}%"></span>', 100 * proven / full))
-    if broken:
-        bar.append(markup('<span class="gv-broken" style="width:20%"></span>'))
-    gap = f" The attack is {ratio_text(broken / proven)} times the proven radius." if proven and broken else ""
-    html.show(
-        '<div class="gv-row gv-card"><div class="gv-grow"><b>How much change can it take?</b>'
-        '<div class="gv-bracket">{}</div><div class="gv-bracket-labels"><span><i class="gv-proven"></i>{}</span>'
-        '<span><i class="gv-unknown"></i>unknown</span><span><i class="gv-broken"></i>{}</span></div>'
-        '<p class="gv-note">The true limit lies in the hatched part. Sizes are L2 norms.{}</p></div>{}</div>',
-        html.joined(bar),
-        "no proof for this network" if proven is None else markup("proven safe up to <b>{}</b>", floored(proven)),
-        markup("this attack breaks it at <b>{}</b>", ceiled(broken)) if broken else "no attack was found",
-        gap,
-        html.figure(html.pixels_url(found.image), _now(found.after), 84) if broken else "",
-    )
-
-
-def _now(after: Verdicts) -> Markup:
-    top = int(after.proof.label)
-    return markup("{} {}", "nearest" if after.outlier else "read as", html.chip(top, after.classes[top]))
 
 
 def class_table(verdict: Verdicts) -> None:
@@ -131,22 +133,19 @@ def class_table(verdict: Verdicts) -> None:
     html.table(rows)
 
 
-def radii_table(model: Model, verdict: Verdicts, pixels: int) -> None:
-    proof, name = verdict.proof, verdict.classes[verdict.proof.label]
-    promises = {f"The nearest class stays {name}": proof.radius}
-    if model.has_sea:
-        promises |= {
-            "It stays on its island": proof.island_radius,
-            "No other class accepts it": proof.unfooled_radius,
-            "It stays an outlier": proof.outlier_radius,
-        }
+def radii_table(model: Model, verdict: Verdicts, proofs: Proofs) -> None:
+    promises = {"radius": f"The nearest class stays {verdict.classes[verdict.label]}"}
+    if model.has_sea and proofs["l2"].shores:
+        shore = (
+            {"outlier_radius": "It stays an outlier"}
+            if verdict.outlier
+            else {"island_radius": "It stays on its island"}
+        )
+        promises |= shore | {"unfooled_radius": "No other class accepts it"}
     html.table(
         [
-            {
-                "Promise": promise,
-                "L2 radius": floored(float(radius)) if radius else "does not apply",
-                "In L∞, levels of 255": floored(linf_levels(float(radius), pixels), 2) if radius else "",
-            }
-            for promise, radius in promises.items()
+            {"Promise": words}
+            | {f"{NORMS[norm]} radius": floored(float(getattr(proof, promise))) for norm, proof in proofs.items()}
+            for promise, words in promises.items()
         ]
     )

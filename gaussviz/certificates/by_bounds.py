@@ -177,7 +177,7 @@ def bounded_network(prover: Prover) -> Network | None:
 
 class Bounds(Certifier):
     name = "bounds"
-    title = "linear bounds for this image"
+    title = "linear bounds"
 
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
         return self.improve(prover, images, Proof.nothing(prover.labels(images), norm=norm), listener)

@@ -29,11 +29,12 @@ class NoiseLevel(Record):
     clean: int = 0  # of those, how many the network gets right without noise
     smoothed: int = 0  # and how many a majority of its votes under noise does
 
-    def cost(self) -> str:
+    def cost(self, model_labelled: bool = False) -> str:
         if not self.images:
             return "The noise's cost in accuracy is unknown: the model's validation images are not on this computer."
+        measure = "agreement with the network's own answers" if model_labelled else "accuracy"
         return (
-            f"With that noise, accuracy on {self.images} validation images goes from "
+            f"With that noise, {measure} on {self.images} validation images goes from "
             f"{self.clean / self.images:.1%} to {self.smoothed / self.images:.1%}."
         )
 
@@ -63,12 +64,12 @@ def votes(
     return tally
 
 
-def _sample(model: Classifier, count: int | None) -> tuple[Labelled, int] | None:
+def _sample(model: Classifier) -> tuple[Labelled, int] | None:
     """Some validation images, and how many draws each gets."""
     _, height, width = model.card.shape
     images, draws = next(effort for pixels, *effort in _EFFORT if height * width <= pixels)
     split = validation_set(model.card.data, model.card.shape)
-    return (split.take(shuffled(len(split))[: count or images]), draws) if split else None
+    return (split.take(shuffled(len(split))[:images]), draws) if split else None
 
 
 def _measure(model: Classifier, sample: Labelled, draws: int, sigma: float, listener: Listener) -> NoiseLevel:
@@ -124,7 +125,7 @@ def noise_level(model: Classifier, sigma: float | None = None, listener: Listene
     """What `sigma` costs or, without one, the model's default σ and its cost. Measured on first use, and stored."""
     if level := _stored(model, sigma):
         return level
-    if not (sample := _sample(model, None)):
+    if not (sample := _sample(model)):
         return NoiseLevel(sigma=sigma or UNMEASURED_SIGMA[model.card.preparation])
     level = _measure(model, *sample, sigma, listener) if sigma else _choose(model, *sample, listener)
     with suppress(OSError):  # the models folder may be read-only
@@ -132,8 +133,8 @@ def noise_level(model: Classifier, sigma: float | None = None, listener: Listene
     return level
 
 
-def ship_noise_level(model: Classifier, images: int = 500, listener: Listener = QUIET) -> Path:
+def ship_noise_level(model: Classifier, listener: Listener = QUIET) -> Path:
     """Choose a shipped model's default σ, and write it among the shipped checkpoints."""
-    if not (sample := _sample(model, images)):
+    if not (sample := _sample(model)):
         raise InputError(f"The training images of '{model.card.data}' are not on this computer.")
     return _store(model, None, _choose(model, *sample, listener), shipped=True)

@@ -54,15 +54,15 @@ def confidence_text(log_confidence: float) -> str:
     return f"{Context(2).exp(Decimal(log_confidence)):.1e}" if log_confidence > -2e6 else "0"
 
 
-def picture_radius(radius: float, pixels: int, colour: bool = False) -> str:
-    """What an L2 change of this size looks like on an image of so many values."""
+def picture_radius(radius: float, pixels: int, colour: bool = False, linf: float = 0) -> str:
+    """What an L2 change of this size looks like on an image of so many values. `linf` is an L∞ radius beside it."""
     unit, levels = ("colour value", "levels") if colour else ("pixel", "grey levels")
     if radius >= 1:
         flips = math.floor(radius**2)
         few = f"{flips} {unit}{'s' if flips > 1 else ''} turned from {'off to full' if colour else 'black to white'}"
     else:
         few = f"one {unit} changed by {floored(255 * radius, 2)} of its 255 {levels}"
-    return f"{few}, or every {unit} changed by {floored(linf_levels(radius, pixels), 2)} {levels}"
+    return f"{few}, or every {unit} changed by {floored(max(linf_levels(radius, pixels), 255 * linf), 2)} {levels}"
 
 
 def interval(count: int, total: int) -> tuple[float, float]:

@@ -20,7 +20,7 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
     expect(field(page, "answer")).to_have_text("▲2")
     radius = gaussviz.certify(certified, prepare(photo, (1, 28, 28), "strokes").image[None]).radius.item()
     expect(field(page, "radius")).to_have_text(floored(radius))
-    expect(page.locator(".gv-bracket-labels")).to_contain_text("this attack breaks it")
+    expect(page.locator(".gv-bracket-labels").first).to_contain_text("this attack breaks it")
 
     page.get_by_role("button", name="Attack this image").click()
     expect(page.locator(".gv-status")).to_contain_text("Heldread as ▲2")
