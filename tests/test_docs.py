@@ -27,6 +27,11 @@ def test_the_python_example_runs():
     assert names["harmful"].shape == names["images"].shape
 
 
+def test_the_certificates_example_runs():
+    names = executed(blocks("docs/certificates.md", "python")[0])
+    assert names["certain"].label.tolist() == names["likely"].label.tolist() == [7]
+
+
 def test_the_notebook_example_draws_an_attack_that_ends_on_the_target():
     names = executed(blocks("docs/reference.md", "python")[1])
     chart, (x, y), head = names["chart"], names["path"][-1, 0], names["model"].head

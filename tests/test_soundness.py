@@ -112,3 +112,24 @@ def test_no_attack_succeeds_inside_a_bounds_radius_unless_it_is_overstated(
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-duq", "mnist-softmax"])
 def test_the_other_heads_radii_hold_too(name):
     assert violations(gaussviz.load(name), "radius", ours) == 0
+
+
+def test_the_gauss_networks_radius_is_tight_in_feature_space(gauss, digits):
+    """Attacks on its pixels need hundreds of times its Lipschitz radius, so they could not show an overstatement."""
+    images, exact = digits.images[:200], gauss.exact()
+    proof, features = gaussviz.certify(gauss, images), exact.embed_all(images)
+    stretches = [torch.linalg.matrix_norm(exact.backbone.get_submodule(f"dense{k}").weight, 2) for k in (1, 2)]
+    stretches += [exact.backbone.get_submodule(f"conv{k}").weight.flatten(1).norm(dim=1).max() for k in (1, 2)]
+    assert proof.lipschitz >= math.prod(stretches)
+
+    def broken(reach):
+        found = torch.zeros(len(images), dtype=torch.bool)
+        for rival in ((proof.label + shift) % 10 for shift in range(1, 10)):
+            point = features.clone().requires_grad_()
+            lead = exact.head.scores(point).gather(1, torch.stack([proof.label, rival], dim=1)).diff().sum()
+            moved = features + reach[:, None] * nn.functional.normalize(torch.autograd.grad(lead, point)[0])
+            found |= breach(exact.head, moved, proof.label, "radius") > 0
+        return found
+
+    assert not broken(proof.radius * proof.lipschitz).any()
+    assert broken(1.01 * proof.radius * proof.lipschitz).all()

@@ -68,5 +68,6 @@ def to_csv(records: Iterable[dict[str, Any]], columns: Sequence[str] = COLUMNS) 
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(record.get(column)) for column in columns] for record in map(_csv_record, records))
+    rows = map(_csv_record, records) if "nearest" in columns else records
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
     return text.getvalue().encode("utf-8-sig", errors="replace")
