@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench wheel-check derived
+.PHONY: run test lint bench wheel-check derived imagenet-gauss
 
 run: .venv/installed
 	$(BIN)/gaussviz app
@@ -24,7 +24,13 @@ wheel-check: .venv/installed-dev
 
 # Everything that is derived from the shipped weights: the features, the overviews and the evaluations.
 derived: .venv/installed
+	$(BIN)/python -m gaussviz.training.references
 	$(BIN)/gaussviz evaluate --ship --recompute $(wildcard checkpoints/*.safetensors)
+
+# The fitted part of imagenet-gauss, from a folder of ImageNet photos: make imagenet-gauss PHOTOS=folder
+imagenet-gauss: .venv/installed
+	$(BIN)/gaussviz adopt timm/resnet50.a1_in1k --data "$(PHOTOS)" --out build/$@.safetensors --force
+	$(BIN)/python -c "from gaussviz.models import hub; hub.ship_fitted_part('$@', 'build/$@.safetensors')"
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

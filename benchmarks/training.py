@@ -13,12 +13,13 @@ from benchmarks.plain import LeNet
 from benchmarks.timing import race, report
 from gaussviz.data.sets import training_data
 from gaussviz.device import choose_device
+from gaussviz.listener import QUIET
 from gaussviz.models.heads import GaussHead
 from gaussviz.models.losses import head_loss
 from gaussviz.storage import data_folder
 from gaussviz.training.loop import train
 from gaussviz.training.recipes import recipe
-from gaussviz.training.run import measure
+from gaussviz.training.run import finish
 
 PAPER_EPOCHS, EPOCHS = 60, 5
 
@@ -27,7 +28,7 @@ def _ours(device: torch.device) -> float:
     """What `gaussviz train mnist-gauss --epochs 5` does."""
     data = training_data("mnist")
     model = train(recipe("mnist-gauss", epochs=EPOCHS), data, device)
-    measure(model, data)
+    finish(model, data, QUIET)
     return model.card.results["test_accuracy"]
 
 

@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -12,6 +14,7 @@ _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries app/ and checkpoints/ inside the package; a checkout has them beside it.
 ROOT = _PACKAGE / "_bundle" if (_PACKAGE / "_bundle").is_dir() else _PACKAGE.parent
 SHIPPED = ROOT / "checkpoints"
+_DRAFT_LIFE = 600  # seconds since its last write, after which nobody is at work on a draft
 
 
 def _folder(variable: str, default: Path) -> Path:
@@ -40,9 +43,18 @@ def check_free(path: Path | None, force: bool) -> None:
         raise AlreadyExistsError(str(path))
 
 
+def _sweep_drafts(folder: Path) -> None:
+    """A process that was killed while it wrote has left one behind."""
+    for draft in folder.glob(f".{'[0-9a-f]' * 16}.draft"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _DRAFT_LIFE:
+                draft.unlink()
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Whatever happens, `path` holds either its old content or all of the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _sweep_drafts(path.parent)
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     try:
         with draft.open("wb") as file:

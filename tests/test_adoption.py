@@ -5,16 +5,14 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from standins import randn
 from torch import nn
-from trees import plant
+from trees import COLOURS, plant
 
 import gaussviz
-from gaussviz.adoption.islands import fit_islands
-from gaussviz.inference.features import familiar_images
 from gaussviz.inference.inspection import prepare_for
 from gaussviz.models import checkpoint
 
@@ -39,15 +37,23 @@ def colours(tmp_path_factory):
     return plant(tmp_path_factory.mktemp("trees") / "colours")
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 10**6), st.integers(1, 8), st.integers(2, 12))
-def test_the_nearest_centroid_is_the_linear_layers_choice_at_any_d(seed, dim, classes):
-    linear, features = nn.Linear(dim, classes).double(), 5 * randn(300, dim, seed=seed)
+def test_the_nearest_centroid_is_the_linear_layers_choice_at_any_d_however_far_out(seed, dim, classes):
+    """The features are the pixels, standardised."""
+    linear, pixels = nn.Linear(dim, classes), (0.5 + 0.1 * randn(400, 1, 1, dim, seed=seed)).clamp(0, 1).float()
     linear.load_state_dict({"weight": randn(classes, dim, seed=seed + 1), "bias": randn(classes, seed=seed + 2)})
-    if len(linear(features[:100]).argmax(dim=1).unique()) > 1:
-        islands = fit_islands(linear, features[:100], features[100:200])
-        distances = torch.cdist(nn.functional.pad(features, (0, 1)), islands.centroids)
-        assert torch.equal(distances.argmin(dim=1), linear(features).argmax(dim=1))
-        assert 3 <= (distances[100:200].amin(dim=1) > islands.shore).sum() <= 5
+    labels = linear(features := (pixels.flatten(1) - 0.5) / 0.02).argmax(dim=1)
+    assume(labels.bincount().max() < 360)
+    network = nn.Sequential(nn.Flatten(), linear)
+    model = gaussviz.adopt(network, (pixels, labels), mean=[0.5], std=[0.02], classes=[*"abcdefghijkl"][:classes])
+    features = torch.cat([features, 100 * features, features / 100])
+    distances = torch.cdist(model.map_features(features).double(), model.head.centroids.double())
+    top = linear(features).topk(2)
+    clear = top.values[:, 0] - top.values[:, 1] > 1e-3
+    assert torch.equal(distances.argmin(dim=1)[clear], top.indices[clear, 0])
+    assert torch.equal(model.head(model.map_features(features)).argmax(dim=1)[clear], top.indices[clear, 0])
+    assert 0.03 < (model.islands.held_out > model.head.shore_radii()[0] ** 2).double().mean() <= 0.05
 
 
 def test_a_module_keeps_its_predictions_gains_a_sea_and_is_left_alone(colours):
@@ -91,11 +97,17 @@ def test_a_sequence_of_known_layers_is_certified_within_the_originals_radius(col
     assert ((0.1 * original < radius) & (radius <= original + 1e-4)).all()
 
 
-def test_fine_tuning_makes_a_gauss_network_that_is_surer_of_its_own_images(colours, models_folder):
-    before, after = (gaussviz.adopt(Net(), colours, epochs=epochs, name=f"m{epochs}") for epochs in (0, 8))
-    images = familiar_images(after).images.take().images
-    assert (after.card.method, after.card.results["test_accuracy"]) == ("gauss", 1)
-    assert after(images).amax(dim=1).mean() > before(images).amax(dim=1).mean()
+def test_epochs_mend_a_poor_last_layer_and_leave_a_good_one(tmp_path):
+    folder, poor, images = plant(tmp_path, dict.fromkeys(COLOURS, 60)), Net(), torch.rand(50, 3, 20, 20)
+    poor.out.bias.data = torch.tensor([5.5, 0, 0])
+    before, after = (gaussviz.adopt(poor, folder, epochs=epochs).card for epochs in (0, 60))
+    assert (before.results["test_accuracy"] < 0.8, after.results["test_accuracy"], after.recipe["epochs"]) == (
+        True,
+        1,
+        60,
+    )
+    good = Net()
+    assert torch.equal(*(gaussviz.adopt(good, folder, epochs=epochs)(images) for epochs in (0, 8)))
 
 
 def test_a_torchvision_name_with_local_weights_and_fewer_classes(colours, run, models_folder, tmp_path):
@@ -117,10 +129,12 @@ def test_a_torchvision_name_with_local_weights_and_fewer_classes(colours, run, m
     assert (code, "do not fit this network" in printed) == (1, True)
 
 
-def test_loose_images_are_model_labelled(colours, tmp_path):
+def test_loose_images_are_model_labelled_and_have_no_accuracy(colours, tmp_path, models_folder, run):
     for number, file in enumerate(colours.rglob("*.png")):
         (tmp_path / f"{number}.png").write_bytes(file.read_bytes())
-    card = gaussviz.adopt(Net(), tmp_path, classes=["b", "g", "r"]).card
+    card = gaussviz.adopt(Net(), tmp_path, classes=["b", "g", "r"], name="loose").card
+    assert (card.results["test_agreement"], [key for key in card.results if "accuracy" in key]) == (1, [])
+    assert "%" not in next(line for line in run("models")[1].splitlines() if "loose" in line)
     assert (card.classes, card.recipe["model_labelled"], "model-labelled" in card.title) == (
         ("b", "g", "r"),
         True,
@@ -131,7 +145,7 @@ def test_loose_images_are_model_labelled(colours, tmp_path):
 @pytest.mark.parametrize(
     ("network", "options", "cause"),
     [
-        (nn.Sequential(Net(), nn.Softmax(dim=1)), {}, "no softmax"),
+        (nn.Sequential(Net(), nn.Tanh()), {}, "must end in a linear layer"),
         (nn.Sequential(nn.Flatten(), nn.Linear(7, 3)), {}, "does not take images of 3 × 20 × 20"),
         (Net(), {"classes": ["a", "b"]}, "3 different class names"),
         (Net(), {"classes": ["blue", "green", "pink"]}, "folder red is not among"),
@@ -154,7 +168,7 @@ def test_a_failed_download_says_so_and_leaves_nothing(models_folder, monkeypatch
     assert list(models_folder.iterdir()) == []
 
 
-def test_imagenet_softmax_is_fetched_once_and_answers_as_timm_does(models_folder, monkeypatch):
+def test_the_imagenet_models_are_fetched_once_and_answer_as_timm_does(models_folder, monkeypatch, digits):
     import timm
 
     if not (folder := os.environ.get("GAUSSVIZ_TEST_PHOTOS")):
@@ -171,6 +185,18 @@ def test_imagenet_softmax_is_fetched_once_and_answers_as_timm_does(models_folder
     with torch.no_grad():
         expected = original(torch.stack([transform(Image.open(photo).convert("RGB")) for photo in photos]))
     answers = model(images).argmax(dim=1)
-    assert (answers != expected.argmax(dim=1)).sum() <= 1  # the two resize a little differently
+    assert torch.allclose(model(images), expected.log_softmax(dim=1), atol=1e-3)
     assert (answers == torch.tensor([int(photo.name.partition("_")[0]) for photo in photos])).double().mean() > 0.7
     assert (model.classes[281], len(set(model.classes))) == ("tabby", 1000)
+
+    monkeypatch.undo()
+    monkeypatch.setenv("GAUSSVIZ_MODELS", str(models_folder))
+    islands, rng = gaussviz.load("imagenet-gauss"), torch.Generator().manual_seed(0)
+    strange = [
+        torch.rand(3, 3, 224, 224, generator=rng),
+        torch.rand(3, 3, 1, 1, generator=rng).expand(-1, -1, 224, 224),
+    ]
+    strange.append(nn.functional.interpolate(digits.images[:3], 224, mode="bilinear").expand(-1, 3, -1, -1))
+    familiar = gaussviz.predict(islands, images)
+    assert (familiar.label.tolist(), familiar.outlier.sum() <= 2) == (answers.tolist(), True)
+    assert gaussviz.predict(islands, torch.cat(strange)).outlier.all()

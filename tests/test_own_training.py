@@ -10,6 +10,7 @@ from standins import OnEpoch
 from trees import COLOURS, picture, plant
 
 import gaussviz
+from gaussviz.data.sources import open_source
 from gaussviz.data.split import Split
 from gaussviz.inference.features import familiar_images
 from gaussviz.jobs import registry
@@ -81,7 +82,7 @@ def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, 
         if epoch.number == 2:
             raise KeyboardInterrupt
 
-    (chosen, data), epochs = for_folder(colours, TrainOptions(dim=2, epochs=2), QUIET), []
+    (chosen, data), epochs = for_folder(open_source(colours, QUIET), TrainOptions(dim=2, epochs=2), QUIET), []
     whole = train(chosen, data, CPU, OnEpoch(epochs.append))
     assert [epoch.features.shape[1] for epoch in epochs] == [128, 128, 2, 2]
     with pytest.raises(KeyboardInterrupt):
@@ -92,8 +93,10 @@ def test_a_flat_model_warms_up_on_all_features_and_resumes_across_that(colours, 
 @pytest.mark.parametrize(("name", "old", "new"), [("test_resnet", 0.001, 0.01), ("test_convnext", 0.0001, 0.003)])
 def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, colours, monkeypatch):
     """Adam's first step moves a weight by the learning rate, of which one step in a cycle gets 5/9."""
-    monkeypatch.setattr("gaussviz.models.pretrained.download_network", external.untrained)
-    chosen, data = for_folder(colours, TrainOptions("softmax", name, size=32, epochs=1), QUIET, batch_size=100)
+    monkeypatch.setattr("gaussviz.models.pretrained.download_network", external.build)
+    chosen, data = for_folder(
+        open_source(colours, QUIET), TrainOptions("softmax", name, size=32, epochs=1), QUIET, batch_size=100
+    )
     model = starting_model(chosen, data)
     before = [part.detach().clone() for part in model.parameters()]
     train(chosen, data, CPU, model=model)
@@ -103,7 +106,9 @@ def test_on_a_pretrained_network_the_new_layers_learn_faster(name, old, new, col
 
 @pytest.mark.parametrize("backbone", ["compact", "torchvision/resnet50"])
 def test_the_smallest_images_get_the_gradient_that_float64_gives(backbone, colours):
-    chosen, data = for_folder(colours, TrainOptions("softmax", backbone, pretrained=False, size=16), QUIET)
+    chosen, data = for_folder(
+        open_source(colours, QUIET), TrainOptions("softmax", backbone, pretrained=False, size=16), QUIET
+    )
     model, images = starting_model(chosen, data).eval(), data.training.take(slice(6)).images
     exact = copy.deepcopy(model).double()
     Method(model, chosen).embed(images).sum().backward()

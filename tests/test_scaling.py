@@ -25,11 +25,12 @@ RUN = """
 import sys, torch
 from standins import OnEpoch, data_of
 from gaussviz.data.sets import evaluation_split
+from gaussviz.listener import Listener
 from gaussviz.models.checkpoint import save
 from gaussviz.training import distributed
 from gaussviz.training.loop import train
 from gaussviz.training.recipes import recipe
-from gaussviz.training.run import measure
+from gaussviz.training.run import finish
 
 def main(folder):
     digits = evaluation_split("mnist")
@@ -38,7 +39,7 @@ def main(folder):
         for name in ("mnist-gauss", "mnist-duq", "fashion-ddu"):
             chosen, laps = recipe(name, epochs=1, jitter=0, batch_size=51, warmup_epochs=int("ddu" not in name)), []
             model = train(chosen, data, device, OnEpoch(laps.append))
-            measure(model, data)
+            finish(model, data, Listener())
             model.card.results["loss"] = laps[-1].loss
             save(model, f"{folder}/{name}-{distributed.size()}-{distributed.rank()}.safetensors")
 

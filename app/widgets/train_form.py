@@ -16,7 +16,7 @@ from gaussviz.errors import AlreadyExistsError
 from gaussviz.jobs import registry
 from gaussviz.models.catalogue import destination
 from gaussviz.models.checkpoint import SUFFIX
-from gaussviz.training.folder_recipe import LARGEST_SIDE, SMALLEST_SIDE
+from gaussviz.models.pretrained import LARGEST_SIDE, SMALLEST_SIDE
 from gaussviz.training.methods import folder_methods
 from gaussviz.training.recipes import tables
 

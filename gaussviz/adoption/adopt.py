@@ -1,6 +1,6 @@
 """Adopting a trained classifier: it keeps its predictions and gains islands."""
 
-import math
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,33 +8,37 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from gaussviz.adoption import inputs
-from gaussviz.adoption.islands import fit_islands
+from gaussviz.adoption import checks, inputs
+from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands
+from gaussviz.adoption.linear_probe import tune_linear
 from gaussviz.data import folders
-from gaussviz.data.folder_scan import scan_folder
-from gaussviz.data.image_sets import save_samples
+from gaussviz.data.image_sets import hold_samples
 from gaussviz.data.pixel_cache import PixelCache, build_pixel_cache
-from gaussviz.data.split import Split, TrainingData
-from gaussviz.device import choose_device
+from gaussviz.data.sources import DataSource, open_source
+from gaussviz.data.split import Description, Split, TrainingData, rank_in_class
+from gaussviz.data.split_names import Role
+from gaussviz.device import choose_device, full_precision
 from gaussviz.errors import InputError
+from gaussviz.inference.card_results import measure
+from gaussviz.inference.features import keep_test_features
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models import checkpoint, external, pretrained
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.catalogue import destination
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import GaussHead
-from gaussviz.training import folder_recipe
-from gaussviz.training.loop import train
-from gaussviz.training.recipes import checked, tables
-from gaussviz.training.run import measure
+from gaussviz.models.hashing import tensors_hash
+from gaussviz.models.last_layer import LastLayer, find_last_layer
+from gaussviz.models.pretrained import InputSpec
+from gaussviz.models.user_files import save_model
 
 _VALIDATION_SHARE = 1 / 4  # it sets the shore, and little else is fitted
-_FITTED_IMAGES = 20_000
+_FEWEST_UNSEEN = 19  # validation images that can set a shore at 5% on their own
+_CONTRASTS = (1, 0.5, 0.2, 0.05)  # of the random images with which a network is probed
 
 
+@torch.inference_mode(False)
 def adopt(
-    model: str | nn.Module,
-    folder: str | Path,
+    model: str | Path | nn.Module,
+    data: DataSource,
     *,
     name: str | Path | None = None,
     weights: str | Path | None = None,
@@ -48,100 +52,142 @@ def adopt(
     device: str | torch.device | None = None,
     listener: Listener = QUIET,
 ) -> Classifier:
-    """A Gauss network with the predictions of `model`, and islands fitted to the images in `folder`.
+    """A Gauss network with the predictions of `model`, and islands fitted to the images in `data`.
 
-    model: a timm or torchvision name, `module:function`, or an nn.Module that ends in a linear layer. It is copied.
+    model: a timm, torchvision or transformers name, a transformers folder, `module:function`, or an nn.Module that
+        ends in a linear layer. It is copied.
+    data: a folder, a CSV or TSV table of files and labels, a Dataset, or (images, labels).
     name: save the result under this name in the models folder, or at this path if it ends in .safetensors.
-    weights: a state dict in a safetensors file.
+    weights: a state dict, in a safetensors or PyTorch file.
     classes: the outputs' names, in order. By default the folder's, sorted.
     size, mean, std: the side of the network's input, and what is subtracted from its pixels and divides them.
     builder: the `module:function` that makes such a module again. By default its class.
-    epochs: fine-tune with the Gauss loss for so long. That does change predictions.
+    epochs: train the last layer on the labels for so long, and keep that if more validation images come out right.
     """
     path, chosen = None if name is None else destination(name, force), choose_device(device)
     if epochs < 0:
         raise InputError(f"The number of epochs cannot be {epochs}.")
-    scan = scan_folder(folder, listener)
+    source = open_source(data, listener)
     listener.stage("Opening the network", 0)
     with torch.random.fork_rng(devices=[]):
-        library, source, network = inputs.network_of(model, builder, weights)
-        input_spec = inputs.input_spec_of(library, source, network, scan, size, mean, std)
-        last = external.last_linear(network, torch.rand(2, *input_spec.shape))
-        if weights:
-            pretrained.load_weights(network, last, Path(weights).expanduser())
-        linear = network.get_submodule(last)
-        assert isinstance(linear, nn.Linear)
-        names, outputs = inputs.classes_of(
-            scan, linear.out_features, classes, usual=library != "custom" and not weights
-        )
-        described = folders.description(scan, names, input_spec.shape, input_spec.crop)
-        fields = {"backbone": library, "name": source, "last": last, "widths": [linear.in_features], "lifted": True}
-        architecture = Architecture.model_validate(fields | {"head": "gauss", "dim": linear.in_features + 1})
-        adopted = Classifier(Card(**vars(described), method="adopted", architecture=architecture), network)
-    adopted.normalise.set(input_spec.mean, input_spec.std)
-    adopted, linear = adopted.to(chosen).eval().requires_grad_(False), linear.to(chosen).requires_grad_(False)
+        torch.manual_seed(0)
+        opened = inputs.open_network(model, builder, weights, size, listener)
+        input_spec = inputs.input_spec_of(opened, source, size, mean, std)
+        last = _probed(opened.network, input_spec)
+        names, outputs = inputs.classes_of(opened, source.classes, last.linear.out_features, classes)
+        described = folders.description(source, names, input_spec.shape, input_spec.crop)
+        recipe = {"adopted": opened.architecture.name, "model_labelled": outputs is None}
+        card = Card(**vars(described), method="adopted", architecture=_softmax(opened, last), recipe=recipe)
+        bare = Classifier(card, copy.deepcopy(opened.network))
+    bare.head.linear = last.linear
+    bare.normalise.set(input_spec.mean, input_spec.std)
+    bare = bare.to(chosen).eval().requires_grad_(False)
+    checks.check_gradient(bare, torch.full((2, *input_spec.shape), 0.5))
 
-    found = _labelled(
-        build_pixel_cache(scan, input_spec.shape, input_spec.crop, listener), outputs, adopted, linear, listener
-    )
-    data = folders.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE)
-    if outputs is None:
-        data = replace(data, description=replace(data.description, title=f"{described.title} (model-labelled)"))
-    record = {"adopted": source, "model_labelled": outputs is None}
-    adopted.card = adopted.card.model_copy(update=vars(data.description) | {"recipe": record})
-    _give_islands(adopted, linear, data, listener)
-    if epochs:
-        adopted = _fine_tuned(adopted, data, epochs, listener)
-    listener.stage("Measuring", 0)
-    measure(adopted, data)
-    if outputs is not None and adopted.card.results["test_accuracy"] < 0.5:
-        listener.note("Under half of the test images come out right: check the order of classes, size, mean and std.")
+    found = _with_validation(build_pixel_cache(source, input_spec.shape, input_spec.crop, listener))
+    split = folders.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE, listener=listener)
+    split, parts = _labelled(bare, split, outputs, listener)
+    bare.card = card.model_copy(update=vars(split.description))
+    unseen = int((found.roles == Role.VALIDATION).sum()) >= _FEWEST_UNSEEN
+    with full_precision():
+        adopted = _with_islands(bare, last.linear, split, parts, unseen, listener)
+        listener.stage("Comparing it with the network", 0)
+        checked = checks.check_answers(adopted, opened.network.to(chosen), last, split.test, split.validation)
+        if epochs and (tuned := _tuned(last.linear, parts, epochs, outputs is None, listener)):
+            bare.card = bare.card.model_copy(update={"recipe": recipe | {"epochs": epochs}})
+            adopted = _with_islands(bare, tuned, split, parts, unseen, listener)
+    adopted.card = adopted.card.model_copy(update={"results": {"compared_images": checked}})
+    measure(adopted, split, parts[Role.VALIDATION].penultimate, parts[Role.TEST].penultimate, listener)
     if path:
-        save_samples(data)
-        checkpoint.save(adopted, destination(path, force))
+        save_model(adopted, path, force, split)
+        keep_test_features(adopted, parts[Role.TEST].penultimate)
+    else:
+        hold_samples(split)
     return adopted
 
 
-def _features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:
-    """The network's own features, without the lift."""
-    parts = []
-    for number, batch in enumerate(images.batches(model.batch, model.device)):
-        listener.stage(title, number * model.batch / len(images))
-        parts.append(model.embed_all(batch.images)[:, :-1])
-    if not (features := torch.cat(parts)).isfinite().all():
-        raise InputError("The network's outputs are not finite numbers on these images.")
-    return features
+def _probed(network: nn.Module, input_spec: InputSpec) -> LastLayer:
+    mean, std = (torch.tensor(numbers).view(-1, 1, 1) for numbers in (input_spec.mean, input_spec.std))
+    noise = torch.rand(len(_CONTRASTS), *input_spec.shape) * torch.tensor(_CONTRASTS).view(-1, 1, 1, 1)
+    checks.probe(network, normalised := (noise - mean) / std)
+    return find_last_layer(network, normalised)
+
+
+def _softmax(opened: inputs.Opened, last: LastLayer) -> Architecture:
+    return Architecture.model_validate(
+        opened.architecture.model_dump() | last.fields() | {"dim": last.linear.in_features}
+    )
+
+
+def _with_validation(found: PixelCache) -> PixelCache:
+    """A network has seen its training images, so half of a lone val folder sets the shore, and half is the test."""
+    roles = found.roles.clone()
+    rows = (roles == Role.VALIDATION).nonzero()[:, 0]
+    if Role.TEST not in roles and len(rows) >= 2 * _FEWEST_UNSEEN:
+        roles[rows[rank_in_class(found.images.labels[rows]).add(found.images.labels[rows]) % 2 == 0]] = Role.TEST
+    return replace(found, roles=roles)
 
 
 def _labelled(
-    found: PixelCache, outputs: Tensor | None, model: Classifier, linear: nn.Linear, listener: Listener
-) -> PixelCache:
-    if outputs is not None:
-        return replace(found, images=replace(found.images, labels=outputs[found.images.labels]))
+    model: Classifier, data: TrainingData, outputs: Tensor | None, listener: Listener
+) -> tuple[TrainingData, dict[Role, Features]]:
+    """With labels that number the network's outputs, and each split's features."""
+    if outputs is None:
+        listener.note(
+            "The images have no labels that match the network's classes, so they are model-labelled, "
+            "and there is no accuracy to measure."
+        )
+    splits: dict[Role, Split] = {}
+    parts: dict[Role, Features] = {}
+    for role, images in zip(Role, (data.training, data.validation, data.test), strict=True):
+        images = images if role == Role.TEST else images.at_most(FITTED_IMAGES)
+        features = extract(model, images, f"Placing the {role.name.lower()} images", listener).penultimate
+        labels = model.logits(features).argmax(dim=1).cpu() if outputs is None else outputs[images.labels]
+        splits[role], parts[role] = replace(images, labels=labels), Features(features, labels.to(model.device))
+    described, (training, validation, test) = _renamed(data, splits, outputs is None), splits.values()
+    return replace(data, description=described, training=training, validation=validation, test=test), parts
+
+
+def _renamed(data: TrainingData, splits: dict[Role, Split], model_labelled: bool) -> Description:
+    """Sample images are kept with their labels, so labels that a network made are part of their key."""
+    described = data.description
+    if not model_labelled:
+        return described
+    digest = tensors_hash({role.name: split.labels for role, split in splits.items()})[:8]
+    return replace(described, data=f"{described.data}-{digest}", title=f"{described.title} (model-labelled)")
+
+
+def _with_islands(
+    model: Classifier,
+    linear: nn.Linear,
+    data: TrainingData,
+    parts: dict[Role, Features],
+    unseen: bool,
+    listener: Listener,
+) -> Classifier:
+    """`unseen` where the user set the validation images apart, so that the network was not trained on them."""
+    training, validation = parts[Role.TRAINING], parts[Role.VALIDATION].penultimate
+    if len(linear(torch.cat([training.penultimate, validation])).argmax(dim=1).unique()) < 2:
+        raise InputError("The network gives all these images the same class: check their size and normalisation.")
+    cross_fit = len(validation) < ENOUGH and not unseen
+    return fit_islands(model, lambda _: linear, training, validation, data.training, listener, cross_fit=cross_fit)
+
+
+def _tuned(
+    linear: nn.Linear, parts: dict[Role, Features], epochs: int, model_labelled: bool, listener: Listener
+) -> nn.Linear | None:
+    """None unless it beats the network's own last layer by more than chance would, in a sign test."""
+    if model_labelled:
+        listener.note("Without labels there is nothing to train on, so the network was kept as it is.")
+        return None
+    listener.stage(f"Training the last layer for {epochs} epochs", 0)
+    tuned, (features, labels) = tune_linear(linear, *parts[Role.TRAINING], epochs), parts[Role.VALIDATION]
+    before, after = (layer(features).argmax(dim=1) == labels for layer in (linear, tuned))
+    won, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    better = won - lost > 1.5 * (won + lost) ** 0.5
     listener.note(
-        "The images are not in folders that match the network's classes, so they are model-labelled: "
-        "accuracy then means agreement with the network."
+        f"Training the last layer took the validation images that are right from {int(before.sum()):,} to "
+        f"{int(after.sum()):,} of {len(labels):,}, so "
+        + ("it was kept, and some answers change." if better else "the network was kept as it is.")
     )
-    labels = linear(_features(model, found.images, "Labelling the images", listener)).argmax(dim=1).cpu()
-    return replace(found, images=replace(found.images, labels=labels))
-
-
-def _give_islands(model: Classifier, linear: nn.Linear, data: TrainingData, listener: Listener) -> None:
-    """Features are scaled so that γ = 1 puts the shore in its place, which is where the Gauss loss expects it."""
-    head = model.head
-    assert isinstance(head, GaussHead)
-    training = _features(model, data.training.part(slice(_FITTED_IMAGES)), "Finding the centroids", listener)
-    validation = _features(model, data.validation.part(slice(_FITTED_IMAGES)), "Finding the shore", listener)
-    islands = fit_islands(linear, training, validation)
-    scale = math.sqrt(-head.log_tau) / islands.shore
-    model.backbone.get_buffer("lift.scale").fill_(scale)
-    head.centroids.copy_(scale * islands.centroids)
-
-
-def _fine_tuned(model: Classifier, data: TrainingData, epochs: int, listener: Listener) -> Classifier:
-    defaults, card = tables("folder")["adopted"], model.card
-    fitted = {"epochs": epochs, "batch_size": folder_recipe.batch_size(defaults["batch_size"], len(data.training))}
-    recipe = checked(defaults, {"data": card.data, "architecture": card.architecture.model_dump()}, fitted)
-    model.card = recipe.card(data.description)
-    model.card = model.card.model_copy(update={"recipe": card.recipe | model.card.recipe})
-    return train(recipe, data, model.device, listener, model=model.requires_grad_())
+    return tuned if better else None

@@ -1,38 +1,191 @@
-"""Islands for a linear classifier, without retraining it."""
+"""Fitting islands to a network's features, without changing the network."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gaussviz.data.split import Split, rank_in_class
+from gaussviz.data.synthetic import flat_colours, shuffled_values, smooth_noise
+from gaussviz.detectors.shore import conformal_threshold, set_shore
 from gaussviz.errors import InputError
-from gaussviz.models.heads import squared_distances
+from gaussviz.listener import Listener
+from gaussviz.models.card import IslandSizes
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.heads import GaussHead
+from gaussviz.models.island_features import IslandFeatures
+from gaussviz.models.reference import Reference
 
-REJECTED = 0.05  # the share of the validation images that is left at sea
+REJECTED = 0.05  # the share of familiar images that is left at sea
+ENOUGH = 200  # validation images to set the shore; fewer are joined by cross-fitted training images
+FITTED_IMAGES = 20_000
+_FOLDS, _AXES, _FEWEST_FOR_A_MEAN = 5, 128, 4
+_LEAK = 0.1  # of a typical image's a into the other classes
+_USUAL, _SHORE_HEIGHT = 0.75, 0.5**0.5  # the quantile at which h starts to rise, and h where it alone meets the shore
+_OUTLIER_ROUNDS = (32, 32, 64, 128, 256)  # how many synthetic outliers each one makes
+_FAR_OUT = 2  # times the shore's log-confidence: new outliers that all lie beyond this end the rounds
 
 
-class Islands(NamedTuple):
-    centroids: Tensor  # (c, d + 1), float64
-    shore: float  # the radius of every island
+class Features(NamedTuple):
+    penultimate: Tensor  # (N, d)
+    labels: Tensor  # (N,)
 
 
-def fit_islands(linear: nn.Linear, training: Tensor, validation: Tensor) -> Islands:
-    """Centroids whose nearest, for features (φ, 0), is always the class that `linear` picks.
+class _HeldOut(NamedTuple):
+    """Of familiar images, each under a layer that was not fitted to it."""
 
-    Theorem 1 with two freedoms. Z_k = (s W_k + v, h_k) with h_k² = C − ‖s W_k + v‖² − 2 s b_k gives
-    −‖(φ, 0) − Z_k‖² = 2 s · logit_k + a term that all classes share. That holds for any s > 0 and any v, also where
-    the theorem's own equation has no solution, so least squares can choose them to put the centroids in the data.
+    logits: Tensor
+    signs: Tensor
+
+
+LinearFor = Callable[[Tensor], nn.Linear]  # the last layer, had only these rows of the training images been there
+
+
+def extract(model: Classifier, images: Split, title: str, listener: Listener) -> Features:
+    parts, trunk = [], model.trunk
+    for number, batch in enumerate(images.batches(model.batch, model.device)):
+        listener.stage(title, number * model.batch / len(images))
+        parts.append(trunk.embed_all(batch.images))
+    if not (features := torch.cat(parts)).isfinite().all():
+        raise InputError("The network's outputs are not finite numbers on these images.")
+    return Features(features, images.labels.to(features.device))
+
+
+def _stored(values: Tensor) -> Tensor:
+    """Rounded so that a checkpoint keeps it in half the space."""
+    return values.half().float()
+
+
+def _class_spread(directions: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The class means, and the axes and shrinking that whiten their shared covariance, shrunk halfway to a sphere.
+
+    With only a few images a class, all count as one.
     """
-    weight, training, validation = (part.detach().cpu().double() for part in (linear.weight, training, validation))
-    bias = torch.zeros(len(weight)).double() if linear.bias is None else linear.bias.detach().cpu().double()
-    chosen = weight[(training @ weight.T + bias).argmax(dim=1)]
-    spread = chosen - chosen.mean(dim=0)
-    if not spread.any():
-        raise InputError("The network gives all these images the same class: check their size and normalisation.")
-    scale = (training * spread).sum() / spread.square().sum()
-    flat = scale * weight + (training - scale * chosen).mean(dim=0)
-    owed = flat.square().sum(dim=1) + 2 * scale * bias
-    centroids = torch.cat([flat, (owed.max() - owed).sqrt()[:, None]], dim=1)
-    lifted = torch.cat([validation, torch.zeros(len(validation), 1)], dim=1)
-    nearest = torch.cat([squared_distances(part, centroids).amin(dim=1) for part in lifted.split(1000)]).sqrt()
-    return Islands(centroids, 1.0001 * float(nearest.quantile(1 - REJECTED, interpolation="higher")) + 1e-9)
+    members = labels.unique(return_inverse=True)[1]
+    if len(members) < _FEWEST_FOR_A_MEAN * (int(members.max()) + 1):
+        members = torch.zeros_like(members)
+    sums = directions.new_zeros(int(members.max()) + 1, directions.shape[1]).index_add_(0, members, directions)
+    means = sums / members.bincount()[:, None]
+    offsets = (directions - means[members]).cpu()
+    _, singular, axes = torch.linalg.svd(offsets, full_matrices=False)
+    variances, sphere = singular.square() / len(offsets), offsets.square().mean() + 1e-12
+    rest = sphere + variances[_AXES:].sum() / max(offsets.shape[1] - _AXES, 1)
+    shrinking = 1 - (rest / (sphere + variances[:_AXES])).sqrt()
+    return means, axes[:_AXES].to(means), shrinking.to(means)
+
+
+def _layer(linear: nn.Linear, training: Features, rows: Tensor) -> IslandFeatures:
+    """With what it learns from these rows of the training images."""
+    labels = training.labels[rows]
+    turn_by_turn = rank_in_class(labels).argsort(stable=True)
+    kept = turn_by_turn[: Reference.capacity(linear.in_features)]
+    directions = F.normalize(training.penultimate[rows[kept]], dim=1)
+    means, axes, shrinking = _class_spread(directions, labels[kept])
+    sizes = IslandSizes(bank=len(kept), outliers=1, axes=len(axes), means=len(means), held_out=1)
+    with torch.random.fork_rng(devices=[]):
+        layer = IslandFeatures(linear.in_features, 1, sizes).to(directions.device)
+    layer.linear, layer.bank, layer.axes, layer.shrinking = linear, _stored(directions), _stored(axes), shrinking
+    layer.means = _stored(layer.whiten(means))
+    return layer.eval().requires_grad_(False)
+
+
+def _held_out(pairs: list[tuple[IslandFeatures, Tensor]], outliers: Tensor) -> _HeldOut:
+    logits, signs = [], []
+    for layer, features in pairs:
+        layer.outliers = _stored(F.normalize(outliers, dim=1))
+        for part in features.split(1000):
+            logits.append(layer.linear(part))
+            signs.append(layer.signs(part, logits[-1]))
+    return _HeldOut(torch.cat(logits), torch.cat(signs))
+
+
+def _set_scales(layer: IslandFeatures, held: _HeldOut) -> None:
+    signs, logits = held.signs, held.logits
+    layer.centre = signs.mean(dim=0)
+    layer.spread = signs.std(dim=0, correction=0) + 1e-3 * layer.centre.abs() + 1e-6
+    gaps = (logits.amax(dim=1, keepdim=True) - logits).sort(dim=1).values[:, 1:]
+    layer.temperature = (_LEAK / gaps.reciprocal().norm(dim=1).median()).clamp(min=1e-12)
+    strangeness = layer.strangeness(signs)
+    layer.usual = strangeness.quantile(_USUAL)
+    at_shore = conformal_threshold(strangeness.cpu(), REJECTED)
+    layer.height = math.sinh(_SHORE_HEIGHT / 2) / F.softplus(at_shore - layer.usual)
+
+
+def _head(layer: IslandFeatures, held: _HeldOut) -> GaussHead:
+    classes = held.logits.shape[1]
+    with torch.random.fork_rng(devices=[]):
+        head = GaussHead(classes + 1, classes).to(held.logits.device).requires_grad_(False)
+    head.fitted = True
+    head.centroids.copy_(torch.eye(classes, classes + 1))
+    layer.held_out = -torch.cat([head(part).amax(dim=1) for part in layer.place(*held).split(500)])
+    set_shore(head, -layer.held_out[:, None], REJECTED)
+    return head
+
+
+def _synthetic(model: Classifier, images: Split, count: int, rng: torch.Generator) -> Tensor:
+    """The features of flat colours, of shuffled pixels and of clouds."""
+    parts = []
+    for _ in range(count // 8):
+        seeds = images.take(torch.randint(len(images), (8,), generator=rng)).images
+        made = [flat_colours(seeds[:4], rng), shuffled_values(seeds[4:6], rng), smooth_noise(seeds[6:], rng)]
+        parts.append(model.trunk.embed_all(torch.cat(made)))
+    return torch.cat(parts).nan_to_num(0, 0, 0)
+
+
+def _cross_fitted(linear_for: LinearFor, training: Features) -> list[tuple[IslandFeatures, Tensor]]:
+    order = training.labels.argsort(stable=True)
+    folds = torch.arange(len(order), device=order.device) % _FOLDS
+    parts = [(order[folds != fold], order[folds == fold]) for fold in range(min(_FOLDS, len(order)))]
+    return [(_layer(linear_for(kept), training, kept), training.penultimate[left]) for kept, left in parts if len(kept)]
+
+
+@torch.no_grad()
+def fit_islands(
+    model: Classifier,
+    linear_for: LinearFor,
+    training: Features,
+    validation: Tensor,
+    images: Split,
+    listener: Listener,
+    *,
+    cross_fit: bool,
+) -> Classifier:
+    """`model`, which gives penultimate features, with islands round the `training` features.
+
+    The shore is set from the `validation` features, and with `cross_fit` from the training features as well.
+    Synthetic outliers are made from `images`, and more are added for as long as new ones are not all far out at sea.
+    """
+    listener.stage("Fitting the islands", 0)
+    everything = torch.arange(len(training.labels), device=validation.device)
+    layer, rng = _layer(linear_for(everything), training, everything), torch.Generator().manual_seed(0)
+    pairs = [(layer, validation), *(_cross_fitted(linear_for, training) if cross_fit else ())]
+    outliers, head = validation[:0], None
+    for number, count in enumerate(_OUTLIER_ROUNDS, 1):
+        new = _synthetic(model, images, count, rng)
+        listener.stage("Fitting the islands", number / len(_OUTLIER_ROUNDS))
+        far_out = head is not None and bool(head(layer(new)).amax() < _FAR_OUT * head.log_tau)
+        held = _held_out(pairs, outliers := torch.cat([outliers, new]))
+        _set_scales(layer, held)
+        head = _head(layer, held)
+        if far_out:
+            break
+    assert head is not None
+    return _assembled(model, layer, head, training)
+
+
+def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, training: Features) -> Classifier:
+    sizes = IslandSizes(**{name: len(layer.get_buffer(name)) for name in IslandSizes.model_fields})
+    backbone = nn.Sequential()
+    backbone.network, backbone.islands = model.backbone.network, layer
+    fitted = model.with_parts(backbone=backbone, head=head)
+    architecture = model.card.architecture.model_copy(
+        update={"head": "gauss", "dim": head.classes + 1, "islands": sizes}
+    )
+    recipe = model.card.recipe | {"rejected": REJECTED, "shore_images": sizes.held_out}
+    fitted.card = model.card.model_copy(update={"architecture": architecture, "recipe": recipe})
+    turn_by_turn = rank_in_class(training.labels).argsort(stable=True)
+    fitted.reference = Reference.of(training.penultimate[turn_by_turn], training.labels[turn_by_turn])
+    return fitted.eval().requires_grad_(False)

@@ -26,6 +26,17 @@ def _or_sea(head: Head, scores: Tensor) -> Tensor:
     return scores.clamp(min=head.log_tau) if head.has_sea else scores
 
 
+def _border_first(head: Head, value: Tensor, lead: Tensor) -> Tensor:
+    """`value`, which for fitted islands has the gradient of the wanted class's `lead` until that is clear.
+
+    Their height outweighs the logits, so a climb would otherwise only make the image a more typical one of its class.
+    """
+    if not head.fitted:
+        return value
+    guide = lead.where(lead < head.get_parameter("gamma")[0], value)  # a lead can reach 2γ
+    return value.detach() + (guide - guide.detach())
+
+
 def push(head: Head, labels: Tensor) -> Objective:
     """Off the island: the model's own training loss, as in the paper."""
     return lambda features, rows: head_loss(head, features, labels[rows])
@@ -36,7 +47,8 @@ def pull(head: Head, targets: Tensor) -> Objective:
 
     def lead(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
-        return pick(scores, targets[rows]) - _or_sea(head, best_other(scores, targets[rows]))
+        wanted, other = pick(scores, targets[rows]), best_other(scores, targets[rows])
+        return _border_first(head, wanted - _or_sea(head, other), wanted - other)
 
     return lead
 
@@ -47,13 +59,16 @@ def margin(head: Head, labels: Tensor) -> Objective:
     def lead(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
         own = scores.masked_fill(~own_class(scores, labels[rows]), -math.inf).amax(dim=1)
-        return best_other(scores, labels[rows]) - _or_sea(head, own)
+        other = best_other(scores, labels[rows])
+        return _border_first(head, other - _or_sea(head, own), other - own)
 
     return lead
 
 
 def confidence(head: Head, classes: Tensor, sign: float = 1) -> Objective:
     """Toward each class's centroid, or with a `sign` of −1 away from it."""
+    if head.fitted and sign > 0:
+        return pull(head, classes)
     if head.has_sea:
         return lambda features, rows: sign * pick(head.scores(features), classes[rows])
 

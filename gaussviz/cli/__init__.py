@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from gaussviz.cli import adopt, attack, download, evaluate, export, inspect, mistakes, models, serve, train
+from gaussviz.cli import (
+    adopt,
+    attack,
+    calibrate,
+    download,
+    evaluate,
+    export,
+    inspect,
+    manage,
+    mistakes,
+    models,
+    serve,
+    train,
+)
 from gaussviz.cli.console import say
 from gaussviz.errors import InputError
 
@@ -21,9 +34,12 @@ for command in (
     attack.attack,
     train.train,
     adopt.adopt,
+    calibrate.calibrate,
     evaluate.evaluate,
     mistakes.mistakes,
     export.export,
+    manage.rename,
+    manage.remove,
     download.download,
 ):
     cli.command()(command)

@@ -12,7 +12,8 @@ from gaussviz.cli.console import Device, Force, Json, listening, say
 from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result
 from gaussviz.data.folders import name_for
 from gaussviz.errors import InputError
-from gaussviz.inference.features import score_set
+from gaussviz.inference.card_results import summary
+from gaussviz.jobs.tracking import track_job
 
 
 def _numbers(text: str | None) -> list[float] | None:
@@ -23,16 +24,20 @@ def _numbers(text: str | None) -> list[float] | None:
 
 
 def adopt(
-    network: Annotated[str, Argument(help="A timm or torchvision name, or module:function for a network of your own.")],
-    folder: Annotated[str, Option("--data", help="Its images, in a folder for each class or all in one.")],
-    weights: Annotated[Path | None, Option(help="A state dict, as a safetensors file.")] = None,
+    network: Annotated[
+        str, Argument(help="A timm, torchvision or transformers name, or module:function for a network of your own.")
+    ],
+    folder: Annotated[str, Option("--data", help="Its images: a folder, or a table of files and labels.")],
+    weights: Annotated[
+        Path | None, Option(help="A state dict: .safetensors, .pth, .pt, .ckpt, .bin or .pth.tar.")
+    ] = None,
     classes: Annotated[
         list[str] | None, Option("--class", help="Each output's name in turn. Default: the folders, sorted.")
     ] = None,
     size: Size = None,
     mean: Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], such as 0.485,0.456,0.406.")] = None,
     std: Annotated[str | None, Option(help="What they are then divided by.")] = None,
-    epochs: Annotated[int, Option(help="Fine-tune with the Gauss loss, which does change predictions.")] = 0,
+    epochs: Annotated[int, Option(help="Train the last layer on your labels, and keep that if it does better.")] = 0,
     name: Name = None,
     output: Output = None,
     force: Force = False,
@@ -43,7 +48,7 @@ def adopt(
     path = chosen_destination(name, output, name_for(folder, "adopted"), force)
     if ":" in network:
         sys.path.append(os.getcwd())  # noqa: PTH109 (as uvicorn does: the user has named this code)
-    with listening() as listener:
+    with listening() as terminal, track_job("adopt", path, terminal) as listener:
         model = adopt_network(
             network,
             folder,
@@ -58,7 +63,7 @@ def adopt(
             device=device,
             listener=listener,
         )
-        score_set(model, model.weights_hash(), model.card.data, listener)
-    if ":" in network:
+        listener.update(message="\n".join(summary(model.card)))
+    if model.card.architecture.backbone == "custom":
         say(f"To open it, put its code on PYTHONPATH and set GAUSSVIZ_TRUST={network}")
-    print_result(model, path, as_json)
+    print_result(summary(model.card), model.card.results, path, as_json)

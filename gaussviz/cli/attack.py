@@ -59,7 +59,7 @@ def attack(
         "size": float(config.ball.size(attacked - image)),
     }
     if output:
-        write_atomically(output, to_png(attacked[0]))
+        write_atomically(output, to_png(attacked[0], model=Path(model).stem if Path(model).is_file() else model))
     if as_json:
         print_json(summary)
     else:

@@ -1,7 +1,14 @@
 """`gaussviz models`."""
 
 from gaussviz.cli.console import Json, print_json, print_table, say
+from gaussviz.models.card import Card
 from gaussviz.models.catalogue import catalogue, unfetched
+
+
+def _accuracy(card: Card) -> str:
+    if card.model_labelled:
+        return "unknown: no labels"
+    return f"{card.results['test_accuracy']:.2%}" if "test_accuracy" in card.results else ""
 
 
 def models(as_json: Json = False) -> None:
@@ -17,7 +24,7 @@ def models(as_json: Json = False) -> None:
             "Method": entry.card.method,
             "d": str(entry.card.architecture.dim),
             "Classes": str(len(entry.card.classes)),
-            "Test accuracy": f"{accuracy:.2%}" if (accuracy := entry.card.results.get("test_accuracy")) else "",
+            "Test accuracy": _accuracy(entry.card),
         }
         for name, entry in entries.items()
     )

@@ -21,7 +21,11 @@ def conformal_threshold(scores: Tensor, rejected: float) -> float:
 
 
 @torch.no_grad()
-def set_shore(head: Head, log_confidences: Tensor, rejected: float) -> None:
-    """Widen or narrow the islands, given `head`'s log-confidences (N, c) for validation images. No class changes."""
+def set_shore(head: Head, log_confidences: Tensor, rejected: float) -> float:
+    """Widen or narrow the islands, given `head`'s log-confidences (N, c) for validation images. No class changes.
+
+    Returns the factor by which every γ grew.
+    """
     threshold = conformal_threshold(-log_confidences.amax(dim=1).cpu(), rejected)
-    head.scale_islands(-head.log_tau / max(threshold * (1 + _SPARE), 1e-9))
+    head.scale_islands(factor := -head.log_tau / max(threshold * (1 + _SPARE), 1e-9))
+    return factor

@@ -148,12 +148,23 @@ def score_image_set(
         parts.append(model.trunk.embed_all(batch.images).cpu())
     features = torch.cat(parts)
     if store and model.card.preparation == "photo":
-        content = safetensors.torch.save(
-            {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
-        )
-        with suppress(OSError):
-            write_atomically(derived_path(weights_hash, _kind(key), shipped=ship), content)
+        _store(weights_hash, key, images, features, ship)
     return score_features(model, features, images.images.labels)
+
+
+def _store(weights_hash: str, key: str, images: ImageSet, features: Tensor, ship: bool) -> None:
+    tensors = {"features": features, "labels": images.images.labels.int()}
+    with suppress(OSError):
+        write_atomically(
+            derived_path(weights_hash, _kind(key), shipped=ship),
+            safetensors.torch.save(tensors, {"images": images.digest}),
+        )
+
+
+def keep_test_features(model: Classifier, penultimate: Tensor) -> None:
+    """Those that were extracted to measure a new model, so that its map opens at once."""
+    if model.card.preparation == "photo" and (images := images_of(model, model.card.data)):
+        _store(model.weights_hash(), model.card.data, images, penultimate[: len(images.images)].cpu(), ship=False)
 
 
 def centroid_agreement(model: Classifier, scored: ScoredFeatures) -> int | None:

@@ -21,6 +21,16 @@ class Convolution(Record):
     padding: NonNegativeInt
 
 
+class IslandSizes(Record):
+    """How many rows each fitted part of `IslandFeatures` has."""
+
+    bank: PositiveInt
+    outliers: PositiveInt
+    axes: PositiveInt
+    means: PositiveInt
+    held_out: PositiveInt
+
+
 class Architecture(Record):
     backbone: str  # a key of BACKBONES; or, for an external network, "timm", "torchvision", "transformers" or "custom"
     head: Literal["softmax", "gauss", "duq", "ddu"]
@@ -28,11 +38,18 @@ class Architecture(Record):
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
     widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of an external network's end
     mirrored: bool = False  # a compact backbone averages, after training, over an image and its mirror image
-    # An external network, which is one from timm, torchvision or the user:
+    # An external network, which is one from timm, torchvision, transformers or the user:
     name: str = ""  # in its library; for a custom one, the `module:function` that builds it
-    last: str = ""  # the name of its last linear layer, which is taken off
+    config: dict[str, Any] = {}  # of a transformers network
+    last: str = ""  # its last linear layer, or several with commas between
+    headless: bool = False  # a timm network that is built without one
+    tapped: NonNegativeInt = 0  # the inputs of so many of their last calls are read; at 0 the layer is taken off
+    outputs: NonNegativeInt = 0  # of each tapped layer
+    image_size: NonNegativeInt = 0  # a timm transformer is built for this side, in place of its usual one
+    transform_input: bool = False  # as torchvision builds Inception and GoogLeNet when they have weights
     small_stem: bool = False  # a ResNet for 32×32 images: a 3×3 first convolution, and no pooling after it
-    lifted: bool = False  # adopted, and so with one more feature than the network has
+    islands: IslandSizes | None = None  # islands were fitted to its features, and d is c + 1
+    lifted: bool = False  # adopted in format 2, where d is one more than the network's features
 
 
 class Card(Record):

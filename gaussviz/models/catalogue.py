@@ -94,6 +94,7 @@ def locate(name: str | Path) -> Path:
     )
 
 
+@torch.inference_mode(False)
 def load(name: str | Path, device: str | torch.device | None = None, *, module: nn.Module | None = None) -> Classifier:
     """A model by name or by its checkpoint's path, in eval mode and with frozen weights.
 

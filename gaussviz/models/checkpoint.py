@@ -2,6 +2,8 @@
 
 import copy
 import json
+import math
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
@@ -10,13 +12,15 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from gaussviz.errors import InputError
-from gaussviz.models.backbones import BACKBONES
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hashing import tensors_hash
+from gaussviz.models.heads import HEADS
+from gaussviz.models.reference import Reference
 from gaussviz.storage import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_LARGEST_INPUT = 3 * 1024 * 1024  # values of one image
 SUFFIX = ".safetensors"
 _KEY = "gaussviz"
 
@@ -33,11 +37,23 @@ def _packed(tensor: Tensor) -> Tensor:
 
 
 def save(model: Classifier, path: str | Path) -> None:
-    tensors = {name: _full(value.detach().cpu()).contiguous() for name, value in model.state_dict().items()}
+    write(model.card, model.state_dict(), model.reference, Path(path))
+
+
+def write(card: Card, weights: dict[str, Tensor], reference: Reference | None, path: Path) -> None:
+    tensors = {name: _full(value.detach().cpu()).contiguous() for name, value in weights.items()}
     header = {"format_version": FORMAT_VERSION, "weights_sha256": tensors_hash(tensors)}
-    metadata = json.dumps(header | model.card.model_dump(mode="json"))
-    packed = {name: _packed(tensor) for name, tensor in tensors.items()}
-    write_atomically(Path(path), safetensors.torch.save(packed, {_KEY: metadata}))
+    metadata = json.dumps(header | card.model_dump(mode="json"))
+    packed = {name: _packed(tensor) for name, tensor in tensors.items()} | (reference.tensors() if reference else {})
+    write_atomically(path, safetensors.torch.save(packed, {_KEY: metadata}))
+
+
+def _upgraded(card: Card) -> Card:
+    """Format 2 stored agreement with a network's own labels under the name of accuracy."""
+    if not card.model_labelled:
+        return card
+    results = {name.replace("accuracy", "agreement"): value for name, value in card.results.items()}
+    return card.model_copy(update={"results": results})
 
 
 def read_card(path: Path) -> tuple[Card, str]:
@@ -56,30 +72,60 @@ def read_card(path: Path) -> tuple[Card, str]:
         version = fields.pop("format_version")
         if version <= FORMAT_VERSION:
             weights_hash = str(fields.pop("weights_sha256"))
-            return Card.model_validate(fields), weights_hash
+            return _upgraded(Card.model_validate(fields)), weights_hash
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path.name} is damaged: its card cannot be read.") from error
     raise InputError(f"{path.name} has format version {version}, so it needs a newer gaussviz.")
 
 
-def read(path: Path, module: nn.Module | None = None) -> Classifier:
-    """The model in a checkpoint, on the CPU, in eval mode and with frozen weights."""
+def read_tensors(path: Path) -> tuple[Card, dict[str, Tensor], Reference | None]:
     card, weights_hash = read_card(path)
-    tensors = {name: _full(tensor) for name, tensor in safetensors.torch.load(path.read_bytes()).items()}
+    stored = safetensors.torch.load(path.read_bytes())
+    reference, tensors = Reference.pop_from(stored), {name: _full(tensor) for name, tensor in stored.items()}
     if tensors_hash(tensors) != weights_hash:
         raise InputError(f"{path.name} is damaged: its weights do not match their checksum.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path.name} has weights that are not finite numbers.")
-    try:
-        # The meta device allocates nothing, but a borrowed network may hold tensors that its state leaves out.
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.device("meta" if card.architecture.backbone in BACKBONES else "cpu"),
-        ):
-            model = Classifier(card, copy.deepcopy(module))
+    if math.prod(card.shape) > _LARGEST_INPUT:
+        sides = " × ".join(map(str, card.shape))
+        raise InputError(f"{path.name} asks for images of {sides}, and the largest allowed are 3 × 1024 × 1024.")
+    return card, tensors, reference or Reference.shipped(weights_hash)
+
+
+def _is_whole(model: nn.Module) -> bool:
+    held = (value for layer in model.modules() for value in (*vars(layer).values(), *layer.buffers(recurse=False)))
+    return not any(torch.is_tensor(value) and value.is_meta for value in held)
+
+
+def _built(card: Card, tensors: dict[str, Tensor], module: nn.Module | None) -> Classifier:
+    """The card is first compared with the tensors on the meta device, which allocates nothing."""
+    architecture, model = card.architecture, None
+    with torch.device("meta"):
+        head = {name.removeprefix("head."): value for name, value in tensors.items() if name.startswith("head.")}
+        HEADS[architecture.head](architecture.dim, len(card.classes)).load_state_dict(head, assign=True)
+        if architecture.backbone != "custom" and module is None:
+            with suppress(RuntimeError):  # a library's constructor may read values
+                model = Classifier(card)
+    if model is not None:
         model.load_state_dict(tensors, assign=True)
+    if model is None or not _is_whole(model):  # an external network may hold tensors that its state leaves out
+        model = Classifier(card, copy.deepcopy(module))
+        model.load_state_dict(tensors, assign=True)
+    return model
+
+
+@torch.inference_mode(False)
+def read(path: Path, module: nn.Module | None = None) -> Classifier:
+    """The model in a checkpoint, on the CPU, in eval mode and with frozen weights."""
+    card, tensors, reference = read_tensors(path)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model = _built(card, tensors, module)
     except (RuntimeError, AttributeError, IndexError) as error:
         if card.architecture.backbone == "custom":
             raise InputError(f"The weights in {path.name} do not fit this module.") from error
         raise InputError(f"{path.name} is damaged: its weights do not fit the network that it describes.") from error
+    if reference and not reference.fits(model.penultimate_dim):
+        raise InputError(f"{path.name} is damaged: its training features do not fit its network.")
+    model.reference = reference
     return model.eval().requires_grad_(False)

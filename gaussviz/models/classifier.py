@@ -44,6 +44,7 @@ class Classifier(nn.Module):
         else:
             self.backbone = external.backbone(architecture, network)
         self.head: Head = HEADS[architecture.head](architecture.dim, len(card.classes))
+        self.head.fitted = architecture.islands is not None
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -1,15 +1,20 @@
-"""Networks from elsewhere: timm's, torchvision's and the user's own. Without its last linear layer, one is a φ."""
+"""Networks of timm, torchvision, transformers or the user. Without its last linear layer, one is a φ."""
 
 import os
 import pkgutil
 from collections import OrderedDict
+from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from gaussviz.errors import InputError
+from gaussviz.models import huggingface
 from gaussviz.models.card import Architecture
+from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.layers import Lift
+from gaussviz.models.tap import Tapped
+
+TRANSFORMING = ("googlenet", "inception_v3")  # torchvision rescales their input only when it builds them with weights
 
 
 def is_known(library: str, name: str) -> bool:
@@ -34,8 +39,9 @@ def call_builder(builder: str) -> nn.Module:
     return network
 
 
-def untrained(library: str, name: str) -> nn.Module:
+def build(architecture: Architecture, *, pretrained: bool = False) -> nn.Module:
     """The name may come from a stranger's checkpoint, so it leads to other code only if the user has allowed that."""
+    library, name = architecture.backbone, architecture.name
     if library == "custom":
         if name not in [entry.strip() for entry in os.environ.get("GAUSSVIZ_TRUST", "").split(",")]:
             raise InputError(
@@ -43,49 +49,63 @@ def untrained(library: str, name: str) -> nn.Module:
                 "or pass the module to gaussviz.load."
             )
         return call_builder(name)
+    if library == "transformers":
+        return huggingface.from_config(architecture.config)
     if not is_known(library, name):
         raise InputError(f"This version of {library} has no model called '{name}'.")
-    if library == "timm":
-        import timm
+    return (_from_timm if library == "timm" else _from_torchvision)(architecture, pretrained)
 
-        return timm.create_model(name.partition(".")[0])
+
+def _from_timm(architecture: Architecture, pretrained: bool) -> nn.Module:
+    import timm
+
+    name = architecture.name if pretrained else architecture.name.partition(".")[0]
+    sized: dict[str, Any] = {"img_size": architecture.image_size} if architecture.image_size else {}
+    classes = 0 if architecture.headless else None if pretrained else 1000  # DINOv2 has no head unless it is asked
+    return timm.create_model(name, pretrained=pretrained, num_classes=classes, **sized)
+
+
+def _from_torchvision(architecture: Architecture, pretrained: bool) -> nn.Module:
     from torchvision import models
 
-    return models.get_model(name)
+    options = {"transform_input": True, "init_weights": False} if architecture.transform_input else {}
+    network = models.get_model(architecture.name, weights="DEFAULT" if pretrained else None, **options)
+    if architecture.transform_input:  # the auxiliary heads serve only in training
+        for name in {"AuxLogits", "aux1", "aux2"} & dict(network.named_children()).keys():
+            setattr(network, name, None)
+        network.aux_logits = False
+    return network
 
 
-@torch.no_grad()
-def last_linear(network: nn.Module, probe: Tensor) -> str:
-    """The name of the linear layer whose output is the network's, found by running it on `probe`."""
-    outputs: dict[str, Tensor] = {}
-    hooks = [
-        layer.register_forward_hook(lambda _, __, output, name=name: outputs.update({name: output.clone()}))
-        for name, layer in network.named_modules()
-        if isinstance(layer, nn.Linear) and name
-    ]
-    try:
-        logits = network.eval()(probe)
-    except (RuntimeError, AssertionError, ValueError) as error:
-        sides, cause = " × ".join(map(str, probe.shape[1:])), str(error).partition("\n")[0].rstrip(".")
-        raise InputError(f"The network does not take images of {sides}, so give another size: {cause}.") from error
-    finally:
-        for hook in hooks:
-            hook.remove()
-    for name, output in reversed(outputs.items()):
-        if torch.is_tensor(logits) and logits.ndim == 2 and torch.equal(output, logits):
-            return name
-    raise InputError("The network must return the output of a linear layer, with no softmax or anything else after it.")
+def resize_outputs(network: nn.Module, name: str, outputs: int) -> None:
+    """Give a linear layer, or a 1×1 convolution, another number of outputs. Its weights are still to be loaded."""
+    layer = network.get_submodule(name)
+    if isinstance(layer, nn.Linear) and layer.out_features != outputs:
+        network.set_submodule(name, nn.Linear(layer.in_features, outputs, layer.bias is not None))
+    elif isinstance(layer, nn.Conv2d) and layer.out_channels != outputs:
+        network.set_submodule(name, nn.Conv2d(layer.in_channels, outputs, 1, bias=layer.bias is not None))
+
+
+def trunk(architecture: Architecture, network: nn.Module) -> nn.Module:
+    """What gives the penultimate features. `network` is changed in place."""
+    if architecture.small_stem:
+        network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    if architecture.tapped:
+        names = architecture.last.split(",")
+        for name in names:
+            resize_outputs(network, name, architecture.outputs)
+        return Tapped(network, names, architecture.tapped, architecture.widths[-1])
+    if architecture.last:
+        network.set_submodule(architecture.last, nn.Identity())
+    return network
 
 
 def backbone(architecture: Architecture, network: nn.Module | None = None) -> nn.Sequential:
     """`network` is changed in place. Without one, it is built by name."""
-    network = untrained(architecture.backbone, architecture.name) if network is None else network
-    if architecture.small_stem:
-        network.conv1, network.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
-    if architecture.last:
-        network.set_submodule(architecture.last, nn.Identity())
-    layers = OrderedDict[str, nn.Module](network=network)
-    if architecture.lifted:
+    layers = OrderedDict(network=trunk(architecture, build(architecture) if network is None else network))
+    if architecture.islands:
+        layers["islands"] = IslandFeatures(architecture.widths[-1], architecture.dim - 1, architecture.islands)
+    elif architecture.lifted:
         layers["lift"] = Lift()
     elif architecture.dim != architecture.widths[-1]:
         layers["project"] = nn.Linear(architecture.widths[-1], architecture.dim)

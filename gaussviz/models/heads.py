@@ -16,6 +16,7 @@ _FEW_CENTROID_VALUES = 4096
 
 class Head(nn.Module, ABC):
     has_sea: bool  # whether every confidence can fall below τ at once
+    fitted = False  # its islands were fitted to a finished network, so it follows `IslandFeatures`
 
     def __init__(self, classes: int) -> None:
         super().__init__()

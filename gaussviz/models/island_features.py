@@ -1,7 +1,83 @@
-"""The layer that gives an adopted network islands."""
+"""The layer that gives a network islands without changing its answers. docs/models.md has the reasons."""
 
-from torch import nn
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gaussviz.models.card import IslandSizes
+
+NEIGHBOURS = 3
+SIGNS = 4
+_TINY = 1e-12  # keeps the gradient of a distance finite at 0
+
+
+def _distances(points: Tensor, among: Tensor, count: int = 1) -> Tensor:
+    """(N, count), to the nearest rows of `among`. A product finds them, and would be too coarse to measure them."""
+    closeness = 2 * points.detach() @ among.T - among.square().sum(dim=1)
+    nearest = among[closeness.topk(min(count, among.shape[0]), dim=1).indices]
+    return ((points[:, None] - nearest).square().sum(dim=2) + _TINY).sqrt()
 
 
 class IslandFeatures(nn.Module):
-    linear: nn.Linear
+    """Penultimate features (N, d) → (a, h), of shape (N, c + 1), for a Gauss head whose centroids are (e_k, 0).
+
+    a has length 1, and is largest where the network's own logit is, so the nearest centroid is the network's answer.
+    h grows with how strange the features are, and carries the point away from all centroids alike.
+    """
+
+    bank: Tensor  # (n, d): training images' features at length 1
+    outliers: Tensor  # (m, d): those of synthetic noise and flat colours
+    axes: Tensor  # (r, d): the directions in which a class spreads most
+    shrinking: Tensor  # (r,): the share of each that whitening takes away
+    means: Tensor  # (k, d): whitened
+    centre: Tensor  # (SIGNS,) and
+    spread: Tensor  # (SIGNS,): of familiar images that nothing was fitted to
+    held_out: Tensor  # those images' squared distances to their nearest centroids, from which any shore can be set
+    temperature: Tensor  # the gap to the top logit at which a class's part of a is halved
+    usual: Tensor  # the strangeness below which h is nearly 0
+    height: Tensor  # how steeply h rises above that
+
+    def __init__(self, width: int, classes: int, sizes: IslandSizes) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, classes)
+        for name in ("bank", "outliers", "axes", "means"):
+            self.register_buffer(name, torch.zeros(getattr(sizes, name), width))
+        self.register_buffer("shrinking", torch.zeros(sizes.axes))
+        self.register_buffer("held_out", torch.zeros(sizes.held_out))
+        self.register_buffer("centre", torch.zeros(SIGNS))
+        self.register_buffer("spread", torch.ones(SIGNS))
+        for name in ("temperature", "usual", "height"):
+            self.register_buffer(name, torch.tensor(1.0))
+
+    def whiten(self, directions: Tensor) -> Tensor:
+        return directions - (directions @ self.axes.T * self.shrinking) @ self.axes
+
+    def signs(self, features: Tensor, logits: Tensor) -> Tensor:
+        """(N, SIGNS), each higher for a stranger image.
+
+        They are −max-logit, the distance to the nearest training images, the Mahalanobis distance to the nearest
+        class mean, and how many times nearer a synthetic outlier is than any training image.
+        """
+        directions = F.normalize(features, dim=1)
+        near = _distances(directions, self.bank, NEIGHBOURS)
+        mahalanobis = _distances(self.whiten(directions), self.means)[:, 0]
+        familiar, synthetic = near.amin(dim=1), _distances(directions, self.outliers)[:, 0]
+        return torch.stack([-logits.amax(dim=1), near.mean(dim=1), mahalanobis, familiar / (synthetic + 1e-3)], dim=1)
+
+    def strangeness(self, signs: Tensor) -> Tensor:
+        """(N,). Each term is nearly 0 for a familiar image, so that no sign can outvote another's alarm."""
+        logit, near, mahalanobis, synthetic = ((signs - self.centre) / self.spread).unbind(dim=1)
+        return F.softplus(logit) + F.softplus((near + mahalanobis) / 2) + F.softplus(4 * (synthetic - 2))
+
+    def votes(self, logits: Tensor) -> Tensor:
+        """a (N, c). A softmax in its place would saturate, and hide from an attack which class is next."""
+        return F.normalize(1 / (1 + (logits.amax(dim=1, keepdim=True) - logits) / self.temperature), dim=1)
+
+    def place(self, logits: Tensor, signs: Tensor) -> Tensor:
+        """Far out, h grows only as a logarithm, so that float32 still tells the classes apart there."""
+        h = 2 * (self.height * F.softplus(self.strangeness(signs) - self.usual)).asinh()
+        return torch.cat([self.votes(logits), h[:, None]], dim=1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        logits = self.linear(features)
+        return self.place(logits, self.signs(features, logits))

@@ -1,20 +1,26 @@
-"""Trained networks by name, with weights from their library's hub or from a safetensors file."""
+"""Trained networks by name: which library has one, how it takes its images, and its published weights."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError
 from torch import nn
 
+from gaussviz.data.downloads import download_cause
+from gaussviz.data.library_transform import Crop, LibraryTransform, transformers_size
 from gaussviz.data.split import Shape
 from gaussviz.errors import InputError
 from gaussviz.models import external
+from gaussviz.models.card import Architecture
 
 IMAGENET_CLASSES = 1000
-_BUILT_OTHERWISE = ("googlenet", "inception_v3")  # a checkpoint would open without their own input transform
+SMALLEST_SIDE, LARGEST_SIDE = 16, 1024
+_HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 
 
 @dataclass(frozen=True)
@@ -22,90 +28,110 @@ class InputSpec:
     """How a network expects its images."""
 
     shape: Shape = (3, 224, 224)
-    crop: float = 0.875
+    crop: Crop = 0.875
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
 
+def check_side(size: int | None) -> None:
+    if size is not None and not SMALLEST_SIDE <= size <= LARGEST_SIDE:
+        raise InputError(f"The size must be from {SMALLEST_SIDE} to {LARGEST_SIDE} pixels, not {size}.")
+
+
 def identify(name: str) -> tuple[str, str]:
     """The library and the model's name there. A bare name is timm's if timm knows it."""
+    if (folder := Path(name).expanduser()).is_dir() and (folder / "config.json").is_file():
+        return "transformers", str(folder)
     if ":" in name:
         return "custom", name
     prefix, _, bare = name.rpartition("/")
     for library in ("timm", "torchvision"):
         if prefix in ("", library) and external.is_known(library, bare):
             return library, bare
+    if prefix not in ("timm", "torchvision") and _HUB_NAME.fullmatch(name) and not folder.exists():
+        return "transformers", name
     raise InputError(
-        f"There is no timm or torchvision model called '{name}'; one that exists is timm/resnet18.a1_in1k."
+        f"There is no timm or torchvision model called '{name}', nor a transformers folder with a config.json; "
+        "names that exist are timm/resnet18.a1_in1k and google/vit-base-patch16-224."
     )
 
 
-def input_spec(library: str, name: str) -> InputSpec:
-    if library == "timm":
-        import timm
+def _timm_settings(name: str) -> dict[str, Any]:
+    import timm
 
-        try:
-            return timm_input_spec(vars(timm.get_pretrained_cfg(name)))
-        except (RuntimeError, TypeError) as error:
-            raise InputError(f"timm has no weights called '{name}'.") from error
+    try:
+        return vars(timm.get_pretrained_cfg(name))
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"timm has no weights called '{name}'.") from error
+
+
+def input_spec(library: str, name: str) -> InputSpec:
+    """Of a timm or torchvision network."""
+    if library == "timm":
+        return timm_input_spec(_timm_settings(name))
     from torchvision import models
 
     usual = models.get_model_weights(name)["DEFAULT"].transforms()
     side = usual.crop_size[0]
-    return InputSpec((3, side, side), side / usual.resize_size[0], tuple(usual.mean), tuple(usual.std))
+    return InputSpec((3, side, side), LibraryTransform.from_torchvision(usual), tuple(usual.mean), tuple(usual.std))
 
 
-def timm_input_spec(settings: dict) -> InputSpec:
-    return InputSpec(settings["input_size"], min(settings["crop_pct"], 1), settings["mean"], settings["std"])
+def timm_input_spec(settings: dict[str, Any]) -> InputSpec:
+    shape = tuple(settings["input_size"])
+    return InputSpec(shape, LibraryTransform.from_timm(settings), tuple(settings["mean"]), tuple(settings["std"]))
 
 
-def download_network(library: str, name: str) -> nn.Module:
-    """With its usual weights, which the library fetches once and keeps."""
-    import timm
-    from torchvision import models
+def transformers_input_spec(processor: Any) -> InputSpec:
+    """A processor scales 8-bit values by its own factor, and may then normalise them."""
+    scale = 255 * processor.rescale_factor if getattr(processor, "do_rescale", False) else 255
+    mean, std = (processor.image_mean, processor.image_std) if getattr(processor, "do_normalize", False) else (0, 1)
+    mean, std = (tuple((torch.tensor(part).double().flatten() / scale).tolist()) for part in (mean, std))
+    return InputSpec((3, *transformers_size(processor)), LibraryTransform.from_transformers(processor), mean, std)
 
-    if library == "torchvision" and name in _BUILT_OTHERWISE:
-        raise InputError(f"torchvision builds {name} otherwise with weights than without, so pass it as a module.")
+
+def named_architecture(library: str, name: str, side: int | None = None, *, headless: bool = False) -> Architecture:
+    """Enough to build a timm or torchvision network. Where its features end is filled in once it has run."""
+    settings = _timm_settings(name) if library == "timm" else {}
+    resized = settings.get("fixed_input_size") and side not in (None, settings["input_size"][1])
+    return Architecture(
+        backbone=library,
+        name=name,
+        head="softmax",
+        dim=1,
+        headless=headless and library == "timm",
+        image_size=side if side and resized else 0,
+        transform_input=library == "torchvision" and name in external.TRANSFORMING,
+    )
+
+
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=[]):
-            if library == "timm":
-                return timm.create_model(name, pretrained=True).eval()
-            return models.get_model(name, weights="DEFAULT").eval()
+            yield
+    except InputError:
+        raise
     except Exception as error:  # each hub's client has its own kinds
-        raise InputError(
-            f"The weights of {library}/{name} could not be downloaded ({type(error).__name__}): check the connection."
-        ) from error
+        if Path(name).is_dir():
+            raise InputError(f"{name} cannot be opened: {str(error).partition(chr(10))[0].rstrip('.')}.") from error
+        raise InputError(f"The weights of {name} could not be downloaded, because {download_cause(error)}.") from error
 
 
-def load_weights(network: nn.Module, last: str, path: Path) -> None:
-    """From a state dict in a safetensors file. The `last` layer is resized to as many classes as the file has."""
-    try:
-        tensors = safetensors.torch.load_file(path)
-    except OSError as error:
-        raise InputError(f"{path} cannot be opened: it is missing or may not be read.") from error
-    except SafetensorError as error:
-        raise InputError(f"{path.name} is damaged or is not a safetensors file (pickles are never opened).") from error
-    # DataParallel and torch.compile put these in front of every name.
-    for prefix in ("_orig_mod.", "module.", "_orig_mod."):
-        if not tensors.keys() & network.state_dict().keys():
-            tensors = {name.removeprefix(prefix): tensor for name, tensor in tensors.items()}
-    try:
-        classes, width = tensors[f"{last}.weight"].shape
-        network.set_submodule(last, nn.Linear(width, classes, f"{last}.bias" in tensors))
-        network.load_state_dict(tensors)
-    except (KeyError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"The weights in {path.name} do not fit this network: their names or shapes differ."
-        ) from error
+def download_network(architecture: Architecture) -> nn.Module:
+    """With its usual weights, which the library fetches once and keeps."""
+    with downloading(f"{architecture.backbone}/{architecture.name}"):
+        return external.build(architecture, pretrained=True).eval()
+
+
+def distinct(names: Sequence[str]) -> tuple[str, ...]:
+    """With its index after each name that two classes share."""
+    counts = Counter(names)
+    return tuple(f"{name} ({k})" if counts[name] > 1 else name for k, name in enumerate(names))
 
 
 def imagenet_classes() -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Each class's first name, with its index where two share one; and its WordNet id."""
+    """Each class's first name, and its WordNet id."""
     from timm.data import ImageNetInfo
 
     info = ImageNetInfo()
-    names = [description.partition(",")[0] for description in info.label_descriptions()]
-    counts = Counter(names)
-    return tuple(f"{name} ({k})" if counts[name] > 1 else name for k, name in enumerate(names)), tuple(
-        info.label_names()
-    )
+    return distinct([text.partition(",")[0] for text in info.label_descriptions()]), tuple(info.label_names())

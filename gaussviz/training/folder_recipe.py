@@ -2,25 +2,29 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from gaussviz.data.folder_scan import FolderScan, scan_folder
+from gaussviz.adoption.frozen import input_side
 from gaussviz.data.folders import folder_data
 from gaussviz.data.pixel_cache import typical_shape
 from gaussviz.data.sets import DATA_SETS
+from gaussviz.data.sources import Source
 from gaussviz.data.split import Shape, TrainingData
 from gaussviz.errors import InputError, check_choice
 from gaussviz.listener import Listener
 from gaussviz.models import external, pretrained
+from gaussviz.models.last_layer import find_last_layer, run_on
+from gaussviz.models.pretrained import SMALLEST_SIDE, check_side
 from gaussviz.training.methods import METHODS, folder_methods, method_named
 from gaussviz.training.recipes import Recipe, checked, tables
 
-OWN_BACKBONES = ("compact", "lenet")
-SMALLEST_SIDE, USUAL_SIDE, LARGEST_SIDE = 16, 64, 1024
+OWN_BACKBONES, FROZEN = ("compact", "lenet"), "frozen"
+USUAL_SIDE = 64
+_PHOTO_SIDES = {3: 32, 1: 96}  # from which images count as photos, by their channels
+_LARGEST_NAMED_SIDE = 512  # a transformer whose own is larger is built for 224
 _STEPS, _PRETRAINED_STEPS = 1200, 300  # that the default number of epochs aims for
 
 
@@ -36,13 +40,32 @@ class TrainOptions:
     epochs: int | None = None
 
 
-def check_side(size: int | None) -> None:
-    if size is not None and not SMALLEST_SIDE <= size <= LARGEST_SIDE:
-        raise InputError(f"The size must be from {SMALLEST_SIDE} to {LARGEST_SIDE} pixels, not {size}.")
+def frozen_side(source: Source, options: TrainOptions, tuned: bool, listener: Listener) -> int | None:
+    """The input's side if the frozen pretrained backbone is to be used, as it is by default for photos.
+
+    `tuned` where the user has given settings that only a training run has.
+    """
+    check_side(options.size)
+    trains = tuned or options.dim is not None or options.epochs is not None
+    usual = options.method == "gauss" and options.pretrained
+    if options.backbone == FROZEN and (trains or not usual):
+        raise InputError("The frozen backbone makes a Gauss network without training: leave out the other settings.")
+    if options.backbone not in (None, FROZEN) or not usual:
+        return None
+    channels, side = typical_shape(source)
+    if options.backbone is None and side < _PHOTO_SIDES[channels]:
+        return None
+    if trains:
+        listener.note(
+            "With --dim, --epochs, --learning-rate or --batch-size, a network is trained from scratch. "
+            "Without them photos get a frozen pretrained one, which needs far fewer images."
+        )
+        return None
+    return options.size or input_side(side)
 
 
-def _own_network(options: TrainOptions, scan: FolderScan) -> tuple[dict[str, Any], Shape, float]:
-    channels, side = typical_shape(scan)
+def _own_network(options: TrainOptions, source: Source) -> tuple[dict[str, Any], Shape, float]:
+    channels, side = typical_shape(source)
     side = options.size or min(max(side, SMALLEST_SIDE), USUAL_SIDE)
     fields = tables("folder")[options.backbone] if options.backbone else METHODS[options.method].folder_backbone(side)
     return fields, (channels, side, side), 1.0
@@ -50,16 +73,22 @@ def _own_network(options: TrainOptions, scan: FolderScan) -> tuple[dict[str, Any
 
 def _borrowed_network(options: TrainOptions, backbone: str) -> tuple[dict[str, Any], Shape, float]:
     library, name = pretrained.identify(backbone)
-    if library == "custom":
-        raise InputError("A network of your own is not trained from scratch here: train it yourself, and adopt it.")
-    input_spec = pretrained.input_spec(library, name)
-    shape = (3, options.size, options.size) if options.size else input_spec.shape
-    with torch.random.fork_rng(devices=[]):
-        network = external.untrained(library, name)
-    last = external.last_linear(network, torch.zeros(1, *shape))
-    linear = network.get_submodule(last)
-    assert isinstance(linear, nn.Linear)
-    architecture = {"backbone": library, "name": name, "last": last, "widths": [linear.in_features]}
+    if library not in ("timm", "torchvision"):
+        raise InputError(
+            "Only timm's and torchvision's networks are trained here: train this one yourself, and adopt it."
+        )
+    own = pretrained.input_spec(library, name).shape[1]
+    too_large = own > _LARGEST_NAMED_SIDE and pretrained.named_architecture(library, name, 224).image_size
+    side = options.size or (224 if too_large else own)
+    named, shape = pretrained.named_architecture(library, name, side, headless=True), (3, side, side)
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        network, probe = external.build(named).eval(), torch.rand(2, *shape)
+        end = (
+            {"widths": [run_on(network, probe).shape[1]]}
+            if named.headless
+            else find_last_layer(network, probe).fields()
+        )
+    architecture = named.model_dump(exclude_defaults=True, exclude={"head", "dim"}) | end
     normalised = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
     table = ("pretrained-with-batch-norm" if normalised else "pretrained") if options.pretrained else "borrowed"
     return tables("folder")[table] | {"architecture": architecture}, shape, 1
@@ -71,7 +100,7 @@ def batch_size(usual: int, count: int) -> int:
 
 
 def for_folder(
-    folder: str | Path, options: TrainOptions, listener: Listener, **changes: Any
+    source: Source, options: TrainOptions, listener: Listener, **changes: Any
 ) -> tuple[Recipe, TrainingData]:
     """`changes` are further fields of the recipe."""
     method = check_choice("method", options.method, folder_methods())
@@ -79,12 +108,11 @@ def for_folder(
     check_side(options.size)
     if kind.own_backbone and options.backbone:
         raise InputError(f"The {method} method needs its own backbone, so leave the backbone out.")
-    scan = scan_folder(folder, listener)
     if options.backbone and options.backbone not in OWN_BACKBONES:
         network, shape, crop = _borrowed_network(options, options.backbone)
     else:
-        network, shape, crop = _own_network(options, scan)
-    data = folder_data(scan, shape, crop, listener)
+        network, shape, crop = _own_network(options, source)
+    data = folder_data(source, shape, crop, listener)
     classes, batch = len(data.description.classes), batch_size(network.get("batch_size", 128), len(data.training))
     steps, fewest = (_PRETRAINED_STEPS, 4) if network.get("pretrained") else (_STEPS, 10)
     total = min(max(math.ceil(steps * batch / len(data.training)), fewest), 6 * fewest)
@@ -102,14 +130,13 @@ def for_folder(
     return checked(network, kind.folder_defaults or {}, fitted, changes), data
 
 
-def on_folder(recipe: Recipe, folder: str | Path, size: int | None, listener: Listener) -> tuple[Recipe, TrainingData]:
+def on_folder(recipe: Recipe, source: Source, size: int | None, listener: Listener) -> tuple[Recipe, TrainingData]:
     """A named recipe on other images, at the size that its network was made for."""
     check_side(size)
-    scan = scan_folder(folder, listener)
     named = DATA_SETS.get(recipe.data)
     usual = pretrained.InputSpec(named.shape, crop=1) if named else pretrained.InputSpec()
     channels, side = usual.shape[:2]
     if method_named(recipe.method).own_backbone and size:
         raise InputError("This recipe's network is made for one size of image, so leave the size out.")
-    data = folder_data(scan, (channels, size or side, size or side), usual.crop, listener)
+    data = folder_data(source, (channels, size or side, size or side), usual.crop, listener)
     return recipe.model_copy(update={"data": data.description.data}), data

@@ -1,5 +1,6 @@
 """A run's state after each epoch, so that a killed run goes on where it stopped."""
 
+import json
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +10,38 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from gaussviz.errors import StaleProgressError
+from gaussviz.listener import Listener
 from gaussviz.storage import write_atomically
 from gaussviz.training import distributed
 from gaussviz.training.recipes import Recipe
+
+
+def progress_file(checkpoint: Path) -> Path:
+    """Until a run's model is saved, its progress is kept beside where that will be."""
+    return checkpoint.with_name(f"{checkpoint.name}.progress")
+
+
+def _metadata(path: Path | None) -> dict[str, str]:
+    if path and path.is_file():
+        with suppress(SafetensorError), safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    return {}
+
+
+def check_progress(path: Path, recipe: Recipe, restart: bool, listener: Listener) -> None:
+    """Before a run that cannot go on from the saved progress, and so would discard it."""
+    saved = _metadata(path)
+    if restart:
+        path.unlink(missing_ok=True)
+    elif "recipe" in saved and saved["recipe"] != recipe.model_dump_json():
+        earlier = json.loads(saved["recipe"])
+        if earlier["data"] != recipe.data:
+            raise StaleProgressError(
+                f"The images have changed since this run was stopped after epoch {saved['epochs_done']}: "
+                "put them back to go on, or pass --restart to start again."
+            )
+        listener.note("The options have changed since this run was stopped, so it starts again.")
 
 
 class Progress:
@@ -22,11 +52,8 @@ class Progress:
         self.epochs_done, self._content = distributed.broadcast(self._read() if distributed.is_main() else None)
 
     def _read(self) -> tuple[int, bytes]:
-        if self._path and self._path.is_file():
-            with suppress(SafetensorError), safe_open(self._path, "pt") as file:
-                metadata = file.metadata() or {}
-                if metadata.get("recipe") == self.recipe.model_dump_json():
-                    return int(metadata["epochs_done"]), self._path.read_bytes()
+        if self._path and (metadata := _metadata(self._path)).get("recipe") == self.recipe.model_dump_json():
+            return int(metadata["epochs_done"]), self._path.read_bytes()
         return 0, b""
 
     def record(self, model: nn.Module, optimisers: list[Optimizer]) -> None:

@@ -3,42 +3,36 @@
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from gaussviz.data.split import Split, TrainingData
+from gaussviz.inference.card_results import measure
 from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.reference import Reference
 from gaussviz.training import distributed
 from gaussviz.training.loop import train
 from gaussviz.training.recipes import Recipe
 
 
-def _shares(model: Classifier, split: Split) -> tuple[float, float]:
-    """Of the images whose nearest class is right, and of those at sea."""
-    scores = model.scores_all(distributed.features(model, split)).cpu()
-    return int((scores.argmax(dim=1) == split.labels).sum()) / len(split), int(model.is_outlier(scores).sum()) / len(
-        split
-    )
+def reference_of(model: Classifier, training: Split) -> Reference:
+    sample = training.at_most(Reference.capacity(model.penultimate_dim))
+    return Reference.of(distributed.features(model, sample), sample.labels)
 
 
-def measure(model: Classifier, data: TrainingData) -> None:
-    """Write the results on the model's card."""
-    (validated, _), (tested, rejected) = _shares(model, data.validation), _shares(model, data.test)
-    results = {
-        "validation_accuracy": validated,
-        "test_accuracy": tested,
-        "test_rejected": rejected,
-        "test_images": len(data.test),
-    }
-    model.card = model.card.model_copy(update={"results": results})
+def finish(model: Classifier, data: TrainingData, listener: Listener) -> Tensor:
+    """Keep what detectors need of the training images, and write the results on the card. Gives the test features."""
+    listener.stage("Measuring", 0)
+    model.reference = reference_of(model, data.training)
+    validation, test = (distributed.features(model, split) for split in (data.validation, data.test))
+    measure(model, data, validation, test, listener)
+    return test
 
 
-def progress_file(checkpoint: Path) -> Path:
-    """Until a run's model is saved, its progress is kept beside where that will be."""
-    return checkpoint.with_suffix(".progress")
-
-
-def run(recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, listener: Listener) -> Classifier:
+def run(
+    recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, listener: Listener
+) -> tuple[Classifier, Tensor]:
+    """The model, and its test images' features."""
     with distributed.process_group(device) as own_device:
         model = train(recipe, data, own_device, listener, progress)
-        measure(model, data)
-    return model
+        return model, finish(model, data, listener)

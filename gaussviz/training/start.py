@@ -23,7 +23,7 @@ def continues_a_model(recipe: Recipe) -> bool:
 def starting_model(recipe: Recipe, data: TrainingData) -> Classifier:
     """On the CPU. Draws on the global random state."""
     architecture = recipe.architecture
-    network = pretrained.download_network(architecture.backbone, architecture.name) if recipe.pretrained else None
+    network = pretrained.download_network(architecture) if recipe.pretrained else None
     model = Classifier(recipe.card(data.description), network)
     if recipe.start:
         own, earlier = model.state_dict(), load(recipe.start, "cpu").state_dict()

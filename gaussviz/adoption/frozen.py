@@ -1,0 +1,84 @@
+"""A classifier for a few photos: a pretrained backbone that stays frozen, a linear layer, and fitted islands."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, extract, fit_islands
+from gaussviz.adoption.linear_probe import fit_linear
+from gaussviz.data.split import TrainingData
+from gaussviz.device import full_precision
+from gaussviz.inference.card_results import measure
+from gaussviz.listener import Listener
+from gaussviz.models import pretrained
+from gaussviz.models.card import Architecture, Card
+from gaussviz.models.classifier import Classifier
+
+FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # DINOv2-S, Apache-2.0
+FROZEN_MEGABYTES = 88
+_WIDTH, _PATCH = 384, 14
+_SIDES = (8 * _PATCH, 12 * _PATCH)  # the least and the most that it takes by default
+
+
+def input_side(usual: int) -> int:
+    """For images whose shorter side is usually so long."""
+    return min(max(usual // _PATCH * _PATCH, _SIDES[0]), _SIDES[1])
+
+
+def download_backbone(side: int) -> torch.nn.Module:
+    """In float16's precision, which halves each checkpoint."""
+    return pretrained.download_network(_architecture(side)).half().float()
+
+
+def _architecture(side: int) -> Architecture:
+    named = pretrained.named_architecture("timm", FROZEN_BACKBONE, side, headless=True)
+    return named.model_copy(update={"dim": _WIDTH, "widths": (_WIDTH,)})
+
+
+@torch.no_grad()
+def _altered(model: Classifier, data: TrainingData, flip: bool, noise: float, seed: int, listener: Listener) -> Tensor:
+    """The features of each training image once more: mirrored, or noisy, or both."""
+    rng, parts = torch.Generator().manual_seed(seed), []
+    for number, (images, _) in enumerate(data.training.batches(model.batch)):
+        listener.stage("Placing altered copies", number * model.batch / len(data.training))
+        images = images.flip(3) if flip else images
+        parts.append(model.embed_all(images + noise * torch.randn(images.shape, generator=rng)))
+    return torch.cat(parts)
+
+
+def train_frozen(
+    network: torch.nn.Module,
+    data: TrainingData,
+    device: torch.device,
+    listener: Listener,
+    *,
+    flip: bool = False,
+    noise: float = 0,
+    seed: int = 0,
+) -> tuple[Classifier, Tensor]:
+    """The model and its test images' penultimate features. `network` is from `download_backbone`."""
+    described, input_spec = data.description, pretrained.input_spec("timm", FROZEN_BACKBONE)
+    recipe = {"frozen_backbone": FROZEN_BACKBONE, "flip": flip, "noise": noise}
+    card = Card(
+        **vars(described), method="gauss", architecture=_architecture(described.shape[1]), recipe=recipe, seed=seed
+    )
+    with torch.random.fork_rng(devices=[]):
+        bare = Classifier(card, network).to(device).eval().requires_grad_(False)
+    bare.normalise.set(input_spec.mean, input_spec.std)
+    data = replace(data, training=data.training.at_most(max(FITTED_IMAGES, 100 * len(described.classes))))
+    training, validation, test = (
+        extract(bare, getattr(data, part), f"Placing the {part} images", listener)
+        for part in ("training", "validation", "test")
+    )
+    views = [training.penultimate, *([_altered(bare, data, flip, noise, seed, listener)] if flip or noise else [])]
+
+    def linear_for(rows: Tensor) -> torch.nn.Linear:
+        labels = training.labels[rows].repeat(len(views))
+        return fit_linear(torch.cat([view[rows] for view in views]), labels, len(described.classes))
+
+    with full_precision():
+        few = len(data.validation) < ENOUGH
+        model = fit_islands(bare, linear_for, training, validation.penultimate, data.training, listener, cross_fit=few)
+    measure(model, data, validation.penultimate, test.penultimate, listener)
+    return model, test.penultimate

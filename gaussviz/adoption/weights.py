@@ -1,0 +1,154 @@
+"""Reading weights as people save them, and putting them into a network. No code in a file is ever run."""
+
+import argparse
+import pickle
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PosixPath
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from gaussviz.errors import InputError
+from gaussviz.listener import Listener
+from gaussviz.models.external import resize_outputs
+from gaussviz.models.last_layer import is_linear
+
+PICKLES = (".pth", ".pt", ".ckpt", ".bin", ".pth.tar", ".pt.tar")
+_SAFE_TORCH = "2.10"  # in earlier ones, a crafted file can get past weights_only
+_CONVERT = "save its weights alone, with safetensors.torch.save_model(network, 'weights.safetensors')"
+_TRAINING_ONLY = ("AuxLogits.", "aux1.", "aux2.")  # the auxiliary heads of Inception and GoogLeNet
+_LISTED = 3
+
+
+def _harmless() -> list[Any]:
+    """Plain data that training scripts save beside the weights: their arguments, and metrics as NumPy numbers."""
+    scalar = np.float64().__reduce__()[0]
+    kinds = [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64, np.bool_)]
+    named = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    return [argparse.Namespace, OrderedDict, defaultdict, dict, list, PosixPath, np.dtype, *kinds, *named]
+
+
+def _unpickled(path: Path) -> Any:
+    if torch.__version__ < _SAFE_TORCH:
+        raise InputError(f"{path.name} can be opened safely only with torch {_SAFE_TORCH} or later; or {_CONVERT}.")
+    with path.open("rb") as file, torch.serialization.safe_globals(_harmless()):
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise InputError(
+                f"{path.name} is damaged, or holds Python objects such as a whole model, which are never run: "
+                f"open it in your own code and {_CONVERT}."
+            ) from error
+        except Exception as error:  # a broken archive fails in many ways
+            raise InputError(
+                f"{path.name} is damaged, or is not a state dict but a program such as TorchScript: {_CONVERT}."
+            ) from error
+
+
+def _flattened(content: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
+    if torch.is_tensor(content):
+        yield prefix.removesuffix(".").replace("_orig_mod.", ""), content  # which torch.compile puts in
+    elif isinstance(content, Mapping) and prefix.count(".") < 40:
+        for key, value in content.items():
+            yield from _flattened(value, f"{prefix}{key}.")
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Every tensor in the file. The keys of nested dicts are joined with dots, as in state_dict.model.fc.weight."""
+    try:
+        content = _unpickled(path) if path.name.lower().endswith(PICKLES) else safetensors.torch.load_file(path)
+    except OSError as error:
+        raise InputError(f"{path} cannot be opened: it is missing, a folder, or may not be read.") from error
+    except SafetensorError as error:
+        raise InputError(
+            f"{path.name} is damaged, or is not a safetensors file nor named as a PyTorch file "
+            f"({', '.join(PICKLES[:-1])}): {_CONVERT}."
+        ) from error
+    if not (tensors := dict(_flattened(content))):
+        raise InputError(f"{path.name} holds no weights: {_CONVERT}.")
+    return tensors
+
+
+def _prefix(tensors: Mapping[str, Tensor], wanted: set[str], path: Path, listener: Listener) -> str:
+    """What stands in front of the network's own names."""
+    votes = Counter(
+        key[:start]
+        for key in tensors
+        for start in (0, *(position + 1 for position, letter in enumerate(key) if letter == "."))
+        if key[start:] in wanted
+    )
+    most = max(votes.values(), default=0)
+    best = [prefix for prefix, count in votes.items() if count == most] or [""]
+    plain = [prefix for prefix in best if "ema" not in prefix.lower()] or best
+    if len(plain) > 1 and most >= len(wanted) - 2:
+        raise InputError(
+            f"{path.name} holds several sets of weights, {_listed([prefix.rstrip('.') for prefix in plain])}: "
+            "save the one that you mean in a file of its own."
+        )
+    if len(plain) < len(best):
+        listener.note(f"{path.name} also holds averaged weights (EMA), which were not used.")
+    return min(plain, key=len)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+
+
+def _rename_head(tensors: dict[str, Tensor], own: Mapping[str, Tensor]) -> None:
+    """Follow a last layer to its other name, as when `fc` was replaced by Sequential(Dropout, Linear)."""
+    lacking, spare = ({key.rpartition(".")[0] for key in keys} for keys in (own.keys() - tensors, tensors.keys() - own))
+    if len(lacking) == len(spare) == 1:
+        new, old = lacking.pop(), spare.pop()
+        if new.split(".")[0] == old.split(".")[0]:
+            for key in [key for key in tensors if key.rpartition(".")[0] == old]:
+                tensors[new + key.removeprefix(old)] = tensors.pop(key)
+
+
+def _fit_outputs(network: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Give the network as many classes as the file has. A layer whose output goes on to another must fit as it is."""
+    layers = {name: layer.weight.shape for name, layer in network.named_modules() if is_linear(layer)}
+    for name, shape in layers.items():
+        if (weight := tensors.get(f"{name}.weight")) is not None and weight.shape[1:] == shape[1:]:
+            resize_outputs(network, name, len(weight))
+    for name, layer in [pair for pair in network.named_modules() if isinstance(pair[1], nn.Linear)][-1:]:
+        if f"{name}.weight" in tensors and layer.bias is not None:  # the file's last layer may have had none
+            tensors.setdefault(f"{name}.bias", torch.zeros_like(layer.bias))
+
+
+def _mismatches(tensors: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> list[str]:
+    shared = {own[key].data_ptr() for key in own if key in tensors}  # safetensors keeps a shared weight once
+    missing = [key for key in own if key not in tensors and own[key].data_ptr() not in shared]
+    spare = [key for key in tensors if key not in own]
+    reshaped = [
+        f"{key} is {tuple(tensors[key].shape)} in place of {tuple(value.shape)}"
+        for key, value in own.items()
+        if key in tensors and tensors[key].shape != value.shape
+    ]
+    found = {"the file lacks ": missing, "the network has no ": spare, "": reshaped}
+    return [start + _listed(keys) for start, keys in found.items() if keys]
+
+
+def _counted(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Without batch normalisation's counters, which old files lack and which change no answer."""
+    return {key: value for key, value in tensors.items() if not key.endswith("num_batches_tracked")}
+
+
+def load_weights(network: nn.Module, path: Path, listener: Listener) -> None:
+    found, own = _counted(read_tensors(path)), _counted(network.state_dict())
+    prefix = _prefix(found, set(own), path, listener)
+    tensors = {key.removeprefix(prefix): value for key, value in found.items() if key.startswith(prefix)}
+    children = dict(network.named_children())
+    for key in tensors.keys() - own.keys():
+        beside_the_weights = "." not in key or key.startswith(("optimizer", "criterion", "loss", "scheduler"))
+        if key.split(".")[0] not in children and (key.startswith(_TRAINING_ONLY) or beside_the_weights):
+            del tensors[key]
+    _rename_head(tensors, own)
+    _fit_outputs(network, tensors)
+    if problems := _mismatches(tensors, _counted(network.state_dict())):
+        raise InputError(f"The weights in {path.name} do not fit this network: {'; '.join(problems)}.")
+    network.load_state_dict(tensors, strict=False)

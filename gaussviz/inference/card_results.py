@@ -1,0 +1,121 @@
+"""The figures that a new model's card records, and the sentences that report them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gaussviz.data.image_sets import image_set
+from gaussviz.data.split import TrainingData
+from gaussviz.listener import Listener
+from gaussviz.models.card import Card
+from gaussviz.models.classifier import Classifier
+
+_OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, and the most
+_NAMED_CLASSES = 12
+_COMMON = 0.9  # the share of the test images on one class at which a model has collapsed
+
+
+def _verdicts(model: Classifier, penultimate: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's nearest class, and whether it is at sea."""
+    scores = [model.scores_all(model.map_features(part)) for part in penultimate.split(1000)]
+    return torch.cat([part.argmax(dim=1) for part in scores]).cpu(), torch.cat([*map(model.is_outlier, scores)]).cpu()
+
+
+def _share(marked: Tensor) -> float:
+    return int(marked.sum()) / len(marked)
+
+
+def held_out_results(model: Classifier, name: str, penultimate: Tensor, labels: Tensor) -> dict[str, float]:
+    predicted, at_sea = _verdicts(model, penultimate)
+    right = "agreement" if model.card.model_labelled else "accuracy"
+    shares = {right: _share(predicted == labels.cpu()), "rejected": _share(at_sea), "images": len(labels)}
+    return {f"{name}_{key}": value for key, value in shares.items()}
+
+
+def outlier_results(model: Classifier) -> dict[str, float]:
+    """The shares of uniform noise and of the sample photos that are rejected; nothing for a model without a sea."""
+    results: dict[str, float] = {}
+    count = min(max(2 * model.batch, _OUTLIERS[0]), _OUTLIERS[1])
+    for key in ("noise", "photos") if model.head.has_sea else ():
+        if found := image_set(key, model.card.shape):
+            images = found.images.part(slice(count))
+            at_sea = _verdicts(model, model.trunk.embed_all(images))[1]
+            results |= {f"{key}_rejected": _share(at_sea), f"{key}_images": len(images)}
+    return results
+
+
+@torch.no_grad()
+def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Tensor, listener: Listener) -> None:
+    """Write the results on the card, given the penultimate features of the held-out images, and note any fault."""
+    listener.stage("Measuring", 0)
+    results = held_out_results(model, "validation", validation, data.validation.labels) | outlier_results(model)
+    results |= held_out_results(model, "test", test, data.test.labels)
+    results["test_commonest_class"] = int(data.test.labels.bincount().max()) / len(data.test)
+    results["test_commonest_answer"] = int(_verdicts(model, test)[0].bincount().max()) / len(data.test)
+    if data.test_copies:
+        results["test_copies"] = data.test_copies
+    model.card = model.card.model_copy(update={"results": model.card.results | results})
+    for sentence in _faults(model.card):
+        listener.note(sentence)
+
+
+def _classes_sentence(classes: tuple[str, ...]) -> str:
+    more = f" and {len(classes) - _NAMED_CLASSES:,} more" if len(classes) > _NAMED_CLASSES else ""
+    return f"{len(classes):,} classes: {', '.join(classes[:_NAMED_CLASSES])}{more}."
+
+
+def _accuracy_sentence(card: Card) -> str:
+    results, count = card.results, f"{card.results['test_images']:,.0f}"
+    if card.model_labelled:
+        return f"Its {count} test images are model-labelled, so its accuracy is unknown."
+    unseen = "" if "adopted" not in card.recipe else " If the network was trained on them, that flatters it."
+    return f"Test accuracy {results['test_accuracy']:.2%} on {count} images.{unseen}"
+
+
+def _rejection_sentences(card: Card) -> list[str]:
+    results = card.results
+    if "noise_rejected" not in results:
+        return ["It has no islands, so it rejects nothing."]
+    kinds = {"test": "familiar test images", "noise": "noise images", "photos": "unrelated photos"}
+    shares = [f"{results[f'{key}_rejected']:.1%} of {results[f'{key}_images']:,.0f} {kinds[key]}" for key in kinds]
+    sentences = [f"It rejects {shares[0]}, {shares[1]} and {shares[2]}."]
+    if rejected := card.recipe.get("rejected"):
+        count = card.recipe.get("shore_images", results["validation_images"])
+        sentences.append(f"The shore was set on {count:,.0f} held-out images, to reject {100 * rejected:g}% of such.")
+    return sentences
+
+
+def _far_more_rejected(card: Card) -> bool:
+    """Than the shore was set for: by half again, and by over three standard errors."""
+    aim, count = card.recipe.get("rejected", 0.25), card.results["test_images"]
+    return card.results["test_rejected"] > 1.5 * aim + 3 * math.sqrt(aim * (1 - aim) / count)
+
+
+def _faults(card: Card) -> list[str]:
+    """What is wrong with a model, in a sentence each."""
+    results, adopted, found = card.results, "adopted" in card.recipe, []
+    remedy = "check the order of classes, size, mean and std" if adopted else "try more images or a lower learning rate"
+    accuracy, commonest = results.get("test_accuracy", math.inf), results["test_commonest_class"]
+    if results["test_commonest_answer"] >= _COMMON > commonest + 0.2:
+        found.append(f"This model has collapsed: it gives nearly every test image the same class; {remedy}.")
+    elif accuracy <= commonest < 1:
+        found.append(f"This model is useless: it does no better than always guessing one class; {remedy}.")
+    elif adopted and accuracy < 0.5:
+        found.append(f"Under half of the test images come out right: {remedy}.")
+    if _far_more_rejected(card):
+        found.append(
+            "It rejects far more test images than it should, so they differ from those that set the shore, or the "
+            "network has learnt those by heart: `gaussviz calibrate --data` sets it on new images."
+        )
+    if results.get("noise_rejected", 1) < 0.9:
+        found.append("It takes noise for a class, so its “I don't know” cannot be trusted.")
+    return found
+
+
+def summary(card: Card) -> list[str]:
+    """Of a model that `measure` has just measured."""
+    sentences = [_classes_sentence(card.classes), _accuracy_sentence(card), *_rejection_sentences(card)]
+    if (compared := card.results.get("compared_images")) and "epochs" not in card.recipe:
+        sentences.append(f"It gives the network's own answer on all {compared:,.0f} images that were compared.")
+    return sentences

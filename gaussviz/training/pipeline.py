@@ -1,0 +1,119 @@
+"""Training and saving, from a recipe's name or a user's images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gaussviz.adoption import frozen
+from gaussviz.data.folders import folder_data
+from gaussviz.data.sets import DATA_SETS, training_data
+from gaussviz.data.sources import DataSource, Source, open_source
+from gaussviz.data.split import TrainingData
+from gaussviz.errors import InputError
+from gaussviz.inference.features import keep_test_features
+from gaussviz.listener import Listener
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.user_files import save_model
+from gaussviz.training import distributed, folder_recipe
+from gaussviz.training.folder_recipe import TrainOptions
+from gaussviz.training.recipes import Recipe, recipe
+from gaussviz.training.resume import check_progress, progress_file
+from gaussviz.training.run import run
+
+_MOST_FEATURES = 4096
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    """A recipe's name, or data, or both. None keeps the recipe's own value."""
+
+    recipe: str | None
+    data: DataSource | None
+    options: TrainOptions
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    flip: bool | None = None
+    noise: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.recipe is None and self.data is None:
+            raise InputError("Name a recipe, such as mnist-gauss, or give your own images with --data FOLDER.")
+        if self.options.size and self.data is None:
+            raise InputError("A recipe has its own size; that option is for --data.")
+        if (self.options.dim or 0) > _MOST_FEATURES:
+            raise InputError(f"The number of features can be at most {_MOST_FEATURES:,}.")
+        self.named(self.recipe or "mnist-gauss")  # any recipe shows whether the numbers are possible
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        rates = dict.fromkeys(("learning_rate", "warmup_learning_rate"), self.learning_rate)
+        return rates | {"flip": self.flip, "batch_size": self.batch_size, "noise": self.noise, "seed": self.seed}
+
+    def named(self, name: str) -> Recipe:
+        return recipe(name, dim=self.options.dim, epochs=self.options.epochs, **self.changes)
+
+
+def _recipe_and_data(
+    request: TrainingRequest, source: Source | None, listener: Listener
+) -> tuple[Recipe, TrainingData]:
+    if request.recipe is None:
+        assert source is not None
+        return folder_recipe.for_folder(source, request.options, listener, **request.changes)
+    named = request.named(request.recipe)
+    if source is not None:
+        return folder_recipe.on_folder(named, source, request.options.size, listener)
+    if named.data not in DATA_SETS:
+        raise InputError(f"The recipe {request.recipe} needs its images: add --data FOLDER.")
+    listener.stage(f"Opening {DATA_SETS[named.data].title}", 0)
+    return named, training_data(named.data)
+
+
+def _frozen(
+    request: TrainingRequest, source: Source, side: int, device: torch.device, listener: Listener
+) -> tuple[Classifier, Tensor, TrainingData]:
+    listener.stage(f"Opening DINOv2-S, which is downloaded once ({frozen.FROZEN_MEGABYTES} MB)", 0)
+    try:
+        network = frozen.download_backbone(side)
+    except InputError as error:
+        raise InputError(f"{str(error).rstrip('.')}; --backbone compact trains without a download.") from error
+    data = folder_data(source, (3, side, side), 1.0, listener)
+    settings: dict[str, Any] = {"flip": bool(request.flip), "noise": request.noise or 0, "seed": request.seed or 0}
+    return *frozen.train_frozen(network, data, device, listener, **settings), data
+
+
+def train_and_save(
+    request: TrainingRequest,
+    path: Path,
+    device: torch.device,
+    listener: Listener,
+    *,
+    force: bool = False,
+    restart: bool = False,
+) -> Classifier | None:
+    """Under torchrun only the first process saves, and the others get None.
+
+    A stopped run goes on from its last epoch, unless it is to `restart`.
+    """
+    source, side = None if request.data is None else open_source(request.data, listener), None
+    if source is not None and request.recipe is None:
+        tuned = request.learning_rate is not None or request.batch_size is not None
+        side = folder_recipe.frozen_side(source, request.options, tuned, listener)
+    if source is not None and side:
+        if not distributed.is_main():
+            return None
+        model, test, data = _frozen(request, source, side, device, listener)
+    else:
+        chosen, data = _recipe_and_data(request, source, listener)
+        check_progress(progress_file(path), chosen, restart, listener)
+        listener.stage("Setting up the network", 0)
+        model, test = run(chosen, data, progress_file(path), device, listener)
+        if not distributed.is_main():
+            return None
+    save_model(model, path, force, data)
+    progress_file(path).unlink(missing_ok=True)
+    keep_test_features(model, test)
+    return model
