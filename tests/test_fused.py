@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from standins import randn, untrained
 
+import gaussviz
 from gaussviz.attacks import fused
 
 
@@ -34,3 +35,12 @@ def test_a_hook_is_honoured(digits):
     model = untrained(shape=(1, 28, 28))
     model.backbone.conv1.register_forward_hook(lambda _, __, output: 3 * output)
     assert torch.equal(fused.embed(model, digits.images[:40]), model.embed(digits.images[:40]))
+
+
+@pytest.mark.parametrize("unpadded", [False, True])
+def test_an_attack_on_a_lenet_really_goes_through_it(unpadded, digits, monkeypatch):
+    model, batch = untrained(classes=10, shape=(1, 28, 28), unpadded=unpadded), digits.take(slice(40))
+    expected = model.embed(batch.images)
+    monkeypatch.delattr("torch.nn.functional.conv2d")
+    (step,) = gaussviz.attack(model, *batch, "fgsm", 0.0)
+    assert torch.allclose(step.features, expected, atol=1e-5)

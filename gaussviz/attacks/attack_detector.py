@@ -6,6 +6,7 @@ from torch import Tensor
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import LINF, round_to_8_bits
 from gaussviz.attacks.pgd import best_iterate
+from gaussviz.attacks.steering import steering_copy
 from gaussviz.detectors import build_detector
 from gaussviz.models.classifier import Classifier
 
@@ -16,7 +17,8 @@ def attack_detector(model: Classifier, images: Tensor, eps: float, detector: str
     originals, head = images.to(model.device), model.head
     nearest = head(model.embed_all(originals)).argmax(dim=1)
     familiarity = objectives.familiarity(build_detector(model, detector))
+    steering = steering_copy(model, originals, LINF, eps, steps=30)
     # Entropy is flat wherever softmax is sure, so climb toward the nearest class first and the score itself after.
-    found = best_iterate(model, originals, objectives.confidence(head, nearest), LINF, eps, originals, steps=10)
-    found = best_iterate(model.trunk, originals, familiarity, LINF, eps, found, steps=20)
+    found = best_iterate(steering, originals, objectives.confidence(head, nearest), LINF, eps, originals, steps=10)
+    found = best_iterate(steering.trunk, originals, familiarity, LINF, eps, found, steps=20)
     return round_to_8_bits(found.cpu(), images, LINF, eps)

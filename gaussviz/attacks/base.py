@@ -10,7 +10,7 @@ from gaussviz.attacks.geometry import Ball
 from gaussviz.attacks.pgd import Objective
 from gaussviz.models.classifier import Classifier
 
-Frame = tuple[Tensor, Tensor]  # images (N, C, H, W), and their features (N, d)
+Frame = tuple[Tensor, Tensor | None]  # images (N, C, H, W), and their features (N, d) if the attack has them anyway
 
 
 @dataclass(frozen=True)

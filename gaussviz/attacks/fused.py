@@ -75,7 +75,7 @@ def embed(model: Classifier, images: Tensor) -> Tensor:
     layers: list[Any] = list(model.backbone)
     first, _, _, second, _, _, *dense = layers
     inputs = model.normalise(images.to(model.normalise.mean)).permute(1, 2, 3, 0)
-    values = F.pad(inputs.contiguous(), (0, 0, 2, 2, 2, 2))
+    values = F.pad(inputs.contiguous(), (0, 0, *2 * first.padding))
     for convolution in (first, second):
         values = _Stage.apply(values, convolution.weight.detach(), convolution.bias.detach())
     values = values.flatten(0, 2).T

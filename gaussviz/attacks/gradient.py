@@ -9,6 +9,7 @@ import torch
 from gaussviz.attacks.base import Attack, AttackInputs, Frame
 from gaussviz.attacks.geometry import LINF, Ball
 from gaussviz.attacks.pgd import pgd
+from gaussviz.attacks.steering import steering_copy
 from gaussviz.models.classifier import Classifier
 
 
@@ -27,8 +28,9 @@ class Pgd(Attack):
         size = min(eps, 2.5 * eps / inputs.steps) if inputs.step_size is None else inputs.step_size
         if inputs.seed is not None:
             start = images + eps * self.ball.sample(images, torch.Generator().manual_seed(inputs.seed))
-        path = pgd(model, images, inputs.objective, self.ball, eps, [size] * inputs.steps, start)
-        return ((iterate.images, iterate.features) for iterate in islice(path, 1, None))
+        steering = steering_copy(model, images, self.ball, eps if inputs.steps > 1 else 0, inputs.steps)
+        path = pgd(steering, images, inputs.objective, self.ball, eps, [size] * inputs.steps, start)
+        return ((point.images, point.features if steering is model else None) for point in islice(path, 1, None))
 
 
 class Fgsm(Pgd):

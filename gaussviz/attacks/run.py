@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 
 from torch import Tensor, nn
 
@@ -17,12 +17,24 @@ from gaussviz.models.classifier import Classifier
 from gaussviz.models.plain import as_classifier
 
 
-@dataclass(frozen=True)
 class Step:
-    number: int  # from 1
-    images: Tensor  # (N, C, H, W), within the budget and [0, 1]
-    features: Tensor  # (N, d)
-    log_confidences: Tensor  # (N, c)
+    """What the model makes of the images is worked out, in float32, when it is first asked for."""
+
+    def __init__(self, number: int, images: Tensor, model: Classifier, features: Tensor | None) -> None:
+        self.number = number  # from 1
+        self.images = images  # (N, C, H, W), within the budget and [0, 1]
+        self._model, self._features = model, features
+
+    @cached_property
+    def features(self) -> Tensor:
+        """(N, d)."""
+        found = self._model.embed_all(self.images) if self._features is None else self._features
+        return found.to(self.images.device)
+
+    @cached_property
+    def log_confidences(self) -> Tensor:
+        """(N, c)."""
+        return self._model.scores_all(self.features.to(self._model.device)).to(self.images.device)
 
 
 def attack(
@@ -69,11 +81,8 @@ def attack(
         step_size,
         seed,
     )
-
-    def step(number: int, attacked: Tensor, features: Tensor) -> Step:
-        return Step(number, *(part.to(images.device) for part in (attacked, features, classifier.scores_all(features))))
-
-    return (step(number, *frame) for number, frame in enumerate(chosen.run(classifier, inputs), 1))
+    frames = enumerate(chosen.run(classifier, inputs), 1)
+    return (Step(number, attacked.to(images.device), classifier, features) for number, (attacked, features) in frames)
 
 
 def _objective(model: Classifier, labels: Tensor, targets: Tensor | None, name: str | None) -> Objective:

@@ -16,6 +16,7 @@ from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import Ball, per_image
 from gaussviz.attacks.outcomes import SPARE, Outcome
 from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
+from gaussviz.attacks.steering import steering_copy
 from gaussviz.certificates.registry import certify
 from gaussviz.data.split import NO_CLASS
 from gaussviz.models.classifier import Classifier
@@ -73,6 +74,7 @@ class Search:
         self.images = images.clone()
         self.harm = self._harm(self.features, labels)
         self.proof = certify(model, images.cpu())
+        self.steering = model
         self.rng = torch.Generator().manual_seed(0)
 
     def adopt(self, found: Tensor, eps: float) -> None:
@@ -83,6 +85,7 @@ class Search:
 
     def widen_to(self, eps: float, thorough: bool) -> None:
         """Search within `eps`, starting from what smaller budgets found."""
+        self.steering = steering_copy(self.model, self.originals, self.ball, eps, sum(each.steps for each in OPENING))
         classless, proof = self.labels == NO_CLASS, self.proof
         wanted = self._unproven(torch.where(classless.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
         self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
@@ -146,10 +149,11 @@ class Search:
             start = originals + eps * ball.steepest(ball.sample(start, self.rng))
         objective, sizes = each.aim(self.model.head, classes), decaying(eps, each.steps, each.first)
         worst, most = start, torch.full_like(self.harm[rows], -math.inf)
-        for iterate in pgd(self.model, originals, objective, ball, eps, sizes, start, MOMENTUM):
+        steering = self.steering if each.first >= 1 else self.model  # the last, small steps need all the precision
+        for iterate in pgd(steering, originals, objective, ball, eps, sizes, start, MOMENTUM):
             harm = self._harm(iterate.features, labels)
             worst, most = torch.where(per_image(harm > most), iterate.images, worst), torch.maximum(harm, most)
-        self._keep(rows, worst, most)
+        self._keep(rows, worst, most if steering is self.model else self._harm(self.model.embed_all(worst), labels))
         return iterate.images, iterate.features
 
     def _harm(self, features: Tensor, labels: Tensor) -> Tensor:

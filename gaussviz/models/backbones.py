@@ -12,16 +12,17 @@ from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors
 
 def lenet(shape: Shape, architecture: Architecture) -> nn.Sequential:
     """The paper's LeNet. At d = 2 it has no last ReLU, which would confine the map to one quadrant."""
-    channels, height, width = shape
+    (channels, *sides), padding = shape, 0 if architecture.unpadded else 2
+    rows, columns = ((side + 2 * padding) // 4 - 3 for side in sides)
     layers = OrderedDict[str, nn.Module](
-        conv1=nn.Conv2d(channels, 6, 5, padding=2),
+        conv1=nn.Conv2d(channels, 6, 5, padding=padding),
         pool1=nn.MaxPool2d(2),
         relu1=nn.ReLU(),
         conv2=nn.Conv2d(6, 16, 5),
         pool2=nn.MaxPool2d(2),
         relu2=nn.ReLU(),
         flatten=nn.Flatten(),
-        dense1=nn.Linear(16 * (height // 4 - 2) * (width // 4 - 2), 120),
+        dense1=nn.Linear(16 * rows * columns, 120),
         relu3=nn.ReLU(),
         dense2=nn.Linear(120, architecture.dim),
     )

@@ -37,6 +37,7 @@ class Architecture(Record):
     dim: PositiveInt  # d, the length of φ(x)
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
     widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of an external network's end
+    unpadded: bool = False  # a LeNet's first convolution has no padding, as in the paper's own runs
     mirrored: bool = False  # a compact backbone averages, after training, over an image and its mirror image
     # An external network, which is one from timm, torchvision, transformers or the user:
     name: str = ""  # in its library; for a custom one, the `module:function` that builds it

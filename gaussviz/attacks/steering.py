@@ -1,0 +1,113 @@
+"""A faster copy of a large network, from which an attack takes its direction. No verdict ever comes from it.
+
+Batch normalisation is folded into the convolutions, and a CPU that has bfloat16 computes in that.
+"""
+
+import copy
+import threading
+from collections.abc import Hashable
+from contextlib import suppress
+
+import torch
+import torch.nn.functional as F
+from cachetools import LRUCache, cached
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_eval
+
+from gaussviz.attacks.geometry import Ball
+from gaussviz.device import has_bfloat16
+from gaussviz.models.classifier import Classifier, evaluating
+
+FEWEST_GRADIENTS = 40  # images times steps, below which making the copy takes longer than it saves
+_FEWEST_WEIGHTS = 200_000
+_CHECKED_IMAGES = 2
+_FINEST_CHANGE = 1.9 / 255  # a pixel's; bfloat16 would round much of a smaller one away
+_LEAST_AGREEMENT = 0.7  # the cosine between the copy's gradient and the true one
+
+
+class _Cast(nn.Module):
+    def __init__(self, layers: nn.Module, dtype: torch.dtype, layout: torch.memory_format) -> None:
+        super().__init__()
+        self.layers, self.dtype, self.layout = layers.to(dtype, memory_format=layout), dtype, layout
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(inputs.to(self.dtype, memory_format=self.layout)).float()
+
+
+@torch.no_grad()
+def _fold_batch_norm(layers: nn.Module, example: Tensor) -> None:
+    """Wherever one takes a convolution's output as it is, which running `example` shows."""
+    made_by: list[tuple[Tensor, str]] = []
+    pairs: dict[str, str] = {}
+
+    def note(name: str, layer: nn.Module, given: Tensor, output: Tensor) -> None:
+        if isinstance(layer, nn.Conv2d):
+            made_by[:] = [(output, name)]
+        elif made_by and made_by[0][0] is given:
+            pairs[made_by[0][1]] = name
+
+    hooks = [
+        layer.register_forward_hook(lambda layer, given, output, name=name: note(name, layer, given[0], output))
+        for name, layer in layers.named_modules()
+        if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)
+    ]
+    layers(example)
+    for hook in hooks:
+        hook.remove()
+    for first, second in pairs.items():
+        convolution, norm = layers.get_submodule(first), layers.get_submodule(second)
+        assert isinstance(convolution, nn.Conv2d)
+        assert isinstance(norm, nn.BatchNorm2d)
+        layers.set_submodule(first, fuse_conv_bn_eval(convolution, norm))
+        layers.set_submodule(second, nn.Sequential(*norm.children()))  # timm keeps the activation in there
+
+
+def _gradient(layers: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The features, and the gradient of a fixed mixture of them."""
+    probe = inputs.clone().requires_grad_()
+    features = layers(probe)
+    mixture = torch.randn(features.shape, generator=torch.Generator().manual_seed(0))
+    return features.detach(), torch.autograd.grad(features, probe, mixture)[0]
+
+
+def _agree(first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> bool:
+    close = (first[0] - second[0]).norm() <= 0.1 * first[0].norm()
+    return bool(close and F.cosine_similarity(first[1].flatten(), second[1].flatten(), dim=0) >= _LEAST_AGREEMENT)
+
+
+def _identity(layers: nn.Module, inputs: Tensor, coarse: bool) -> Hashable:
+    """Changes with any weight, layer or hook."""
+    held = [layer for layer in layers.modules() if layer._parameters or layer._forward_hooks]
+    sums = tuple(float(values.sum()) for values in layers.state_dict().values())
+    return tuple((id(layer), len(layer._forward_hooks)) for layer in held), sums, inputs.shape[1:], coarse
+
+
+@cached(LRUCache(4), key=_identity, lock=threading.Lock())
+def _fast_copy(layers: nn.Module, inputs: Tensor, coarse: bool) -> nn.Module | None:
+    """The first kind whose gradient agrees with the true one: torch's bfloat16 gradients on a CPU can be wrong."""
+    true = _gradient(layers, inputs)
+    for dtype in (torch.bfloat16, torch.float32) if coarse else (torch.float32,):
+        for layout in (torch.channels_last, torch.contiguous_format):  # a network that calls view() needs the second
+            with suppress(Exception):  # whatever a user's network cannot do, the next kind is tried
+                own = copy.deepcopy(layers).eval()
+                _fold_batch_norm(own, inputs)
+                if _agree(true, _gradient(fast := _Cast(own, dtype, layout).requires_grad_(False), inputs)):
+                    return fast
+                break
+    return None
+
+
+def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
+    """For an attack of this budget and length on these images. It is `model` itself where a copy would gain nothing."""
+    backbone, worthwhile = model.backbone, len(images) * steps >= FEWEST_GRADIENTS
+    if not worthwhile or model.device.type != "cpu" or model.card.architecture.backbone == "lipschitz":
+        return model
+    ending = [layer for name, layer in backbone.named_children() if name in ("project", "islands")]
+    body = backbone[: len(backbone) - len(ending)]
+    if model.normalise.mean.dtype != torch.float32 or sum(map(torch.numel, body.parameters())) < _FEWEST_WEIGHTS:
+        return model
+    values = images[0].numel()
+    coarse = has_bfloat16(model.device) and ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
+    with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
+        fast = _fast_copy(body, model.normalise(images[:_CHECKED_IMAGES].clone()), coarse)
+    return model if fast is None else model.with_parts(backbone=nn.Sequential(fast, *ending))
