@@ -54,6 +54,25 @@ def test_a_class_gets_the_radius_of_the_same_layers_in_a_row(method, end):
     assert proof.radius.tolist() == pytest.approx(gaussviz.certify(model, IMAGES, method=method).radius.tolist())
 
 
+@pytest.mark.parametrize(
+    "end", [lambda logits: logits, nn.LogSoftmax(1), lambda logits: (logits / 2).log_softmax(dim=1)]
+)
+def test_an_adopted_networks_class_is_certified_from_its_logits_and_its_shores_are_not(end):
+    images = randn(60, 1, 12, 12).sigmoid().float()
+    network, original, image = Written(end=end), Written().eval(), images[:1]
+    original.last.bias.data -= original(images).mean(dim=0)  # so that every class is some image's answer
+    network.load_state_dict(original.state_dict())
+    model = gaussviz.adopt(network, (images, original(images).argmax(dim=1)), mean=(0,), std=(1,))
+    proof, own = (gaussviz.certify(each, image, "linf", "best") for each in (model, original))
+    assert (proof.label, proof.radius.item()) == (own.label, pytest.approx(own.radius.item(), rel=0.05))
+    assert (proof.shores, proof.island_radius.item(), proof.headline(outlier=True)) == (False, 0, None)
+    predictor = Predictor(model)
+    assert proven_against(predictor, image[0], int(proof.label), "linf", own.radius.item() / 2) == "class"
+    assert predictor(image).own_probability.item() == pytest.approx(network.eval()(image).softmax(dim=1).max().item())
+    model.head.gamma[0] *= 2  # now the nearest centroid need not be the largest logit
+    assert not gaussviz.certify(model, image, method="best").proven
+
+
 def through_a_view(values):
     F.leaky_relu(values.view(len(values), -1), 0.5, inplace=True)
     return values

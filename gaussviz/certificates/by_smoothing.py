@@ -68,5 +68,5 @@ class Smoothing(Certifier):
         return (
             f"A smoothing radius holds with probability {1 - ALPHA:.1%}. It is about the smoothed classifier, which "
             f"answers with the class that is most often the nearest under Gaussian noise of σ = {level.sigma:g}. "
-            f"{level.cost(prover.model.card.model_labelled)}"
+            f"{level.cost()}"
         )

@@ -28,11 +28,12 @@ class NoiseLevel(Record):
     images: int = 0  # validation images that it was measured on; none where the cost is unmeasured
     clean: int = 0  # of those, how many the network gets right without noise
     smoothed: int = 0  # and how many a majority of its votes under noise does
+    model_labelled: bool = False  # their labels are the network's own answers
 
-    def cost(self, model_labelled: bool = False) -> str:
+    def cost(self) -> str:
         if not self.images:
             return "The noise's cost in accuracy is unknown: the model's validation images are not on this computer."
-        measure = "agreement with the network's own answers" if model_labelled else "accuracy"
+        measure = "agreement with the network's own answers" if self.model_labelled else "accuracy"
         return (
             f"With that noise, {measure} on {self.images} validation images goes from "
             f"{self.clean / self.images:.1%} to {self.smoothed / self.images:.1%}."
@@ -80,7 +81,9 @@ def _measure(model: Classifier, sample: Labelled, draws: int, sigma: float, list
         )
         return int((tally.argmax(dim=1) == sample.labels).sum())
 
-    return NoiseLevel(sigma=sigma, images=len(sample.labels), smoothed=right(sigma, draws), clean=right(0, 1))
+    labelled, count = model.card.model_labelled, len(sample.labels)
+    clean = count if labelled else right(0, 1)
+    return NoiseLevel(sigma=sigma, images=count, smoothed=right(sigma, draws), clean=clean, model_labelled=labelled)
 
 
 def _choose(model: Classifier, sample: Labelled, draws: int, listener: Listener) -> NoiseLevel:
@@ -133,8 +136,11 @@ def noise_level(model: Classifier, sigma: float | None = None, listener: Listene
     return level
 
 
-def ship_noise_level(model: Classifier, listener: Listener = QUIET) -> Path:
-    """Choose a shipped model's default σ, and write it among the shipped checkpoints."""
-    if not (sample := _sample(model)):
+def ship_noise_level(model: Classifier, listener: Listener = QUIET, twin: Classifier | None = None) -> Path:
+    """Choose a shipped model's default σ, and write it among the shipped checkpoints.
+
+    twin: a model with the same answers, which is measured in its place because it has validation images.
+    """
+    if not (sample := _sample(twin or model)):
         raise InputError(f"The training images of '{model.card.data}' are not on this computer.")
-    return _store(model, None, _choose(model, *sample, listener), shipped=True)
+    return _store(model, None, _choose(twin or model, *sample, listener), shipped=True)
