@@ -5,11 +5,17 @@ import pickle
 
 import numpy as np
 import pytest
+import skimage.data
+import timm
 import torch
+from PIL import Image
+from sklearn.datasets import load_sample_images
 from standins import OnEpoch
 from trees import COLOURS, picture, plant
 
 import gaussviz
+from gaussviz.adoption.frozen import FROZEN_BACKBONE
+from gaussviz.data.prepare.photos import photo_pixels
 from gaussviz.data.sources import open_source
 from gaussviz.data.split import Split
 from gaussviz.inference.features import familiar_images
@@ -194,3 +200,58 @@ def test_cifar100_comes_through_torchvision(run, models_folder, tmp_path, monkey
     model = gaussviz.load("my-paper-cifar100-softmax")
     assert model.classes == tuple(names)
     assert torch.equal(familiar_images(model).images.pixels.flatten(1), torch.from_numpy(images["data"]))
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    """Parts of two sample photos are the classes."""
+    root, rng = tmp_path_factory.mktemp("trees") / "photos", np.random.default_rng(0)
+    for name, whole in (("cat", skimage.data.chelsea()), ("cup", skimage.data.coffee())):
+        (root / name).mkdir(parents=True)
+        for number, (top, left) in enumerate(rng.integers(0, (100, 200), (15, 2))):
+            Image.fromarray(whole[top : top + 200, left : left + 200]).save(root / name / f"{number}.jpg")
+    return root
+
+
+def test_photos_get_a_frozen_backbone_that_rejects_other_photos(photos, run, models_folder):
+    try:
+        timm.create_model(FROZEN_BACKBONE, pretrained=True)
+    except OSError:
+        pytest.skip("The model hub cannot be reached")
+    code, results = run("train", "--data", photos, "--size", "70", "--flip", "--json")
+    assert (code, results["test_accuracy"], results["noise_rejected"]) == (0, 1, 1)
+    model = gaussviz.load("photos-gauss")
+    others = [Image.fromarray(skimage.data.rocket()), *map(Image.fromarray, load_sample_images().images)]
+    strange = torch.stack([photo_pixels(other, model.card.shape, 1) for other in others]) / 255
+    assert gaussviz.predict(model, strange).outlier.all()
+    assert (model.card.recipe["frozen_backbone"], model.card.recipe["shore_images"]) == (FROZEN_BACKBONE, 26)
+
+
+def test_without_a_network_one_sentence_names_the_compact_backbone(photos, run, models_folder, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.setattr("timm.create_model", offline)
+    code, printed = run("train", "--data", photos)
+    assert (code, "could not be downloaded" in printed, "--backbone compact" in printed.splitlines()[-1]) == (
+        1,
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), [(FROZEN_BACKBONE, 384), ("resnetv2_50", 2048), ("deit_tiny_distilled_patch16_224", 192)]
+)
+def test_headless_and_two_headed_backbones_can_be_trained(name, width, colours):
+    options = TrainOptions("softmax", name, pretrained=False, size=32)
+    chosen, data = for_folder(open_source(colours, QUIET), options, QUIET)
+    model = starting_model(chosen, data)
+    Method(model, chosen).loss(data.training.take(slice(2)), 0, torch.Generator()).backward()
+    assert model.backbone.project.weight.grad.shape == (16, width)
+    assert all(part.grad is not None for part in model.parameters())
+
+
+def test_a_model_that_has_learnt_nothing_is_called_so(colours, run, models_folder):
+    options = ("--method", "softmax", "--backbone", "lenet", "--epochs", "1", "--learning-rate", "1e-9")
+    assert "This model has collapsed" in run("train", "--data", colours, *options)[1]

@@ -1,7 +1,6 @@
 """Outliers: how well each method's score tells strange images from familiar ones (the paper's Figure 3)."""
 
 import hashlib
-import math
 from dataclasses import dataclass
 
 import streamlit as st
@@ -10,19 +9,27 @@ from torch import Tensor
 
 from app.state import selected_image, uploads, url_state
 from app.state.model_cache import Model, cached
-from app.widgets import charts, histogram_picker, html, image_sources, map_panel, maps, model_picker, progress
-from gaussviz import InputError
-from gaussviz.attacks.attack_detector import attack_detector
+from app.widgets import (
+    charts,
+    histogram_picker,
+    html,
+    image_sources,
+    map_panel,
+    maps,
+    model_picker,
+    progress,
+    threshold,
+)
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.settings import check_eps, parse_eps
 from gaussviz.data.split import Split
-from gaussviz.detectors import build_detector
-from gaussviz.detectors.histogram import Histogram
-from gaussviz.detectors.metrics import Detection, detection
+from gaussviz.detectors import OWN, detectors_for
+from gaussviz.detectors.metrics import Detection
+from gaussviz.evaluation.separation import Separation, made_familiar, separate
 from gaussviz.inference.features import ScoredFeatures, familiar_images, score_images
 from gaussviz.reporting.tables import DETECTION_CONVENTION
 
-OWN = "own"
+UPLOADS = "own"
 SHOWN = 12  # images of each set for a selection
 
 
@@ -39,8 +46,7 @@ class Strange:
 class Scored:
     images: Split | None  # as they were scored
     scored_set: ScoredFeatures
-    histogram: Histogram
-    detection: Detection
+    separation: Separation
 
 
 def show() -> None:
@@ -51,11 +57,42 @@ def show() -> None:
     )
     if not model.familiar:
         familiar_images(model.network)  # says what is missing
-    strange = _controls(model)
+    detector, strange = _controls(model)
     if strange is None:
         return
-    result, names = _score(model, strange), (model.title(model.data), strange.title)
-    _selection(model, strange, result, _focus(model, strange, result, names), names)
+    result, names = _score(model, strange, detector), (model.title(model.data), strange.title)
+    _selection(model, strange, result, _focus(model, strange, result.separation, names), names)
+    url_state.publish()
+    _detectors(model, strange, detector)
+    _methods(model, strange, names)
+
+
+def _titles(model: Model) -> dict[str, str]:
+    kinds = detectors_for(model.network)
+    return {name: f"Its own: {kind.title.lower()}" if name == OWN else kind.title for name, kind in kinds.items()}
+
+
+def _detectors(model: Model, strange: Strange, chosen: str) -> None:
+    """An attack is aimed at one score, so under attack the others are not compared with it."""
+    if strange.eps:
+        return
+    html.section(
+        "Every score of this model",
+        "The usual detectors, on the same images. Islands earn their keep where its own score is near the top.",
+    )
+    rows = []
+    for name, title in _titles(model).items():
+        found = _score(model, strange, name).separation.detection
+        shown = html.markup("<b>{}</b>" if name == chosen else "{}", title)
+        rows.append({"Score": shown} | _figures(found))
+    html.table(rows)
+
+
+def _figures(found: Detection) -> dict[str, str]:
+    return {"AUROC": f"{found.auroc:.4f}", "AUPR": f"{found.aupr:.4f}", "FPR at 95%": f"{found.fpr95:.1%}"}
+
+
+def _methods(model: Model, strange: Strange, names: tuple[str, str]) -> None:
     others = model_picker.open_all(list(model_picker.relatives(model, flat=model.flat).values()))
     if not others:
         return
@@ -68,23 +105,22 @@ def show() -> None:
         zip(html.grid(len(shown), 4 if len(shown) == 4 else 3), shown, strict=True)
     ):
         with cell:
-            result = _score(other, strange)
-            title = f"{other.name}: AUROC {result.detection.auroc:.3f}"
-            charts.draw(
-                charts.histogram(result.histogram, names, build_detector(other.network).axis, 250, title),
-                f"all_{position}",
-            )
+            found = _score(other, strange, OWN).separation
+            title = f"{other.name}: AUROC {found.detection.auroc:.3f}"
+            charts.draw(charts.histogram(found.histogram, names, found.detector.axis, 250, title), f"all_{position}")
 
 
-def _controls(model: Model) -> Strange | None:
+def _controls(model: Model) -> tuple[str, Strange | None]:
     keys = model.outlier_sets
-    offered = {part: model.title(key) for part, key in keys.items()} | {OWN: "My own images"}
-    which, whether, how_much = st.columns([1.2, 1.3, 1.6], vertical_alignment="bottom", gap="medium")
+    offered = {part: model.title(key) for part, key in keys.items()} | {UPLOADS: "My own images"}
+    which, by_what, whether = st.columns(3, vertical_alignment="bottom", gap="medium")
     with which:
         part = url_state.choice(st.selectbox, "Strange images", "strange", offered)
-    found = None if part == OWN else model.images(keys[part])
-    possible = part == OWN or found is not None
-    explanation = f"The first {model.effort.crowd}, by PGD against each model's own score."
+    with by_what:
+        detector = url_state.choice(st.selectbox, "Score", "score", _titles(model), resets=["threshold"])
+    found = None if part == UPLOADS else model.images(keys[part])
+    possible = part == UPLOADS or found is not None
+    explanation = f"The first {model.effort.crowd}, by PGD against the score that is shown."
     with whether:
         attacked = possible and url_state.toggle("Attack them to look familiar", "disguised", help=explanation)
     eps = 0.0
@@ -92,15 +128,14 @@ def _controls(model: Model) -> Strange | None:
         usual, shape = model.sizes.detector_budget, model.network.card.shape
         eps = url_state.setting("disguise", usual, lambda text: check_eps(parse_eps(text), LINF, shape))
         label = f"L∞ budget: {255 * eps:.3g} of a pixel's 255 levels"
-        how_much.slider(
-            label, 0.0, max(3 * usual, eps), step=usual / 10, format="%.3g", **url_state.bind("disguise", eps)
-        )
-    if part != OWN:
-        return Strange(offered[part] + ", attacked" * attacked, keys[part], found.images if found else None, eps)
+        st.slider(label, 0.0, max(3 * usual, eps), step=usual / 10, format="%.3g", **url_state.bind("disguise", eps))
+    ending = ", attacked" if attacked else ""
+    if part != UPLOADS:
+        return detector, Strange(offered[part] + ending, keys[part], found.images if found else None, eps)
     if (pixels := _own_pixels(model)) is None:
-        return None
+        return detector, None
     key, images = hashlib.sha256(pixels.numpy().data).hexdigest(), Split.of(pixels, torch.zeros(len(pixels)))
-    return Strange("Yours" + ", attacked" * attacked, key, images, eps, own=True)
+    return detector, Strange("Yours" + ending, key, images, eps, own=True)
 
 
 def _own_pixels(model: Model) -> Tensor | None:
@@ -117,82 +152,58 @@ def _own_pixels(model: Model) -> Tensor | None:
     return torch.stack(pixels) if pixels else None
 
 
-def _score(model: Model, strange: Strange) -> Scored:
+def _score(model: Model, strange: Strange, detector: str) -> Scored:
     with progress.bar() as listener:
-        for key in (model.data, *[strange.key] * (not (strange.own or strange.eps))):
+        for key in (model.data,) if strange.own or strange.eps else (model.data, strange.key):
             model.scored_set(key, listener)
-    return _scored(model, strange.key, strange.eps, strange.images is None, strange)
+    return _scored(model, strange.key, strange.eps, detector, strange.images is None, strange)
 
 
-@cached(24, "Scoring the images")
-def _scored(model: Model, key: str, eps: float, blind: bool, _strange: Strange) -> Scored:
-    network, images = model.network, _strange.images
-    if images and eps:
-        attacked = attack_detector(network, images.take(slice(model.effort.crowd)).images, eps)
-        images = Split.of(attacked, torch.zeros(len(attacked)))
-    scored = score_images(network, images) if images and (eps or _strange.own) else model.scored_set(key)
-    scores = model.familiar.score, scored.score
-    return Scored(images, scored, Histogram(build_detector(network), *scores), detection(*scores))
+@cached(8, "Placing the images")
+def _placed(model: Model, key: str, _images: Split) -> ScoredFeatures:
+    return score_images(model.network, _images)
 
 
-def _threshold(model: Model, counted: Histogram) -> float:
-    low, high = float(counted.edges[0]), float(counted.edges[-1])
-
-    def parse(text: str) -> float:
-        try:
-            if low <= float(text) <= high + 1e-6:
-                return min(float(text), high)
-        except ValueError:
-            pass
-        raise InputError(f"It must be a number from {low:.3g} to {high:.3g}, not '{text}'.")
-
-    value = url_state.setting(
-        "threshold", round(counted.shore, 10) if counted.shore else round((low + high) / 2, 1), parse
-    )
-    axis = build_detector(model.network).axis
-    label = f"Flag an image when its {axis} is {'above' if counted.strange_is_high else 'below'}"
-    st.slider(
-        label, low, high, step=10.0 ** math.floor(math.log10((high - low) / 100)), **url_state.bind("threshold", value)
-    )
-    return value
+@cached(48, "Scoring the images")
+def _scored(model: Model, key: str, eps: float, detector: str, blind: bool, _strange: Strange) -> Scored:
+    if (images := _strange.images) and eps:
+        scored = score_images(model.network, images := made_familiar(model.network, images, eps, detector))
+    else:
+        scored = _placed(model, key, images) if images and _strange.own else model.scored_set(key)
+    return Scored(images, scored, separate(model.network, model.familiar, scored, detector))
 
 
-def _focus(model: Model, strange_set: Strange, result: Scored, names: tuple[str, str]) -> set[int]:
+def _focus(model: Model, strange_set: Strange, found: Separation, names: tuple[str, str]) -> set[int]:
     """The histogram, threshold and ROC curve. Returns the selected bins."""
-    counted, detected = result.histogram, result.detection
+    counted = found.histogram
     left, right = st.columns([2.2, 1], gap="medium")
     with left:
-        chart = st.container()
-        threshold = _threshold(model, counted)
-        (flagged, caught), (familiar, strange) = (
-            counted.flagged(threshold),
-            (len(values) for values in counted.readings),
-        )
+        chart, value = st.container(), threshold.slider(found)
+        (flagged, caught), (familiar, strange) = counted.flagged(value), map(len, counted.readings)
         html.stats(
             {
                 "Strange images caught": f"{caught:,} of {strange:,} ({caught / strange:.1%})",
                 "Familiar images flagged": f"{flagged:,} of {familiar:,} ({flagged / familiar:.1%})",
             }
         )
+        threshold.save_button(model, found, value)
     with chart:
-        axis, scope = build_detector(model.network).axis, (model.key, strange_set.key, strange_set.eps)
-        bins = histogram_picker.show("histogram", counted, names, axis, threshold, scope)
+        scope = (model.key, strange_set.key, strange_set.eps, found.detector.title)
+        bins = histogram_picker.show("histogram", counted, names, found.detector.axis, value, scope)
     with right:
-        charts.draw(charts.roc(detected, flagged / familiar, caught / strange), "roc")
-        html.stats(
-            {"AUROC": f"{detected.auroc:.4f}", "AUPR": f"{detected.aupr:.4f}", "FPR at 95%": f"{detected.fpr95:.1%}"}
-        )
+        charts.draw(charts.roc(found.detection, flagged / familiar, caught / strange), "roc")
+        html.stats(_figures(found.detection))
         html.note(DETECTION_CONVENTION)
     return bins
 
 
 def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], names: tuple[str, str]) -> None:
-    counted = result.histogram
+    counted = result.separation.histogram
     if bins:
         members = counted.members(bins)
         html.section("The selected images", "They are lit on the map. Click a selected bar to let go of them.")
     else:
-        members = [model.familiar.score.argsort(descending=True)[:SHOWN], result.scored_set.score.argsort()[:SHOWN]]
+        members = result.separation.hardest(SHOWN)
         html.section(
             "The hardest cases",
             "The strangest familiar images, and the most familiar strange ones. Click or drag over bars to see others.",
@@ -207,7 +218,7 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
                 html.note(f"{name}: these images are not on this computer, so the map shows only where they lie.")
                 continue
             among = f"{min(len(index), SHOWN)} of {len(index):,}" if bins else f"the {len(index)} hardest"
-            html.note(f"{name}: {among}, each with its {build_detector(model.network).axis}")
+            html.note(f"{name}: {among}, each with its {result.separation.detector.axis}")
             html.gallery(
                 html.figure(html.pixels_url(image, 64), f"{readings[n]:.3g}", 62)
                 for n, image in zip(index.tolist(), images.take(index[:SHOWN]).images, strict=False)

@@ -26,3 +26,9 @@ class TopConfidence(Detector):
 
     def reading(self, scores: Tensor) -> Tensor:
         return -scores / math.log(10) if self._logarithmic else (-scores).exp()
+
+    def score_at(self, reading: float) -> float:
+        """The inverse of `reading`."""
+        if self._logarithmic:
+            return -reading * math.log(10)
+        return -math.log(reading) if reading > 0 else math.inf

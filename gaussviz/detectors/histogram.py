@@ -17,6 +17,7 @@ class Histogram:
         self.readings = [detector.reading(scores.double()).numpy() for scores in (familiar, strange)]
         shore = None if detector.shore is None else torch.tensor(detector.shore, dtype=torch.float64)
         self.shore = None if shore is None else float(detector.reading(shore))
+        self.usual = float(detector.reading(familiar.double().quantile(0.95)))  # a threshold that flags 5% of them
         self.strange_is_high = bool(detector.reading(torch.ones(1)) > detector.reading(torch.zeros(1)))
         low, high = detector.reading_range or self._bulk()
         self.edges = np.linspace(low, high, BINS + 1)

@@ -1,6 +1,7 @@
 """The user's own threshold: moving a model's shore, and saving the result."""
 
 import copy
+import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, score_features, score_image_set, score_images, score_set
 from gaussviz.inference.user_images import labelled_images
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.catalogue import destination, locate
+from gaussviz.models.catalogue import destination, locate, user_path
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hub import SOURCES
 from gaussviz.reporting.formats import interval
@@ -67,14 +68,23 @@ def parse_share(text: str) -> float:
     return share
 
 
+def is_shipped(name: str) -> bool:
+    return locate(name).resolve().parent == SHIPPED.resolve() or name in SOURCES
+
+
 def calibrated_destination(name: str, chosen: str | Path | None, force: bool) -> Path:
     """The user's own model is changed where it is, and a shipped one is copied."""
-    if chosen:
-        return destination(chosen, force)
-    path = locate(name)
-    if path.resolve().parent == SHIPPED.resolve() or name in SOURCES:
-        return destination(f"{path.stem}-calibrated", force)
-    return path
+    if chosen or is_shipped(name):
+        return destination(chosen or f"{locate(name).stem}-calibrated", force)
+    return locate(name)
+
+
+def free_destination(name: str) -> Path:
+    """As `calibrated_destination`, with a number after a copy's name if that is taken."""
+    if not is_shipped(name):
+        return locate(name)
+    paths = (user_path(f"{name}-calibrated{f'-{number}' if number > 1 else ''}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())
 
 
 def _own_scores(model: Classifier, listener: Listener) -> Tensor:
