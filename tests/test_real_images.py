@@ -1,6 +1,7 @@
 """Real files that may not be redistributed. Each test reads the folder that a variable names, or is skipped."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -21,11 +22,16 @@ def files(variable, part=""):
     return found
 
 
+@cache
+def prepared(path):
+    return prepare(path.read_bytes(), (1, 28, 28), "strokes").image
+
+
 def verdicts(paths, name):
     """By file: the class that accepts it, or None for an outlier."""
     model, found = load(name, "cpu"), {}
     for path in paths:
-        log_confidences = model(prepare(path.read_bytes(), model.card.shape, model.card.preparation).image[None])
+        log_confidences = model(prepared(path)[None])
         found[path] = None if model.is_outlier(log_confidences) else model.classes[log_confidences.argmax()]
     return found
 
@@ -36,19 +42,19 @@ def misread(paths, name):
     return missed
 
 
-@pytest.mark.parametrize(("name", "allowed"), [("mnist-gauss", 4), ("mnist-certified", 6)])
+@pytest.mark.parametrize(("name", "allowed"), [("mnist-gauss", 3), ("mnist-certified", 3)])
 def test_handwriting_is_read_and_accepted(name, allowed):
     paths = files("GAUSSVIZ_TEST_HANDWRITING")
     missed = misread(paths, name)
     assert len(missed) <= len(paths) * allowed / 64, missed
 
 
-@BOTH_MODELS
-def test_photos_are_not_accepted_as_digits(name):
+@pytest.mark.parametrize(("name", "allowed"), [("mnist-gauss", 2), ("mnist-certified", 0)])
+def test_photos_are_not_accepted_as_digits(name, allowed):
     paths = files("GAUSSVIZ_TEST_PHOTOS")
     accepted = {path.name: verdict for path, verdict in verdicts(paths, name).items() if verdict is not None}
     print(f"{name}: {len(accepted)} of {len(paths)} photos accepted")
-    assert len(accepted) <= len(paths) * 3 / 69, accepted
+    assert len(accepted) <= len(paths) * allowed / 69, accepted
 
 
 @BOTH_MODELS

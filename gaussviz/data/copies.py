@@ -25,14 +25,14 @@ def find_copies(training: Split, *held_out: Split) -> list[dict[int, int]]:
 
 
 def point_out_copies(data: TrainingData, listener: Listener) -> int:
-    """How many test images are copies. They and the validation images that are get a note each."""
-    held_out = {"test": data.test, "validation": data.validation}
-    found = dict(zip(held_out, find_copies(data.training, *held_out.values()), strict=True))
-    for name, copies in found.items():
+    """How many test images are copies. Validation images count as training images here, as they set the shore."""
+    validation, test = find_copies(data.training, data.validation, data.test)
+    test = find_copies(data.validation, data.test)[0] | test
+    for name, copies, total in (("test", test, len(data.test)), ("validation", validation, len(data.validation))):
         if copies:
             copy, original = (data.files[row] if data.files else f"image {row}" for row in min(copies.items()))
             listener.note(
-                f"{len(copies):,} of the {len(held_out[name]):,} {name} images are copies of training images, "
+                f"{len(copies):,} of the {total:,} {name} images are copies of training images, "
                 f"which flatters the {name} figures: {copy}, for one, is a copy of {original}."
             )
-    return len(found["test"])
+    return len(test)

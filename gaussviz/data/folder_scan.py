@@ -58,6 +58,22 @@ def _items(folder: ClassFolder, label: int, files: list[Path]) -> list[Item]:
     ]
 
 
+def _point_out_repeats(folders: list[ClassFolder], listener: Listener) -> None:
+    """Classes that all hold the same folders may be splits under names that are not known, such as fold1 and fold2."""
+    inner = subfolders(folders[0].path) if len(folders) > 1 else []
+    names = [folder.name for folder in inner]
+    if (
+        len(names) > 1
+        and not splits_among(inner)
+        and all((path / name).is_dir() for path, _ in folders for name in names)
+    ):
+        outer = " and ".join(readable_name(path.name) for path, _ in folders[:2])
+        listener.note(
+            f"The classes, such as {outer}, all hold the same folders, such as {readable_name(names[0])}. "
+            "If those are the real classes, rename the outer folders to train and test."
+        )
+
+
 def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
     root = existing_folder(folder)
     folders, items, stray = class_folders(root, listener), [], 0
@@ -78,6 +94,7 @@ def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
         for file in sorted(parent.iterdir())
         if is_image_name(Path(file.name)) and file.is_file()
     ]
+    _point_out_repeats(folders, listener)
     if stray:
         listener.note(f"Files that are not named as images were left out: {stray:,}.")
     if items and loose:

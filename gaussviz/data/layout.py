@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gaussviz.data.files import images_under, is_hidden, leads_back, readable_name
-from gaussviz.data.split_names import Role, split_name
+from gaussviz.data.split_names import Role, glued_split_name, split_name
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 
@@ -49,7 +49,7 @@ def _inner_names(folder: Path) -> set[str]:
 
 def splits_among(folders: list[Path]) -> dict[Path, Role | None]:
     """A name with other words in it is a split's only if another split has the same words, or the same classes."""
-    names = {folder: name for folder in folders if (name := split_name(folder.name))}
+    names = {folder: name for folder in folders if (name := split_name(folder.name) or glued_split_name(folder.name))}
 
     def has_partner(folder: Path) -> bool:
         others = [other for other, name in names.items() if name.role != names[folder].role]
@@ -125,5 +125,5 @@ def _of_splits(
 
 def _classes_in(split: Path, classes: Collection[str]) -> list[Path]:
     folders = subfolders(unwrapped(split, classes))
-    inner = splits_among(folders)
+    inner = folders if folders == [split / split.name] else splits_among(folders)
     return [folder for folder in folders if folder not in inner or readable_name(folder.name) in classes]

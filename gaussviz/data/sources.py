@@ -1,6 +1,7 @@
 """Whatever a user gives as data, opened: a folder, a table, a Dataset or tensors."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sized
 from contextlib import suppress
@@ -53,7 +54,7 @@ def open_source(data: DataSource, listener: Listener) -> Source:
 
 
 def _open_folder(root: Path, listener: Listener) -> FolderScan:
-    """By its class folders, unless a table in it tells the images apart in a way that they do not."""
+    """By its class folders, unless they only store the images that a table in it labels."""
     if not (tables := tables_in(root)):
         return scan_folder(root, listener)
     of_tree, of_tables = _Kept(), _Kept()
@@ -67,7 +68,7 @@ def _open_folder(root: Path, listener: Listener) -> FolderScan:
             raise
         listed = []
         of_tree.note(f"The classes are the folders, since no table could be used. {error}")
-    if tree is not None and (not listed or _says_as_much(tree, listed)):
+    if tree is not None and (not listed or _are_classes(tree, listed, of_tree)):
         found, notes = tree, of_tree.notes
     else:
         found, notes = scan_of(listed, root, of_tables), of_tables.notes
@@ -98,14 +99,19 @@ def _listed_in_all(tables: list[Path], root: Path, listener: Listener) -> list[L
     return [entry for role in sorted(used) for entry in used[role][1]]
 
 
-def _says_as_much(tree: FolderScan, listed: list[Listed]) -> bool:
-    """Whether the folders are classes: named as the table's labels are, or each with images of one label."""
+def _are_classes(tree: FolderScan, listed: list[Listed], listener: Listener) -> bool:
+    """Not if the table's images all lie in one of the folders, or in numbered parts such as images_1 and images_2."""
     if len(tree.classes) < 2:
         return False
-    folder_of, labels_in = {item.path: item.label for item in tree.items}, defaultdict(set)
+    folder_of, labels_in = {item.path: tree.classes[item.label] for item in tree.items}, defaultdict(set)
     for entry in listed:
         if entry.path in folder_of:
             labels_in[folder_of[entry.path]].add(entry.label)
-    if any(tree.classes[folder] in labels for folder, labels in labels_in.items()):
+    if len(labels_in) < 2:
+        return any(labels == {folder} for folder, labels in labels_in.items())
+    if all(len(labels) == 1 for labels in labels_in.values()):
         return True
-    return bool(labels_in) and all(len(labels) == 1 for labels in labels_in.values())
+    if len(stems := {re.sub("[0-9]+", "", folder) for folder in labels_in}) == 1 and all(stems):
+        return False
+    listener.note("The classes are the folders. A table beside them has other labels: to use those, name the table.")
+    return True

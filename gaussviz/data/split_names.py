@@ -38,6 +38,12 @@ def split_name(name: str) -> SplitName | None:
     return SplitName(roles.pop(), tuple(word for word in others if not re.fullmatch(f"(?:{_FILLER})+", word)))
 
 
+def glued_split_name(name: str) -> SplitName | None:
+    """As in mytrain. So many words hold one of these by chance that it counts only beside a partner, such as mytest."""
+    found = re.fullmatch(r"(.*?)(training|train|testing|test|validation|valid|val)(.*)", name.lower())
+    return SplitName(_WORDS[found[2]], (found[1], found[3])) if found else None
+
+
 def role_of(name: str) -> Role | None:
     found = split_name(name)
     return found.role if found else None

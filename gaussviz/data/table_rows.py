@@ -20,6 +20,7 @@ _LABEL_HEADS = (
     *("labelid", "classid", "categoryid", "species", "breed", "diagnosis", "dx"),
 )
 _SPLIT_HEADS = ("split", "set", "subset", "dataset", "partition", "usage", "phase", "isvalid")
+_MISSING = ("NA", "N/A", "#N/A", "NaN", "NULL")  # as R, spreadsheets and databases write an empty cell
 _FILE_HEAD = re.compile("file|path|image|img|photo|picture|name")
 
 Cells = list[str]
@@ -44,7 +45,11 @@ def read_rows(table: Path, index: FileIndex) -> list[Row]:
     splits = (k for k, key in enumerate(keys) if key in _SPLIT_HEADS and set(_roles(key, columns[k])) - {None})
     split = next(splits, None)
     others = [k for k in range(width) if k not in (file, split) and any(columns[k]) and (keys[k] or not any(keys))]
-    labels = _labels(name, {k: head[k] for k in others}, columns)
+    labels = ["" if label in _MISSING else label for label in _labels(name, {k: head[k] for k in others}, columns)]
+    if broken := next(
+        (line - label.count("\n") for line, label in zip(body, labels, strict=True) if "\n" in label), None
+    ):
+        raise InputError(f"A label near line {broken} of {name} runs over several lines: a quote may not be closed.")
     roles = [None] * len(rows) if split is None else _roles(keys[split], columns[split])
     return [Row(*fields) for fields in zip(body, columns[file], labels, roles, strict=True)]
 
@@ -78,7 +83,7 @@ def _names_a_file(cells: Cells, index: FileIndex) -> bool:
 
 
 def _tidy(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b"))
+    return unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b\0"))
 
 
 def _key(heading: str) -> str:

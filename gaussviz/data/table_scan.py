@@ -1,6 +1,7 @@
 """The images that tables of file and label list, as Kaggle gives them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -85,7 +86,8 @@ def scan_of(listed: list[Listed], root: Path, listener: Listener, table: Path | 
     labels = {name: label for label, name in enumerate(dict.fromkeys(names.values()))}
     alike: dict[str, str] = {}
     for name in labels:
-        if (other := alike.setdefault(name.casefold(), name)) != name:
-            listener.note(f"The labels {other} and {name} differ only in case, and are taken as two classes.")
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(" .,*_'\"")
+        if (other := alike.setdefault(plain, name)) != name:
+            listener.note(f"The labels {other} and {name} are spelled almost alike, and are taken as two classes.")
     items = [Item(path, labels[names[label]], Role.TRAINING if role == first else role) for path, label, role in listed]
     return FolderScan(root, tuple(labels), items, table)

@@ -8,6 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 from gaussviz.data.prepare.pixels import Plane, levels, resized
+from gaussviz.errors import InputError
 
 _SLOPES = np.linspace(-0.2, 0.2, 81)  # of ruled lines: the page may be turned by 11° either way
 _PROBES = 24  # points at which a line is looked for
@@ -24,21 +25,27 @@ def spread(values: NDArray) -> float:
     return 1.48 * float(np.median(np.abs(values - np.median(values))))
 
 
-def is_blank(picture: Image.Image) -> bool:
-    """Whether there is only shading and faint noise, in every channel, from afar and from close by."""
+def refuse_blank(picture: Image.Image) -> None:
+    """Blank is where there is only shading and faint noise, in every channel, from afar and from close by."""
     for side, faintest in ((96, 0.025), (640, 0.012)):
         for channel in resized(picture, min(side, max(picture.size))).split():
             plane = np.pad(levels(channel), 8, mode="reflect")
             detail = (ndimage.gaussian_filter(plane, 0.8) - ndimage.gaussian_filter(plane, 2))[8:-8, 8:-8]
             if np.abs(detail).max() > np.clip(7 * spread(detail), faintest, 0.07):
-                return False
-    return True
+                return
+    raise InputError("The image is blank: there is nothing in it to classify.")
 
 
-def under_strokes(grey: Plane, window: int) -> Plane:
-    """The ground with every dark mark narrower than `window` painted out. Shadows and table edges are wider."""
+def under_strokes(grey: Plane, window: int, *, cropped: bool) -> Plane:
+    """The ground with every dark mark narrower than `window` painted out. Shadows and table edges are wider.
+
+    cropped: bare paper lies beyond the frame. Otherwise whatever touches the frame goes on beyond it.
+    """
     margin = window // 2 + 1
-    closed = ndimage.grey_closing(np.pad(grey, margin, mode="edge"), size=window)
+    padded = (
+        np.pad(grey, margin, constant_values=np.percentile(grey, 60)) if cropped else np.pad(grey, margin, mode="edge")
+    )
+    closed = ndimage.grey_closing(padded, size=window)
     return closed[margin:-margin, margin:-margin]
 
 

@@ -8,10 +8,11 @@ from skimage.morphology import skeletonize
 from gaussviz.data.prepare.ink import TOUCHING, Writing, readings
 
 
-def find_writing(picture: Image.Image) -> Writing | None:
+def find_writing(picture: Image.Image, *, cropped: bool = False) -> Writing | None:
     """The sharpest reading that passes for handwriting, if any does."""
     checks = (_is_line, _hangs_together, _is_whole, _is_on_plain_ground)
-    return next((reading for reading in readings(picture) if all(check(reading) for check in checks)), None)
+    found = readings(picture, cropped=cropped)
+    return next((reading for reading in found if all(check(reading) for check in checks)), None)
 
 
 def _is_line(writing: Writing) -> bool:
@@ -35,16 +36,18 @@ def _hangs_together(writing: Writing) -> bool:
 def _is_whole(writing: Writing) -> bool:
     """Not the thin part of something larger, such as a branch or a handle, whose edges would carry on nearby."""
     weakest, usual = np.percentile(writing.outline, [5, 50])
-    halo = writing.within(max(10, writing.extent // 4)) & ~writing.within(_fringe(writing))
+    halo = writing.within(max(10, writing.extent // 4)) & ~writing.within(writing.fringe)
     other_edges = (writing.edges[halo] > usual / 2).sum() / len(writing.outline)
-    return bool(other_edges < (4 if weakest > 0.42 * usual else 0.15))
+    # A large figure from a computer, whose ground is exactly one colour, may have a jagged outline and a caption.
+    drawn = not np.median(writing.edges) and writing.extent > 0.3 * min(writing.mask.shape)
+    return bool(other_edges < (4 if weakest > 0.42 * usual else 1 if drawn else 0.15))
 
 
 def _is_on_plain_ground(writing: Writing) -> bool:
     """On a large, smooth sheet that holds little else. What lies beside the sheet does not matter."""
     paper = np.median(writing.background[writing.mask])
     sheet = np.abs(writing.background - paper) < max(0.15, 0.45 * paper)
-    bare = ndimage.minimum_filter(sheet, 7) & ~writing.within(_fringe(writing))
+    bare = ndimage.minimum_filter(sheet, 7) & ~writing.within(writing.fringe)
     near = bare & writing.within(max(20, writing.extent // 2))
     if sheet.mean() < 0.3 or not near.any():
         return False
@@ -52,8 +55,3 @@ def _is_on_plain_ground(writing: Writing) -> bool:
     roughness = np.percentile(np.abs(writing.ink[bare]), 85) / writing.strength
     texture = np.median(writing.edges[near]) / max(np.median(writing.outline), 1e-6)
     return bool(clutter < 0.8 and roughness < 0.25 and texture < 0.35)
-
-
-def _fringe(writing: Writing) -> int:
-    """How many pixels the blur of a stroke may reach beyond it."""
-    return 2 + writing.extent // 25

@@ -28,6 +28,7 @@ class Writing:
     edges: Plane  # the range of the picture's levels round each pixel
     ruling: float  # the contrast of the ruled lines; 0 without any
     strays: bool  # other marks were left out
+    cropped: bool  # the frame may cut through strokes, and is no part of their outline
 
     @cached_property
     def box(self) -> tuple[slice, slice]:
@@ -44,25 +45,36 @@ class Writing:
     @cached_property
     def outline(self) -> Plane:
         """The edges along the figure's outline, in one row."""
-        return self.edges[self.mask & ~ndimage.binary_erosion(self.mask)]
+        return self.edges[self.mask & ~ndimage.binary_erosion(self.mask, border_value=self.cropped)]
 
     @cached_property
     def sharpness(self) -> float:
         """High for a long outline that is an edge all the way round; low for a shadow or a part of a stroke."""
         exits = sum(side.any() for side in (self.mask[0], self.mask[-1], self.mask[:, 0], self.mask[:, -1]))
-        return float(len(self.outline) * np.percentile(self.outline, 20) ** 2 * 0.6 ** min(exits, 2))
+        return float(
+            len(self.outline) * np.percentile(self.outline, 20) ** 2 * 0.6 ** (0 if self.cropped else min(exits, 2))
+        )
+
+    @property
+    def fringe(self) -> int:
+        """How many pixels the blur of a stroke may reach beyond it."""
+        return 2 + self.extent // 25
 
     def within(self, reach: int) -> Mask:
         return ndimage.maximum_filter(self.mask, size=2 * reach + 1)
 
 
-def readings(picture: Image.Image) -> list[Writing]:
-    """The likeliest readings, dark or light and fine or broad, with the sharpest first."""
+def readings(picture: Image.Image, *, cropped: bool = False) -> list[Writing]:
+    """The likeliest readings, dark or light and fine or broad, with the sharpest first.
+
+    cropped: take a dark band along the frame for a stroke, and not for the edge of a table.
+    """
     small = resized(picture, int(np.clip(max(picture.size), *SIDES)))
     if min(small.size) < 8:
         return []
     grey = ndimage.gaussian_filter(_clearest_channel(small), 0.6)
-    found = sorted([*_readings(grey, light=False), *_readings(grey, light=True)], key=lambda one: -one.sharpness)
+    found = [one for light in (False, True) for one in _readings(grey, light=light, cropped=cropped)]
+    found.sort(key=lambda one: -one.sharpness)
     return [reading for reading in found if reading.sharpness >= 0.5 * found[0].sharpness]
 
 
@@ -73,17 +85,20 @@ def _clearest_channel(picture: Image.Image) -> Plane:
     return planes[int(np.argmax(np.multiply(contrasts, (1.6, 1, 1, 1))))]
 
 
-def _readings(grey: Plane, light: bool) -> Iterator[Writing]:
+def _readings(grey: Plane, *, light: bool, cropped: bool) -> Iterator[Writing]:
     """A narrow window sees a fine pen through shadows; only a wide one sees a marker."""
     dark = 1 - grey if light else grey
     edges, lines = ndimage.morphological_gradient(grey, size=3), None
     for share in WINDOWS:
-        background = under_strokes(dark, int(share * max(grey.shape)) | 1)
+        background = under_strokes(dark, int(share * max(grey.shape)) | 1, cropped=cropped)
         ink = background - dark
         if not light:  # a shadow dims paper and ink alike
             ink /= np.maximum(background / max(background.max(), FAINTEST), 0.5)
-        ink -= np.median(ink[::3, ::3])
-        noise = spread(ink[::3, ::3])
+        bare = ink[::3, ::3].ravel()
+        if cropped:  # strokes may cover nearly half of such a picture
+            bare = bare[bare <= bare.max() / 2]
+        noise = spread(bare)
+        ink -= np.median(bare)
         if lines is None:
             lines = ruling(ink, max(FAINTEST / 2, 2 * noise))
         ink[(lines > 0) & (ink < 1.25 * lines + 2 * noise)] = 0
@@ -91,7 +106,9 @@ def _readings(grey: Plane, light: bool) -> Iterator[Writing]:
         mask = _main_figure(marks, ink)
         if mask.any():
             strays = bool((marks & ~mask).any())
-            yield Writing(mask, ink, 1 - background if light else background, edges, float(lines.max()), strays)
+            yield Writing(
+                mask, ink, 1 - background if light else background, edges, float(lines.max()), strays, cropped
+            )
 
 
 def _marks(ink: Plane, faintest: float) -> Mask:

@@ -12,7 +12,6 @@ from gaussviz.data.prepare.photos import cropped, kept_pixels, stretched
 from gaussviz.data.prepare.pixels import flatten, is_grey, levels, resized, rim, to_bytes
 from gaussviz.data.prepare.saved_input import is_saved_input
 from gaussviz.data.split import Preparation, SampleRange, Shape
-from gaussviz.errors import InputError
 
 PREVIEW_SIDE = 256
 _DARK = 0.35  # black still counts as dark after an L∞ attack of 0.3
@@ -68,10 +67,9 @@ def _figure(
     picture: Image.Image, size: tuple[int, int], preparation: Preparation, *, clean: bool, fits: bool
 ) -> tuple[Image.Image, list[str]]:
     """For a model of digits or garments. Only these need scipy and scikit-image, which are slow to import."""
-    from gaussviz.data.prepare.background import is_blank
+    from gaussviz.data.prepare.background import refuse_blank
 
-    if is_blank(picture):
-        raise InputError("The image is blank: there is nothing in it to classify.")
+    refuse_blank(picture)
     if fits and _is_on_dark(picture):
         return picture, []
     if not clean:
