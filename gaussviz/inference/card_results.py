@@ -18,7 +18,7 @@ _COMMON = 0.9  # the share of the test images on one class at which a model has 
 
 def _verdicts(model: Classifier, penultimate: Tensor) -> tuple[Tensor, Tensor]:
     """Each image's nearest class, and whether it is at sea."""
-    scores = [model.scores_all(model.map_features(part)) for part in penultimate.split(1000)]
+    scores = [model.scores_all(model.map_features(part.to(model.device))) for part in penultimate.split(1000)]
     return torch.cat([part.argmax(dim=1) for part in scores]).cpu(), torch.cat([*map(model.is_outlier, scores)]).cpu()
 
 
