@@ -68,6 +68,16 @@ class Batch:
                 rows.append(Row(file, *reading))
         return rows
 
+    def problems(self, model: Model, clean: bool) -> list[str | None]:
+        """Why each file cannot be read, or None. A lone file gets no row, as a row waits for its certified radius."""
+        if len(self.files) > 1:
+            return [row.record.get("error") for row in self.rows(model, clean)]
+        try:
+            prepared_for(model, clean, read_file(self.files[0].path))
+        except InputError as error:
+            return [str(error)]
+        return [None]
+
     def saved_model(self) -> str | None:
         """The model that the first file, which is the one shown, was saved for."""
         with suppress(InputError):  # reading its row will say what is wrong

@@ -37,7 +37,7 @@ _COLUMNS: list[Column[Row]] = [
     Column("File", lambda row: {"text": row.file.name}, lambda row: row.file.name.casefold()),
     Column("Answer", lambda row: {"text": _answer(row) or ""}, _answer),
     Column("Confidence", _confidence, lambda row: row.record.get("confidence")),
-    Column("Certified L2 radius", _radius, lambda row: headline_radius(row.record)),
+    Column("Lipschitz radius (L2)", _radius, lambda row: headline_radius(row.record)),
     Column("Problem", lambda row: {"text": row.record.get("error") or ""}, lambda row: row.record.get("error")),
 ]
 
@@ -46,11 +46,13 @@ def show(model: Model) -> None:
     batch = uploads.current()
     if batch is None or len(batch.files) < 2:
         return
-    table = Table("batch", _COLUMNS, batch.rows(model, selected_image.is_cleaned()))
+    rows = sorted(batch.rows(model, selected_image.is_cleaned()), key=lambda row: row.pixels is None)
+    table = Table("batch", _COLUMNS, rows)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         html.section(
             f"Your {len(batch.files):,} files",
-            "Click a heading to sort, or a row to inspect that file. An outlier's radius is how far it stays one.",
+            "Click a heading to sort, or a row to see that file's best proof. "
+            "An outlier's radius is how far it stays one.",
         )
         csv_button(lambda: inspection.to_csv(row.record for row in table.sorted_rows()), "gaussviz.csv", "batch_csv")
     own = selected_image.own_file()
@@ -58,5 +60,5 @@ def show(model: Model) -> None:
         "Your files",
         on_pick=lambda row: selected_image.choose_own(model, row.file),
         can_pick=lambda row: row.pixels is not None,
-        picked=batch.files.index(own) if own in batch.files else None,
+        picked=next((index for index, row in enumerate(rows) if row.file == own), None),
     )

@@ -69,13 +69,13 @@ def read_arrivals(model: Model) -> None:
             html.notice(text, kind)
     if (arrival := st.session_state.get("arrived")) is None:
         return
-    rows = arrival.new.rows(model, selected_image.is_cleaned())
-    if first := next((row.file for row in rows if row.pixels is not None), None):
+    read = list(zip(arrival.new.files, arrival.new.problems(model, selected_image.is_cleaned()), strict=True))
+    if first := next((file for file, problem in read if problem is None), None):
         selected_image.choose_own(model, first)
         if arrival.whole:
             uploads.keep(arrival.whole)
     st.session_state.pop("arrived", None)  # only now: a click can interrupt the run at any line above
-    problems = [f"{row.file.name}: {row.record['error']}" for row in rows if row.pixels is None]
+    problems = [f"{file.name}: {problem}" for file, problem in read if problem]
     if len(problems) > _LISTED_PROBLEMS:
         html.folded_problems(f"{len(problems):,} files could not be read.", problems)
     else:
