@@ -152,7 +152,7 @@ def _forewarn(model: Model, chosen: SelectedImage, verdict: Verdicts, config: At
 def _judge_budget(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:
     label, ball = int(verdict.presumed_labels()), config.ball
     if limit := attack_traces.proven_limit(model, chosen.key, label, ball.name, config.eps, chosen.image):
-        size = f"{ball.symbol} {config.eps:.4g}"
+        size = f"an {ball.symbol} change of {config.eps:.4g}"
         html.notice(f"This budget is provably too small for {model.name}: within {size}, {_LIMITS[limit]}.", "proof")
     elif 0 < config.eps < 1 / 255:
         html.notice("This budget is less than one grey level, so an 8-bit image cannot change at all.")

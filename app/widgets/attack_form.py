@@ -41,19 +41,16 @@ def controls(model: Model, *, must_pull: bool) -> AttackConfig:
     titles = {name: attack.title for name, attack in offered.items()}
     explanation = "\n".join(f"- **{attack.title}** {attack.summary}." for attack in offered.values() if attack.summary)
     default = attack_traces.default_config(model)
-    left, right = st.columns([1.3, 1])
-    method = url_state.choice(left.selectbox, "Method", "method", titles, default.method, help=explanation)
+    method = url_state.choice(st.selectbox, "Method", "method", titles, default.method, help=explanation)
     attack = offered[method]
     if attack.ball is None:
         html.note(f"Everyday damage, with a step for each severity. {attack.title} {attack.summary}.")
         return AttackConfig(method, math.inf, None, default.objective)
-    with right:
-        steps = url_state.number(
-            "Steps", "steps", model.effort.steps, 1, MAX_STEPS, disabled=not attack.adjustable_steps
-        )
-    if not attack.adjustable_steps:  # as much less than its usual as PGD's steps are for a large network
-        steps = math.ceil(attack.steps * model.effort.steps / ATTACKS[default.method].steps)
     eps = _budget(model, attack.ball)
+    if attack.adjustable_steps:
+        steps = url_state.number("Steps", "steps", model.effort.steps, 1, MAX_STEPS)
+    else:  # as much less than its usual as PGD's steps are for a large network
+        steps = math.ceil(attack.steps * model.effort.steps / ATTACKS[default.method].steps)
     objectives = OBJECTIVE_TITLES if attack.can_push and not must_pull else {"pull": OBJECTIVE_TITLES["pull"]}
     objective = url_state.choice(
         st.selectbox, "Objective", "objective", objectives, default.objective, help=_OBJECTIVE_HELP

@@ -66,7 +66,7 @@ def test_the_arrow_keys_step_after_a_setting_was_changed(visit):
     page.keyboard.press("ArrowRight")
     expect(counter).to_have_text("Step 1 of 5")
 
-    page.get_by_role("spinbutton", name="Steps").focus()
+    page.get_by_role("combobox", name="Method").focus()
     while not budget.evaluate("slider => slider === document.activeElement"):
         page.keyboard.press("Tab")
     page.keyboard.press("ArrowRight")  # whoever tabs to the slider can still work it
