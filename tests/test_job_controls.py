@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -28,3 +29,11 @@ def test_stop_works_even_as_the_job_reports_something(models_folder):
         app.button[0].click().run()
         assert job.process() is None
         assert [button.label for button in app.button] == ["Resume"]
+
+
+def test_the_bar_moves_though_every_look_finds_a_new_epoch(models_folder):
+    job = registry.enter("train", models_folder / "birds.safetensors", [], os.getpid(), models_folder)
+    job.model_copy(update={"done": 0.25}).write()
+    app = AppTest.from_function(page, default_timeout=60)
+    app.session_state["news"] = True
+    assert 'value="0.250"' in app.run().get("html")[0].proto.body

@@ -5,7 +5,7 @@ import streamlit as st
 from app import pages
 from app.state import url_state
 from app.state.model_cache import is_private
-from app.widgets import charts, html, job_status, model_picker, train_form
+from app.widgets import charts, html, job_status, model_list, model_picker, train_form
 from gaussviz.jobs import registry
 from gaussviz.jobs.registry import Job
 from gaussviz.jobs.snapshots import snapshot
@@ -25,16 +25,21 @@ def show() -> None:
         "On your own images or from a recipe, or adopt one that you have. You can leave this page and return.",
     )
     if not is_private():
-        html.notice("Other computers can reach this app, so it starts no training. Its host can use `gaussviz train`.")
+        html.notice(
+            "Other computers can reach this app, so it starts no training and changes no model. "
+            "Its host can use `gaussviz train`, `gaussviz adopt`, `gaussviz rename` and `gaussviz remove`."
+        )
         return
     panel, stage = st.columns([1, 2.7], gap="medium")
     with panel:
         train_form.controls()
     with stage:
-        if found := {job.folder.name: job for job in registry.jobs("train", "adopt")}:
-            _job(found)
-        else:
-            _introduction()
+        with st.container():  # so that the list below keeps its place, and its open menus, as a run goes on
+            if found := {job.folder.name: job for job in registry.jobs("train", "adopt")}:
+                _job(found)
+            else:
+                _introduction()
+        model_list.show()
 
 
 def _introduction() -> None:
@@ -49,19 +54,19 @@ def _introduction() -> None:
 
 def _job(found: dict[str, Job]) -> None:
     picker, clear = st.columns([4, 1], vertical_alignment="bottom")
-    titles = {key: job.name for key, job in found.items()}
+    titles = {key: job.name if job.kind == "train" else f"{job.name} (adoption)" for key, job in found.items()}
     key = url_state.choice(picker.selectbox, "Run", "job", titles, label_visibility="collapsed")
     url_state.remember("job", key)  # so that it stays on the screen when another run starts
     job = found[key]
     with clear:
         explanation = "Takes it off this list. Its model, or its saved progress, stays."
         job_status.button("Clear", job, registry.forget, "close", help=explanation, disabled=job.state == "running")
-    if job.state == "done":
+    if job.state == "done" or (job.state == "stopped" and job.has_saved_model()):
         _finished(job)
     else:
         job_status.status(job)
     for note in job.notes[-_OPEN_NOTES:]:
-        html.notice(note)
+        html.notice(note, "caution")
     if len(job.notes) > _OPEN_NOTES:
         with st.expander(f"{len(job.notes) - _OPEN_NOTES} more notes"):
             for note in job.notes[:-_OPEN_NOTES]:
@@ -69,14 +74,17 @@ def _job(found: dict[str, Job]) -> None:
     if job.history:
         _epochs(job)
     elif job.state == "running" and job.kind == "train":
-        html.note("The curves and the map appear after the first epoch.")
+        html.note("A network that is trained in epochs shows its curves and its map after the first.")
     train_form.command(job)
 
 
 def _finished(job: Job) -> None:
     words, action = st.columns([4, 1], vertical_alignment="center")
     with words:
-        html.notice(f"{job.name} is {'adopted' if job.kind == 'adopt' else 'trained'}. {job.message}", "proof")
+        if job.state == "done":
+            html.summary(f"{job.name} is {'adopted' if job.kind == 'adopt' else 'trained'}.", job.message.splitlines())
+        else:
+            html.notice(f"It was stopped, but {job.name} has been saved, so there is nothing left to resume.")
     entry = model_picker.listed().get(job.name)
     if entry and str(entry.path.resolve()) == job.target:
         action.button("Open it", type="primary", width="stretch", on_click=pages.open_model, args=(job.name,))

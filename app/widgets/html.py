@@ -64,9 +64,15 @@ def note(text: str) -> None:
 
 
 def notice(text: str, kind: str = "info") -> None:
-    """`kind` is info, proof or problem."""
+    """`kind` is info, proof, caution or problem."""
     role = "alert" if kind == "problem" else "status"
     show('<p class="gv-notice gv-{}" role="{}">{}</p>', kind, role, _with_commands(text))
+
+
+def summary(title: str, sentences: Iterable[str]) -> None:
+    """How a piece of work has turned out."""
+    items = joined(markup("<li>{}</li>", _with_commands(sentence)) for sentence in sentences)
+    show('<div class="gv-notice gv-proof gv-summary" role="status"><b>{}</b><ul>{}</ul></div>', title, items)
 
 
 def folded_problems(summary: str, problems: Iterable[str]) -> None:

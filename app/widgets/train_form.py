@@ -1,5 +1,6 @@
 """The forms that start a training run or an adoption, as the arguments of the `gaussviz` command."""
 
+import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ import streamlit as st
 from app.state import url_state
 from app.widgets import html
 from gaussviz import InputError
+from gaussviz.adoption.frozen import FROZEN_MEGABYTES
 from gaussviz.data.files import existing_source
 from gaussviz.data.folders import name_for
 from gaussviz.errors import AlreadyExistsError
@@ -17,6 +19,7 @@ from gaussviz.jobs import registry
 from gaussviz.models.catalogue import destination
 from gaussviz.models.checkpoint import SUFFIX
 from gaussviz.models.pretrained import LARGEST_SIDE, SMALLEST_SIDE
+from gaussviz.training.folder_recipe import FROZEN, OWN_BACKBONES, TrainOptions
 from gaussviz.training.methods import folder_methods
 from gaussviz.training.recipes import tables
 
@@ -24,6 +27,7 @@ SOURCES = {"folder": "My images", "recipe": "Recipe", "adopt": "Adopt"}
 AUTOMATIC = "automatic"
 BACKBONES = {
     AUTOMATIC: "Chosen for the images",
+    FROZEN: "Pretrained DINOv2-S, frozen",
     "compact": "Compact, from scratch",
     "lenet": "LeNet, from scratch",
     "resnet18.a1_in1k": "Pretrained ResNet-18",
@@ -33,12 +37,13 @@ _FOLDER_HELP = (
     "Or a CSV table of files and labels."
 )
 _BACKBONE_HELP = (
-    "Or type any timm name. A pretrained network is downloaded once, and needs far fewer images. "
-    "A certified model always has its own."
+    "Or type any timm name. A pretrained network needs far fewer images. With Features or Epochs set, "
+    "the one chosen for the images is trained from scratch. A certified model always has its own."
 )
 _DIM_HELP = "d, the length of the point that an image becomes. At 2 the map shows everything; more is more accurate."
 _EPOCHS_HELP = "Passes over the images. Gauss and DUQ networks first get a softmax warm start, which is not counted."
-_WEIGHTS_HELP = "Its state dict, in a file on this computer. Without one, the published weights are downloaded."
+_NETWORK_HELP = "Its name in timm, torchvision or transformers, or a folder that transformers saved."
+_WEIGHTS_HELP = "Its state dict, in a file on this computer, such as a .pth, .ckpt or .safetensors."
 
 
 class _Command(NamedTuple):
@@ -74,8 +79,27 @@ def _size_fields() -> tuple[int | None, int | None]:
 
 
 def _network_name(typed: str) -> str:
-    """The names of networks are in lower case, however their papers spell them."""
-    return typed.strip() if "/" in typed else typed.strip().lower()
+    """timm's and torchvision's names are in lower case, however their papers spell them."""
+    name = typed.strip()
+    return name if set(name) & set("/\\") else name.lower()
+
+
+def _backbone(typed: str) -> str | None:
+    """What was typed may be a part of one option's title, such as “LeNet” or “ResNet-18”."""
+    named = [name for name, title in BACKBONES.items() if typed.strip().casefold() in title.casefold()]
+    name = named[0] if typed not in BACKBONES and len(named) == 1 else _network_name(typed)
+    return None if name == AUTOMATIC else name
+
+
+def _announce_download(method: str, backbone: str | None, trains: bool) -> None:
+    """`trains` where settings were given that a frozen network has no use for."""
+    frozen = f"a frozen pretrained network, DINOv2-S, which is downloaded once ({FROZEN_MEGABYTES}\N{NO-BREAK SPACE}MB)"
+    if backbone == FROZEN:
+        html.notice(f"This is {frozen}.")
+    elif backbone and backbone not in OWN_BACKBONES:
+        html.notice(f"The published weights of {backbone} are downloaded once.")
+    elif backbone is None and method == TrainOptions.method and not trains:
+        html.notice(f"Photos get {frozen}. Choose “Compact” to download nothing.")
 
 
 def _folder_form() -> _Check:
@@ -89,15 +113,17 @@ def _folder_form() -> _Check:
         format_func=lambda name: BACKBONES.get(name, name),
         key="train_backbone",
         accept_new_options=True,
+        disabled=methods[method].own_backbone,
         help=_BACKBONE_HELP,
     )
     flip = st.checkbox(
         "A mirrored image keeps its class", key="train_flip", help="True of most photos, not of letters."
     )
     dim, epochs = _size_fields()
+    backbone = None if methods[method].own_backbone else _backbone(typed)
+    _announce_download(method, backbone, trains=bool(dim or epochs))
 
     def check() -> _Command:
-        backbone = None if methods[method].own_backbone or typed == AUTOMATIC else _network_name(typed)
         data = _checked_folder(folder)
         arguments = _options(data=data, method=method, backbone=backbone, flip=flip, dim=dim, epochs=epochs)
         return _Command("train", arguments, name_for(folder, method, dim))
@@ -116,14 +142,14 @@ def _recipe_form() -> _Check:
 def _checked_weights(text: str) -> Path | None:
     if not text.strip():
         return None
-    path = Path(text.strip().strip('"')).expanduser()
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    return path.resolve()
+    path = os.path.expanduser(text.strip().strip('"'))  # noqa: PTH111
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise InputError(f"There is no file called '{path}'.")
+    return Path(path).resolve()
 
 
 def _adoption_form() -> _Check:
-    typed = st.text_input("Network", key="adopt_network", placeholder="resnet18", help="A timm or torchvision name.")
+    typed = st.text_input("Network", key="adopt_network", placeholder="resnet18", help=_NETWORK_HELP)
     weights = st.text_input("Weights", key="adopt_weights", placeholder="~/birds.pth", help=_WEIGHTS_HELP)
     folder = _folder_field()
     with st.expander("How it was trained"):
@@ -135,12 +161,15 @@ def _adoption_form() -> _Check:
             key="adopt_classes",
             placeholder="in its outputs' order; by default the folders, sorted",
         )
+    network = _network_name(typed)
+    is_saved = os.path.isdir(os.path.expanduser(network))  # noqa: PTH111, PTH112 (pathlib's raise on odd text)
+    if network and not (weights.strip() or is_saved):
+        html.notice(f"Without a file of weights, those published for {network} are downloaded.")
 
     def check() -> _Command:
-        network = _network_name(typed)
         if not network:
             raise InputError("Name the network, such as resnet18.")
-        if ":" in network and "/" not in network:
+        if ":" in network and not is_saved:
             raise InputError("A network in code of your own is adopted from a terminal, by `gaussviz adopt`.")
         options = _options(
             weights=_checked_weights(weights),
@@ -167,13 +196,11 @@ def controls() -> None:
     source = url_state.choice(
         url_state.segments, "Source", "source", SOURCES, label_visibility="collapsed", width="stretch"
     )
-    with st.form("new_job", border=False, enter_to_submit=False):
-        check = {"folder": _folder_form, "recipe": _recipe_form, "adopt": _adoption_form}[source]()
-        name = st.text_input("Name", key="train_name", placeholder="made up from the above")
-        force = st.checkbox("Replace a model of that name", key="train_force")
-        label = "Adopt it" if source == "adopt" else "Start training"
-        started = st.form_submit_button(label, icon=":material/play_arrow:", type="primary", width="stretch")
-    if not started:
+    check = {"folder": _folder_form, "recipe": _recipe_form, "adopt": _adoption_form}[source]()
+    name = st.text_input("Name", key="train_name", placeholder="made up from the above")
+    force = st.checkbox("Replace a model of that name", key="train_force")
+    label = "Adopt it" if source == "adopt" else "Start training"
+    if not st.button(label, "train_start", icon=":material/play_arrow:", type="primary", width="stretch"):
         return
     try:
         _start(check(), name, force)
@@ -189,6 +216,7 @@ def _start(command: _Command, typed_name: str, force: bool) -> None:
         raise InputError(f"A model called {name} exists already: choose another name, or tick the box.") from error
     job = registry.launch(command.kind, path, [command.kind, *command.arguments, *_options(name=name, force=force)])
     url_state.remember("job", job.folder.name)
+    st.toast("Started. Its progress is at the top of the page.")
 
 
 def command(job: registry.Job) -> None:

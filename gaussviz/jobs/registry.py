@@ -56,6 +56,12 @@ class Job(Record):
     def folder(self) -> Path:
         return _folder(self.kind, Path(self.target))
 
+    def has_saved_model(self) -> bool:
+        """Whether its checkpoint has been written since it began. A job can be stopped just after that."""
+        with suppress(OSError):
+            return self.kind != "evaluate" and Path(self.target).stat().st_mtime > self.began
+        return False
+
     def process(self) -> psutil.Process | None:
         """None once it has ended."""
         with suppress(psutil.Error):
@@ -176,7 +182,7 @@ def resume(job: Job, *, restart: bool = False) -> None:
 
 def stop(job: Job) -> None:
     """Whatever the job had saved stays, so that it can be resumed."""
-    if (process := job.process()) is None:
+    if job.state != "running" or (process := job.process()) is None:
         return
     if (latest := find(job.kind, Path(job.target))) and latest.starting:  # so that its silence is not read as failure
         latest.model_copy(update={"starting": False}).write()

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -94,11 +95,12 @@ def rigged_server(tmp_path_factory, mirror):
 
 
 @pytest.fixture
-def no_jobs_left(user_folder, monkeypatch):
-    """Jobs outlive the server that started them."""
-    yield
+def jobs(user_folder, monkeypatch):
+    """Lists the server's jobs. They would outlive it, so they are ended after the test."""
     monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
-    for job in registry.jobs("train", "adopt"):
+    listed = partial(registry.jobs, "train", "adopt")
+    yield listed
+    for job in listed():
         registry.stop(job)
         registry.forget(job)
 

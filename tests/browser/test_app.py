@@ -26,11 +26,12 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
     expect(page.locator(".gv-status")).to_contain_text("Heldread as ▲2")
     expect(page).to_have_url(re.compile(r"/attack\?model=mnist-certified&image=own$"))
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
-    lane, overlay = page.locator(".gv-playback"), page.locator(".gv-sea > canvas").last
-    seen = [(lane.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()"))]
+    expect(page.get_by_text("The budget allows an L2 change of 5.6,")).to_be_visible()  # 0.2 × √784
+    playback, overlay = page.locator(".gv-playback"), page.locator(".gv-sea > canvas").last
+    seen = [(playback.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()"))]
     for name in ("Step forward", "Step forward", "Step back"):
         page.get_by_role("button", name=name).click()
-        seen.append((lane.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()")))
+        seen.append((playback.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()")))
     assert [len(set(part)) for part in zip(*seen[:3], strict=True)] == [3, 3]
     assert seen[3][0] == seen[1][0]
 
@@ -122,9 +123,13 @@ def test_a_classrooms_visitors_cannot_read_folders_or_start_jobs(visit, classroo
     expect(page.get_by_text("odd has not been evaluated yet")).to_be_visible()
     settled(page)
     expect(page.get_by_role("button", name="Evaluate it")).to_have_count(0)
-    page = visit("/train", classroom)
+    page = visit("/train?source=adopt", classroom)
     expect(page.get_by_text("starts no training")).to_be_visible()
     expect(page.get_by_role("button", name="Start training")).to_have_count(0)
+    settled(page)
+    expect(page.get_by_test_id("stMain").locator("button, input")).to_have_count(0)
+    expect(page.locator(".gv-notice code").first).to_have_text("gaussviz train")
+    assert "`" not in page.locator(".gv-notice").inner_text()
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,19 @@
 """Training from the page, and models without the usual images."""
 
 import io
+import os
 import re
+from pathlib import Path
 
 import pytest
+import torch
+import torchvision
 from actions import field, settled, to_the_end, upload
 from playwright.sync_api import expect
 from trees import COLOURS, picture, plant
+
+from gaussviz.jobs import registry
+from gaussviz.training.resume import progress_file
 
 
 def start_training(page, folder, epochs):
@@ -28,10 +35,13 @@ def stop_training(page):
     return int(re.search(r"\d+", notice.inner_text())[0])
 
 
-@pytest.mark.usefixtures("no_jobs_left")
-def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path):
+def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path, jobs):
     page = visit("/train")
     settled(page)
+    expect(page.get_by_text("DINOv2-S, which is downloaded once (88 MB)")).to_be_visible()
+    page.get_by_role("combobox", name="Network").fill("LeNet")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("which is downloaded once")).to_have_count(0)
     start_training(page, plant(tmp_path / "endless"), epochs=10_000)  # no machine finishes it before the click
     expect(islands(page)).to_contain_text("Epoch")
     stopped = stop_training(page)
@@ -42,8 +52,91 @@ def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path):
     expect(islands(page)).to_contain_text(re.compile(rf"Epoch (?!{stopped}:)\d+:"))
     assert stop_training(page) > stopped >= 1
 
+    (job,) = jobs()
+    assert "--backbone=lenet" in job.arguments
+    picture(COLOURS["red"], seed=999).save(tmp_path / "endless" / "red" / "new.png")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".gv-problem")).to_contain_text("Start again from the first epoch?")
+    assert progress_file(Path(job.target)).exists()
+    page.get_by_role("button", name="Start again").click()
+    expect(page.locator(".gv-progress").first).to_be_visible()
+    (job,) = jobs()
+    assert job.process().cmdline()[-1] == "--restart"
+    assert "--restart" not in job.arguments  # or the next Resume would start again too
 
-@pytest.mark.usefixtures("no_jobs_left")
+
+def test_clear_and_resume_act_on_the_run_on_the_screen(visit, user_folder, jobs):
+    def record(name):
+        job = registry.enter("train", user_folder / f"{name}.safetensors", [f"no-{name}"], os.getpid(), user_folder)
+        job.model_copy(update={"state": "stopped"}).write()
+
+    record("first")
+    page = visit("/train")
+    settled(page)
+    record("second")
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".gv-problem")).to_contain_text("No such command 'no-first'")
+    settled(page)
+    record("third")
+    page.get_by_role("button", name="Clear").click()
+    expect(page.get_by_role("combobox", name="Run")).to_have_value("third")
+    assert [(job.name, job.state) for job in jobs()] == [("third", "stopped"), ("second", "stopped")]
+
+    record("odd")
+    (user_folder / "odd.safetensors").touch()  # as if it had been stopped in its last stage
+    page.goto(page.url.split("?")[0])
+    expect(page.get_by_text("odd has been saved, so there is nothing left to resume")).to_be_visible()
+    expect(page.get_by_role("button", name="Resume")).to_have_count(0)
+
+
+def colour_network():
+    """Untrained, but with batch statistics that let different colours get different answers."""
+    torch.manual_seed(0)
+    network = torchvision.models.shufflenet_v2_x0_5(num_classes=3)
+    torch.optim.swa_utils.update_bn([2 * torch.randn(32, 3, 1, 1) + 0.3 * torch.randn(32, 3, 32, 32)], network)
+    return network
+
+
+def test_adopt_rename_and_remove_without_a_terminal(visit, tmp_path, user_folder, jobs):
+    torch.save(colour_network().state_dict(), tmp_path / "net.pth")
+    page = visit("/train?source=adopt")
+    page.get_by_role("textbox", name="Network").fill("ShuffleNet_V2_x0_5")
+    page.get_by_role("textbox", name="Folder").fill(str(plant(tmp_path / "tints")))
+    page.get_by_role("textbox", name="Weights").fill(str(tmp_path / "gone.pth"))
+    page.get_by_role("button", name="Adopt it").click()
+    expect(page.locator(".gv-problem")).to_contain_text("There is no file called")
+    page.get_by_role("textbox", name="Weights").fill(str(tmp_path / "net.pth"))
+    page.get_by_text("How it was trained").click()
+    page.get_by_role("spinbutton", name="Input size").fill("32")
+    page.get_by_role("textbox", name="Name", exact=True).fill("mine.safetensors")
+    page.get_by_role("button", name="Adopt it").click()
+    expect(page.locator(".gv-summary")).to_contain_text("mine is adopted.3 classes: blue, green, red.", timeout=180_000)
+    expect(page.locator(".gv-summary")).to_contain_text("noise images")
+    assert (user_folder / "mine.safetensors").is_file()
+
+    def rename(old, new):
+        settled(page)
+        page.locator(f".st-key-model_row_{old}").get_by_role("button", name="Rename").click()
+        page.get_by_role("textbox", name="New name").fill(new)
+        page.get_by_role("button", name="Rename it").click()
+
+    rename("mine", "odd")
+    expect(page.locator(".gv-problem")).to_have_text("There is a model called odd already.")
+    rename("mine", "tints")
+    expect(page.locator(".gv-summary")).to_contain_text("tints is adopted.")
+    page.get_by_role("button", name="Open it").click()
+    expect(page.locator(".gv-map .gv-legend")).to_be_visible()
+    expect(page).to_have_url(re.compile(r"/\?model=tints$"))
+    page.go_back()
+    settled(page)
+    page.locator(".st-key-model_row_tints").get_by_role("button", name="Remove").click()
+    page.get_by_role("button", name="Remove it").click()
+    expect(page.get_by_text("tints has been removed.")).to_be_visible()
+    assert not {"mine", "tints"} & {path.stem for path in user_folder.iterdir()}
+    assert jobs() == []
+
+
+@pytest.mark.usefixtures("jobs")
 def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
     folder = plant(
         tmp_path / "colours", colours={odd_name: COLOURS["red"], "sea": COLOURS["blue"], "moss": COLOURS["green"]}
@@ -92,3 +185,6 @@ def test_cifar_models_work_without_the_images_and_offer_them(visit, name):
     expect(page.locator(".gv-verdict")).to_contain_text("sky.png: cropped it to the centre, resized it to 32 × 32")
     page.get_by_role("link", name="Attack").click()
     expect(to_the_end(page)).to_contain_text("confidence")
+    page.get_by_role("radio", name="Crowd").click()
+    expect(page.get_by_text("A crowd is made of the test images of CIFAR-10")).to_be_visible()
+    expect(page.locator(".st-key-map .gv-map")).to_have_attribute("data-zoom", "1.00")
