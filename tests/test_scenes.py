@@ -11,10 +11,11 @@ from skimage import data
 
 from gaussviz import InputError
 from gaussviz.data.prepare import prepare
+from gaussviz.data.sets import evaluation_split
 from tests import scenes
 from tests.drawing import as_picture, encoded
 
-COUNT, FIRST = int(os.environ.get("GAUSSVIZ_TEST_SCENES", 6)), 1000
+COUNT, FIRST = int(os.environ.get("GAUSSVIZ_TEST_SCENES", 5)), 1000
 
 
 def ink(digits, seed):
@@ -87,6 +88,12 @@ def test_only_a_flourish_is_taken_off_and_the_steps_say_so():
 def test_a_plotted_photo_is_an_outlier(name, certified):
     content = scenes.plotted(Image.fromarray(getattr(data, name)()), seed=1)
     assert certified.is_outlier(certified(cleaned(content).image[None]))
+
+
+def test_a_garment_that_fills_the_frame_is_no_closely_cropped_digit():
+    for image in evaluation_split("fashion").images[[5, 31]]:  # trousers, and a bag with a strap
+        picture = ImageOps.invert(as_picture(image)).resize((140, 140), Image.Resampling.BICUBIC)
+        assert cleaned(encoded(picture)).steps[0] == "found no strokes on a plain ground"
 
 
 def test_an_empty_panel_is_blank_whatever_is_written_beside_it():

@@ -44,10 +44,10 @@ def decode_image(
     return picture
 
 
-def shown(picture: Image.Image, sample_range: SampleRange | None = None) -> Image.Image:
+def shown(picture: Image.Image) -> Image.Image:
     """A picture of any mode in RGB or RGBA."""
     deep = deep_picture(picture)
-    return _scaled(deep, MAX_PIXELS, sample_range) if deep else _reduced(picture, MAX_PIXELS)
+    return _scaled(deep, MAX_PIXELS, None) if deep else _reduced(picture, MAX_PIXELS)
 
 
 def scaling_of(picture: Image.Image) -> Scaling | None:

@@ -6,6 +6,7 @@ from scipy import ndimage
 from skimage.morphology import skeletonize
 
 from gaussviz.data.prepare.ink import TOUCHING, Writing, readings
+from gaussviz.data.prepare.pixels import rim
 
 
 def find_writing(picture: Image.Image, *, cropped: bool = False) -> Writing | None:
@@ -38,9 +39,15 @@ def _is_whole(writing: Writing) -> bool:
     weakest, usual = np.percentile(writing.outline, [5, 50])
     halo = writing.within(max(10, writing.extent // 4)) & ~writing.within(writing.fringe)
     other_edges = (writing.edges[halo] > usual / 2).sum() / len(writing.outline)
-    # A large figure from a computer, whose ground is exactly one colour, may have a jagged outline and a caption.
-    drawn = not np.median(writing.edges) and writing.extent > 0.3 * min(writing.mask.shape)
-    return bool(other_edges < (4 if weakest > 0.42 * usual else 1 if drawn else 0.15))
+    return bool(other_edges < (4 if weakest > 0.42 * usual else 1 if _is_plotted(writing) else 0.15))
+
+
+def _is_plotted(writing: Writing) -> bool:
+    """Large, with exactly one colour all the way round it. Such a figure may have a jagged outline and a caption."""
+    if np.median(writing.edges) or writing.extent < 0.3 * min(writing.mask.shape) or rim(writing.mask).any():
+        return False
+    ring = writing.within(writing.fringe + 5) & ~writing.within(writing.fringe + 3)
+    return bool((writing.edges[ring] > 0.1 * np.median(writing.outline)).mean() < 0.03)
 
 
 def _is_on_plain_ground(writing: Writing) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image, ImageOps
 from scipy import ndimage
+from skimage.morphology import skeletonize
 
 from gaussviz.data.prepare.handwriting import find_writing
 from gaussviz.data.prepare.ink import TOUCHING, Writing
@@ -86,12 +87,21 @@ def _up_to_the_frame(picture: Image.Image, part: Writing | None) -> Writing | No
         return None
     if not 0 < rim(whole.mask).sum() < 0.5 * len(whole.outline):  # a table's edge has the frame for one whole side
         return None
+    if not _has_one_width(whole):
+        return None
     if part is None:
         return whole
     joined = whole.mask  # a stroke that leaves the frame may come back anywhere
     if not rim(part.mask).any():  # otherwise a mark that does not touch the figure is a table's edge
         joined = ndimage.binary_propagation(whole.mask & part.within(2), TOUCHING, whole.mask)
     return whole if (joined & ~part.within(2)).sum() > 0.05 * whole.mask.sum() else None
+
+
+def _has_one_width(writing: Writing) -> bool:
+    """A pen's line does, and a pair of trousers that fills the frame does not."""
+    mask = np.pad(writing.mask, 1)
+    usual, wide = np.percentile(ndimage.distance_transform_edt(mask)[skeletonize(mask)], [50, 90])
+    return bool(wide - usual < 0.04 * writing.extent)
 
 
 def _tightly_cropped(picture: Image.Image) -> Writing | None:
