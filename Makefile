@@ -24,13 +24,14 @@ wheel-check: .venv/installed-dev
 
 # Everything that is derived from the shipped weights: the features, the overviews and the evaluations.
 derived: .venv/installed
-	$(BIN)/python -m gaussviz.training.references
+	$(BIN)/python -m gaussviz.training.shipping
 	$(BIN)/gaussviz evaluate --ship --recompute $(wildcard checkpoints/*.safetensors)
 
 # The fitted part of imagenet-gauss, from a folder of ImageNet photos: make imagenet-gauss PHOTOS=folder
 imagenet-gauss: .venv/installed
 	$(BIN)/gaussviz adopt timm/resnet50.a1_in1k --data "$(PHOTOS)" --out build/$@.safetensors --force
-	$(BIN)/python -c "from gaussviz.models import hub; hub.ship_fitted_part('$@', 'build/$@.safetensors')"
+	$(BIN)/gaussviz calibrate build/$@.safetensors --reject 2%
+	$(BIN)/python -m gaussviz.training.shipping build/$@.safetensors
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -8,11 +8,14 @@ import torchvision
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 from standins import randn
 from torch import nn
 from trees import COLOURS, plant
 
 import gaussviz
+from benchmarks.plain import LeNet
+from gaussviz.data.sets import evaluation_split
 from gaussviz.inference.inspection import prepare_for
 from gaussviz.models import checkpoint
 
@@ -200,3 +203,21 @@ def test_the_imagenet_models_are_fetched_once_and_answer_as_timm_does(models_fol
     familiar = gaussviz.predict(islands, images)
     assert (familiar.label.tolist(), familiar.outlier.sum() <= 2) == (answers.tolist(), True)
     assert gaussviz.predict(islands, torch.cat(strange)).outlier.all()
+
+
+def test_ten_features_are_enough_to_reject_noise_and_to_match_the_usual_detectors(digits):
+    """So few give noise the direction of a class, and only their length gives it away."""
+    model = gaussviz.adopt(LeNet.like(gaussviz.load("mnist-softmax")), tuple(digits.take(slice(1500))))
+    rng, familiar = torch.Generator().manual_seed(0), digits.images[5000:6000]
+    for strange in (
+        torch.rand(200, 1, 28, 28, generator=rng),
+        torch.rand(200, 1, 1, 1, generator=rng).expand(-1, 1, 28, 28),
+    ):
+        assert gaussviz.predict(model, strange).outlier.double().mean() >= 0.95
+    assert 0.01 < gaussviz.predict(model, familiar).outlier.double().mean() < 0.09
+    images = torch.cat([familiar, evaluation_split("fashion").images[:1000]])
+    own, *usual = (
+        roc_auc_score([0] * 1000 + [1] * 1000, gaussviz.outlier_score(model, images, name))
+        for name in (None, "max-logit", "knn")
+    )
+    assert own >= max(usual) - 0.02

@@ -22,8 +22,9 @@ from gaussviz.models.reference import Reference
 REJECTED = 0.05  # the share of familiar images that is left at sea
 ENOUGH = 200  # validation images to set the shore; fewer are joined by cross-fitted training images
 FITTED_IMAGES = 20_000
-_FOLDS, _AXES, _FEWEST_FOR_A_MEAN = 5, 128, 4
-_LEAK = 0.1  # of a typical image's a into the other classes
+_FOLDS = 5
+_COVERING = 10  # images of a class; among fewer, a familiar image often has no near neighbour
+_LEAK = 0.04  # of a typical image's a into the other classes
 _USUAL, _SHORE_HEIGHT = 0.75, 0.5**0.5  # the quantile at which h starts to rise, and h where it alone meets the shore
 _OUTLIER_ROUNDS = (32, 32, 64, 128, 256)  # how many synthetic outliers each one makes
 _FAR_OUT = 2  # times the shore's log-confidence: new outliers that all lie beyond this end the rounds
@@ -54,48 +55,32 @@ def extract(model: Classifier, images: Split, title: str, listener: Listener) ->
     return Features(features, images.labels.to(features.device))
 
 
-def _stored(values: Tensor) -> Tensor:
-    """Rounded so that a checkpoint keeps it in half the space."""
-    return values.half().float()
+def _stored(features: Tensor, unit: Tensor) -> Tensor:
+    """Rounded so that a checkpoint keeps them in half the space."""
+    return (features / unit).clamp(-1e4, 1e4).half().float()
 
 
-def _class_spread(directions: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The class means, and the axes and shrinking that whiten their shared covariance, shrunk halfway to a sphere.
-
-    With only a few images a class, all count as one.
-    """
-    members = labels.unique(return_inverse=True)[1]
-    if len(members) < _FEWEST_FOR_A_MEAN * (int(members.max()) + 1):
-        members = torch.zeros_like(members)
-    sums = directions.new_zeros(int(members.max()) + 1, directions.shape[1]).index_add_(0, members, directions)
-    means = sums / members.bincount()[:, None]
-    offsets = (directions - means[members]).cpu()
-    _, singular, axes = torch.linalg.svd(offsets, full_matrices=False)
-    variances, sphere = singular.square() / len(offsets), offsets.square().mean() + 1e-12
-    rest = sphere + variances[_AXES:].sum() / max(offsets.shape[1] - _AXES, 1)
-    shrinking = 1 - (rest / (sphere + variances[:_AXES])).sqrt()
-    return means, axes[:_AXES].to(means), shrinking.to(means)
+def _sample(training: Features, rows: Tensor) -> Features:
+    """As many of these rows as a model keeps, from each class in turn."""
+    kept = rows[rank_in_class(training.labels[rows]).argsort(stable=True)]
+    return Features(*(part[kept[: Reference.capacity(training.penultimate.shape[1])]] for part in training))
 
 
 def _layer(linear: nn.Linear, training: Features, rows: Tensor) -> IslandFeatures:
     """With what it learns from these rows of the training images."""
-    labels = training.labels[rows]
-    turn_by_turn = rank_in_class(labels).argsort(stable=True)
-    kept = turn_by_turn[: Reference.capacity(linear.in_features)]
-    directions = F.normalize(training.penultimate[rows[kept]], dim=1)
-    means, axes, shrinking = _class_spread(directions, labels[kept])
-    sizes = IslandSizes(bank=len(kept), outliers=1, axes=len(axes), means=len(means), held_out=1)
+    features, labels = _sample(training, rows)
     with torch.random.fork_rng(devices=[]):
-        layer = IslandFeatures(linear.in_features, 1, sizes).to(directions.device)
-    layer.linear, layer.bank, layer.axes, layer.shrinking = linear, _stored(directions), _stored(axes), shrinking
-    layer.means = _stored(layer.whiten(means))
+        layer = IslandFeatures(linear.in_features, 1, IslandSizes(bank=1, outliers=1, held_out=1)).to(features.device)
+    layer.linear, layer.unit = linear, features.norm(dim=1).mean().clamp(min=1e-12)
+    layer.bank = _stored(features, layer.unit)
+    layer.coverage.fill_(min(1, math.sqrt(len(labels) / len(labels.unique()) / _COVERING)))
     return layer.eval().requires_grad_(False)
 
 
 def _held_out(pairs: list[tuple[IslandFeatures, Tensor]], outliers: Tensor) -> _HeldOut:
     logits, signs = [], []
     for layer, features in pairs:
-        layer.outliers = _stored(F.normalize(outliers, dim=1))
+        layer.outliers = _stored(outliers, layer.unit)
         for part in features.split(1000):
             logits.append(layer.linear(part))
             signs.append(layer.signs(part, logits[-1]))
@@ -173,10 +158,10 @@ def fit_islands(
         if far_out:
             break
     assert head is not None
-    return _assembled(model, layer, head, training)
+    return _assembled(model, layer, head, Reference.of(*_sample(training, everything)))
 
 
-def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, training: Features) -> Classifier:
+def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, reference: Reference) -> Classifier:
     sizes = IslandSizes(**{name: len(layer.get_buffer(name)) for name in IslandSizes.model_fields})
     backbone = nn.Sequential()
     backbone.network, backbone.islands = model.backbone.network, layer
@@ -186,6 +171,5 @@ def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, traini
     )
     recipe = model.card.recipe | {"rejected": REJECTED, "shore_images": sizes.held_out}
     fitted.card = model.card.model_copy(update={"architecture": architecture, "recipe": recipe})
-    turn_by_turn = rank_in_class(training.labels).argsort(stable=True)
-    fitted.reference = Reference.of(training.penultimate[turn_by_turn], training.labels[turn_by_turn])
+    fitted.reference = reference
     return fitted.eval().requires_grad_(False)

@@ -26,8 +26,6 @@ class IslandSizes(Record):
 
     bank: PositiveInt
     outliers: PositiveInt
-    axes: PositiveInt
-    means: PositiveInt
     held_out: PositiveInt
 
 

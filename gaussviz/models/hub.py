@@ -66,8 +66,8 @@ def fetch(name: str, path: Path) -> None:
     checkpoint.write(card, published | fitted | {"head.centroids": centroids}, reference, path)
 
 
-def ship_fitted_part(name: str, adopted: str) -> None:
-    card, weights, reference = checkpoint.read_tensors(Path(adopted))
+def ship_fitted_part(name: str, adopted: Path) -> None:
+    card, weights, reference = checkpoint.read_tensors(adopted)
     published = _published_part(weights)
     recipe = card.recipe | {"source": SOURCES[name], "published_sha256": tensors_hash(published)}
     fitted = {key: value for key, value in weights.items() if key not in (*published, "head.centroids")}

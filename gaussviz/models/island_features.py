@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from gaussviz.models.card import IslandSizes
 
 NEIGHBOURS = 3
-SIGNS = 4
+SIGNS = 3
 _TINY = 1e-12  # keeps the gradient of a distance finite at 0
 
 
@@ -25,11 +25,10 @@ class IslandFeatures(nn.Module):
     h grows with how strange the features are, and carries the point away from all centroids alike.
     """
 
-    bank: Tensor  # (n, d): training images' features at length 1
+    unit: Tensor  # the length of a typical training image's features
+    bank: Tensor  # (n, d): training images' features, in that unit
     outliers: Tensor  # (m, d): those of synthetic noise and flat colours
-    axes: Tensor  # (r, d): the directions in which a class spreads most
-    shrinking: Tensor  # (r,): the share of each that whitening takes away
-    means: Tensor  # (k, d): whitened
+    coverage: Tensor  # up to 1: how well the bank covers its classes, and so how much its distances count
     centre: Tensor  # (SIGNS,) and
     spread: Tensor  # (SIGNS,): of familiar images that nothing was fitted to
     held_out: Tensor  # those images' squared distances to their nearest centroids, from which any shore can be set
@@ -40,34 +39,28 @@ class IslandFeatures(nn.Module):
     def __init__(self, width: int, classes: int, sizes: IslandSizes) -> None:
         super().__init__()
         self.linear = nn.Linear(width, classes)
-        for name in ("bank", "outliers", "axes", "means"):
+        for name in ("bank", "outliers"):
             self.register_buffer(name, torch.zeros(getattr(sizes, name), width))
-        self.register_buffer("shrinking", torch.zeros(sizes.axes))
         self.register_buffer("held_out", torch.zeros(sizes.held_out))
         self.register_buffer("centre", torch.zeros(SIGNS))
         self.register_buffer("spread", torch.ones(SIGNS))
-        for name in ("temperature", "usual", "height"):
+        for name in ("unit", "coverage", "temperature", "usual", "height"):
             self.register_buffer(name, torch.tensor(1.0))
-
-    def whiten(self, directions: Tensor) -> Tensor:
-        return directions - (directions @ self.axes.T * self.shrinking) @ self.axes
 
     def signs(self, features: Tensor, logits: Tensor) -> Tensor:
         """(N, SIGNS), each higher for a stranger image.
 
-        They are −max-logit, the distance to the nearest training images, the Mahalanobis distance to the nearest
-        class mean, and how many times nearer a synthetic outlier is than any training image.
+        They are −max-logit, the distance to the nearest training images with all features at length 1, and how many
+        times nearer a synthetic outlier is than any training image.
         """
-        directions = F.normalize(features, dim=1)
-        near = _distances(directions, self.bank, NEIGHBOURS)
-        mahalanobis = _distances(self.whiten(directions), self.means)[:, 0]
-        familiar, synthetic = near.amin(dim=1), _distances(directions, self.outliers)[:, 0]
-        return torch.stack([-logits.amax(dim=1), near.mean(dim=1), mahalanobis, familiar / (synthetic + 1e-3)], dim=1)
+        near = _distances(F.normalize(features, dim=1), F.normalize(self.bank, dim=1), NEIGHBOURS).mean(dim=1)
+        familiar, synthetic = (_distances(features / self.unit, among)[:, 0] for among in (self.bank, self.outliers))
+        return torch.stack([-logits.amax(dim=1), near, familiar / (synthetic + 1e-3)], dim=1)
 
     def strangeness(self, signs: Tensor) -> Tensor:
         """(N,). Each term is nearly 0 for a familiar image, so that no sign can outvote another's alarm."""
-        logit, near, mahalanobis, synthetic = ((signs - self.centre) / self.spread).unbind(dim=1)
-        return F.softplus(logit) + F.softplus((near + mahalanobis) / 2) + F.softplus(4 * (synthetic - 2))
+        logit, near, synthetic = ((signs - self.centre) / self.spread).unbind(dim=1)
+        return 0.7 * F.softplus(logit - 1) + self.coverage * F.softplus(near) + F.softplus(2 * (synthetic - 2))
 
     def votes(self, logits: Tensor) -> Tensor:
         """a (N, c). A softmax in its place would saturate, and hide from an attack which class is next."""
