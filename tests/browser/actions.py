@@ -46,8 +46,9 @@ def painted(page):
 
 
 def choose(page, label, option):
-    """In a select box."""
+    """In a select box, by typing: a long list draws only the options that are in view."""
     page.get_by_role("combobox", name=label).click()
+    page.get_by_role("combobox", name=label).fill(option)
     page.get_by_role("option", name=option, exact=True).click()
 
 

@@ -3,10 +3,8 @@
 import re
 from urllib.parse import parse_qs, urlsplit
 
-from actions import choose, field, painted, pixel_of, settled, upload
+from actions import choose, painted, pixel_of, settled
 from playwright.sync_api import expect
-
-from gaussviz.data.prepare import to_png
 
 
 def test_one_press_of_back_returns_to_the_page_as_it_was(visit):
@@ -72,16 +70,6 @@ def test_the_arrow_keys_step_after_a_setting_was_changed(visit):
     page.keyboard.press("ArrowRight")  # whoever tabs to the slider can still work it
     raised = float(parse_qs(urlsplit(address).query)["eps"][0]) + 0.005
     expect(page).to_have_url(re.compile(f"&eps={raised:.3g}&"))
-
-
-def test_a_reload_says_that_ones_own_image_is_gone(visit, digits):
-    page = visit("/inspect?model=mnist-gauss-2d")
-    upload(page, {"mine.png": to_png(digits.images[1])})
-    expect(field(page, "answer")).to_have_text("▲2")
-    expect(page).to_have_url(re.compile("image=own$"))
-    page.reload()
-    expect(page.locator(".gv-problem")).to_contain_text("Your own image is gone")
-    expect(page.locator(".gv-verdict")).to_contain_text("MNIST test image 0")
 
 
 def test_a_map_whose_request_is_cut_is_fetched_again(visit):

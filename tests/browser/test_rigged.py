@@ -29,7 +29,7 @@ def test_a_newly_registered_attack_is_offered_and_played(visit, rigged_server):
 
 
 def test_the_download_button_survives_a_refusal_and_a_cut_connection(visit, rigged_server, mirror):
-    page = visit("/?model=cifar10-gauss-2d", rigged_server)
+    page = visit("/?model=cifar10-certified", rigged_server)
     painted(page)
     expect(page.locator(".gv-hint")).to_contain_text("Hover over a dot for its class and confidence")
     button = page.get_by_role("button", name="Download them")

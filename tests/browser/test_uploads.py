@@ -9,7 +9,7 @@ from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
 
 
-def test_a_saved_attack_opens_with_its_own_model(visit, digits, odd_name):
+def test_a_saved_attack_opens_with_its_own_model_and_a_reload_says_that_it_is_gone(visit, digits, odd_name):
     page = visit("/attack")
     expect(to_the_end(page)).to_contain_text("Fooled")
     answer = page.locator(".gv-status .gv-chip").inner_text()
@@ -23,7 +23,11 @@ def test_a_saved_attack_opens_with_its_own_model(visit, digits, odd_name):
 
     upload(page, {"foreign.png": to_png(digits.images[0], odd_name)})
     expect(page.get_by_text(f"an attack on {odd_name}, which is not here")).to_be_visible()
-    expect(page).to_have_url(re.compile(r"/inspect\?model=mnist-gauss-2d"))
+    expect(page).to_have_url(re.compile(r"/inspect\?model=mnist-gauss-2d&image=own$"))
+
+    page.reload()
+    expect(page.locator(".gv-problem")).to_contain_text("Your own image is gone")
+    expect(page.locator(".gv-verdict")).to_contain_text("MNIST test image 0")
 
 
 def test_uploads_add_up_and_the_csv_says_what_the_table_does(visit, digits, gauss):
