@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tomllib
@@ -104,3 +105,24 @@ def test_app_keeps_the_safe_settings_unless_it_is_told_to_serve(run, monkeypatch
         {"gatherUsageStats": False},
     )
     assert {"--server.address=0.0.0.0", "--server.allowedHosts=class.example"} < set(commands[1])
+
+
+def test_help_and_a_mistyped_option_do_not_wait_for_torch():
+    script = """
+import sys
+from gaussviz.cli import cli
+for arguments in (["--help"], ["train", "--help"], ["inspect", "--modle", "x"]):
+    try:
+        cli(arguments)
+    except SystemExit as stop:
+        print("status", stop.code)
+assert not {"torch", "numpy", "PIL"} & sys.modules.keys()
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert [line for line in printed.splitlines() if line.startswith("status")] == ["status 0", "status 0", "status 2"]
+
+
+def test_output_that_windows_would_redirect_in_cp1252_is_written_whole(seven):
+    command = [sys.executable, "-m", "gaussviz", "attack", seven, "--method", "fgsm"]
+    done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "L∞" in done.stdout.decode()

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaussviz.data.split import Split, rank_in_class
@@ -25,7 +24,7 @@ FITTED_IMAGES = 20_000
 _FOLDS = 5
 _COVERING = 10  # images of a class; among fewer, a familiar image often has no near neighbour
 _LEAK = 0.04  # of a typical image's a into the other classes
-_USUAL, _SHORE_HEIGHT = 0.75, 0.5**0.5  # the quantile at which h starts to rise, and h where it alone meets the shore
+_USUAL = 0.75  # the quantile of familiar images at which h starts to rise
 _OUTLIER_ROUNDS = (32, 32, 64, 128, 256)  # how many synthetic outliers each one makes
 _FAR_OUT = 2  # times the shore's log-confidence: new outliers that all lie beyond this end the rounds
 
@@ -95,8 +94,7 @@ def _set_scales(layer: IslandFeatures, held: _HeldOut) -> None:
     layer.temperature = (_LEAK / gaps.reciprocal().norm(dim=1).median()).clamp(min=1e-12)
     strangeness = layer.strangeness(signs)
     layer.usual = strangeness.quantile(_USUAL)
-    at_shore = conformal_threshold(strangeness.cpu(), REJECTED)
-    layer.height = math.sinh(_SHORE_HEIGHT / 2) / F.softplus(at_shore - layer.usual)
+    layer.strange = (layer.usual + 1e-3).clamp(min=conformal_threshold(strangeness.cpu(), REJECTED))
 
 
 def _head(layer: IslandFeatures, held: _HeldOut) -> GaussHead:

@@ -28,7 +28,7 @@ _LEAST_AGREEMENT = 0.7  # the cosine between the copy's gradient and the true on
 class _Cast(nn.Module):
     def __init__(self, layers: nn.Module, dtype: torch.dtype, layout: torch.memory_format) -> None:
         super().__init__()
-        self.layers, self.dtype, self.layout = layers.to(dtype, memory_format=layout), dtype, layout
+        self.layers, self.dtype, self.layout = layers.to(dtype).to(memory_format=layout), dtype, layout
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(inputs.to(self.dtype, memory_format=self.layout)).float()

@@ -1,5 +1,8 @@
-"""The `gaussviz` command."""
+"""The `gaussviz` command. Each one imports the library only when it runs, so that help and typing slips are instant."""
 
+import atexit
+import gc
+import io
 import sys
 
 import typer
@@ -20,6 +23,8 @@ from gaussviz.cli import (
 )
 from gaussviz.cli.console import say
 from gaussviz.errors import InputError
+
+_NEW_OBJECTS = 200_000  # between garbage collections; at the usual 700, they take a fifth of importing torch
 
 cli = typer.Typer(
     help="See when an image classifier can be trusted.",
@@ -46,6 +51,9 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(_NEW_OBJECTS)
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():  # Windows would write a file in cp1252
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         cli(prog_name="gaussviz")
     except InputError as error:
@@ -54,3 +62,5 @@ def main() -> None:
     except OSError as error:
         say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)
+    finally:
+        atexit.register(gc.freeze)  # spares the last collection

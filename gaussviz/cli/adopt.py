@@ -7,13 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.adoption.adopt import adopt as adopt_network
 from gaussviz.cli.console import Device, Force, Json, listening, say
 from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result
-from gaussviz.data.folders import name_for
 from gaussviz.errors import InputError
-from gaussviz.inference.card_results import summary
-from gaussviz.jobs.tracking import track_job
 
 
 def _numbers(text: str | None) -> list[float] | None:
@@ -45,6 +41,11 @@ def adopt(
     device: Device = None,
 ) -> None:
     """Give a trained classifier islands. It keeps its predictions, and can now say "I don't know"."""
+    from gaussviz.adoption.adopt import adopt as adopt_network
+    from gaussviz.data.folders import name_for
+    from gaussviz.inference.card_results import summary
+    from gaussviz.jobs.tracking import track_job
+
     path = chosen_destination(name, output, name_for(folder, "adopted"), force)
     if ":" in network:
         sys.path.append(os.getcwd())  # noqa: PTH109 (as uvicorn does: the user has named this code)

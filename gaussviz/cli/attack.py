@@ -5,26 +5,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gaussviz.attacks.defaults import default_eps
-from gaussviz.attacks.outcomes import Outcome
-from gaussviz.attacks.registry import ATTACKS, DEFAULT_ATTACK, attack_named
-from gaussviz.attacks.settings import parse_eps
-from gaussviz.attacks.trace import AttackConfig, trace_attack
 from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table
-from gaussviz.cli.inspect import verdict_row
-from gaussviz.data.files import read_file
-from gaussviz.data.prepare import to_png
 from gaussviz.errors import check_choice
-from gaussviz.inference import inspection
-from gaussviz.inference.predictor import Predictor
-from gaussviz.models.catalogue import load
 from gaussviz.storage import check_free, write_atomically
 
 
 def attack(
     file: Annotated[Path, Argument(help="An image. The model's first answer is taken as its class.", readable=False)],
     model: Model = "mnist-gauss",
-    method: Annotated[str, Option(help=", ".join(ATTACKS))] = DEFAULT_ATTACK,
+    method: Annotated[str, Option(help="Such as fgsm, pgd-l2, cw or blur. A wrong name lists them all.")] = "pgd-linf",
     eps: Annotated[
         str | None,
         Option(help="The budget, with pixels from 0 to 1: 0.1, or 8/255. Default: one that suits the model."),
@@ -39,6 +28,18 @@ def attack(
     device: Device = None,
 ) -> None:
     """Attack one image, and say whether it ends held, rejected or fooled."""
+    from gaussviz.attacks.defaults import default_eps
+    from gaussviz.attacks.outcomes import Outcome
+    from gaussviz.attacks.registry import attack_named
+    from gaussviz.attacks.settings import parse_eps
+    from gaussviz.attacks.trace import AttackConfig, trace_attack
+    from gaussviz.cli.verdicts import verdict_row
+    from gaussviz.data.files import read_file
+    from gaussviz.data.prepare import to_png
+    from gaussviz.inference import inspection
+    from gaussviz.inference.predictor import Predictor
+    from gaussviz.models.catalogue import load
+
     check_free(output, force)
     network = load(model, device)
     predictor, card = Predictor(network), network.card

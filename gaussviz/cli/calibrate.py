@@ -7,9 +7,6 @@ from typer import Argument, Option
 from gaussviz.cli.console import Device, Force, Json, listening
 from gaussviz.cli.saving import Name, Output, print_result
 from gaussviz.errors import InputError
-from gaussviz.inference import calibration
-from gaussviz.models.catalogue import load
-from gaussviz.models.user_files import save_model
 
 
 def calibrate(
@@ -25,6 +22,10 @@ def calibrate(
     device: Device = None,
 ) -> None:
     """Move a model's shore. No class changes. Your own model is changed in place, and a shipped one is copied."""
+    from gaussviz.inference import calibration
+    from gaussviz.models.catalogue import load
+    from gaussviz.models.user_files import save_model
+
     if name and output:
         raise InputError("Give either --name or --out.")
     share, path = calibration.parse_share(reject), calibration.calibrated_destination(model, output or name, force)

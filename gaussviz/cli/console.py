@@ -15,6 +15,7 @@ from gaussviz.listener import Epoch, Listener
 # Markup is off: file and class names are text.
 out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) for stderr in (False, True))
 
+USUAL_MODEL = "mnist-certified"  # of `gaussviz inspect`
 Model = Annotated[str, Option(help="A name from `gaussviz models`, or a checkpoint's path.")]
 Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Clean = Annotated[bool, Option(help="Prepare images as the model expects them, or only resize them.")]

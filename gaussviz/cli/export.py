@@ -7,9 +7,6 @@ from typer import Argument, Option
 
 from gaussviz.cli.console import Force, Json, listening, out, print_json, printable, say
 from gaussviz.errors import InputError
-from gaussviz.export.to_onnx import INPUT, export_onnx
-from gaussviz.inference.predict import Prediction
-from gaussviz.models.catalogue import load
 from gaussviz.storage import check_free
 
 
@@ -20,6 +17,10 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
+    from gaussviz.export.to_onnx import INPUT, export_onnx
+    from gaussviz.inference.predict import Prediction
+    from gaussviz.models.catalogue import load
+
     path = (path or Path(f"{Path(name).name.removesuffix('.safetensors')}.onnx")).expanduser()
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The export is an ONNX file, so its name must end in .onnx, not '{path.name}'.")

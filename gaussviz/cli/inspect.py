@@ -1,101 +1,12 @@
 """`gaussviz inspect`."""
 
-from collections.abc import Callable, Mapping
-from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.progress import Progress
 from typer import Argument, Option
 
-from gaussviz.certificates.certifier import Certifier
-from gaussviz.certificates.proof import NORMS
-from gaussviz.certificates.registry import QUICKEST, certifier, choices
-from gaussviz.cli.console import Clean, Device, Json, print_json, print_table, progress_bar, say
-from gaussviz.data.files import expand, read_file
-from gaussviz.data.prepare import saved_model
-from gaussviz.errors import InputError, check_choice
-from gaussviz.inference import inspection
-from gaussviz.inference.predictor import Predictor, headline_radius
-from gaussviz.listener import Listener
-from gaussviz.models.catalogue import catalogue, load
-from gaussviz.reporting.formats import floored
-
-USUAL_MODEL = "mnist-certified"
-
-
-def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
-    norm, radius = NORMS[verdict.get("norm", "l2")], headline_radius(verdict)
-    if "sigma" in verdict:
-        return {
-            "Smoothed answer": verdict["smoothed_label"] or "abstains",
-            f"Its {norm} radius, with probability {verdict['probability']:.1%}": floored(verdict["smoothed_radius"]),
-        }
-    if radius is None:
-        return {f"Certified {norm} radius": "no proof"}
-    cells = {f"Certified {norm} radius": f"{floored(radius)} as an outlier" if verdict["outlier"] else floored(radius)}
-    return cells | {"Proof": verdict["proof"]} if "proof" in verdict else cells
-
-
-def verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
-    if "error" in verdict:
-        return {"Answer": verdict["error"]}
-    answer = f"outlier (nearest: {verdict['label']})" if verdict["outlier"] else verdict["label"]
-    return {"Answer": answer, "Confidence": f"{verdict['confidence']:.3g}"} | _proof_cells(verdict)
-
-
-def _print_verdicts(verdicts: list[dict[str, Any]]) -> None:
-    rows = [
-        {"File": verdict["file"]}
-        | verdict_row(verdict)
-        | ({"Saved for": verdict["model"]} if "model" in verdict else {})
-        for verdict in verdicts
-    ]
-    headings = dict.fromkeys((heading for row in sorted(rows, key=len, reverse=True) for heading in row), "")
-    print_table(headings | row for row in rows)
-
-
-class _Stages(Listener):
-    """A second bar, for the work within one file."""
-
-    def __init__(self, bar: Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("", total=1, visible=False)
-
-    def stage(self, title: str, done: float) -> None:
-        self._bar.update(self._task, description=title, completed=done, visible=True)
-
-
-class _Inspector:
-    """Opens each model once."""
-
-    def __init__(self, device: str | None, clean: bool, proof: Certifier, norm: str, listener: Listener) -> None:
-        self._clean, self._proof, self._norm, self._listener = clean, proof, norm, listener
-        self._open: Callable[[str], Predictor] = cache(lambda name: Predictor(load(name, device)))
-        self.caveats: dict[str, str] = {}
-
-    def __call__(self, path: Path, model: str | None) -> dict[str, Any]:
-        try:
-            content = read_file(path)
-            saved_for = None if model else _saved_for(content)
-        except InputError as error:
-            return {"file": str(path), "error": str(error)}
-        name = model or saved_for or USUAL_MODEL
-        predictor = self._open(name)
-        preparing = partial(inspection.prepare_for, predictor.model.card, clean=self._clean)
-        proving = partial(self._proof.prove, predictor, norm=self._norm, listener=self._listener)
-        usual = (self._proof.name, self._norm) == (QUICKEST, "l2")
-        (result,) = inspection.inspect(predictor, [(str(path), lambda: content)], preparing, None if usual else proving)
-        if result.prepared and name not in self.caveats:
-            self.caveats[name] = self._proof.caveat(predictor, self._listener)
-        return result.record | {"model": saved_for} if saved_for else result.record
-
-
-def _saved_for(content: bytes) -> str | None:
-    """Anyone can write a name into a file, so it never counts as a path and never starts a download."""
-    if (name := saved_model(content)) and name not in catalogue()[0]:
-        raise InputError(f"It was saved for the model '{name[:80]}', which is not here: name one with --model.")
-    return name
+from gaussviz.cli.console import USUAL_MODEL, Clean, Device, Json
 
 
 def inspect(
@@ -104,7 +15,9 @@ def inspect(
         str | None,
         Option(help=f"A model's name or path. Default: the one that a saved PNG names, or else {USUAL_MODEL}."),
     ] = None,
-    proof: Annotated[str, Option(help=f"{', '.join(choices())}.")] = QUICKEST,
+    proof: Annotated[
+        str | None, Option(help="Such as bounds, smoothing or best. Default: lipschitz, the quickest.")
+    ] = None,
     norm: Annotated[str, Option(help="Of the radius: l2 or linf.")] = "l2",
     sigma: Annotated[float | None, Option(help="For smoothing: the noise. Default: one that suits the model.")] = None,
     samples: Annotated[
@@ -115,15 +28,8 @@ def inspect(
     device: Device = None,
 ) -> None:
     """Give each image's class, confidence and certified radius. Exits 1 if any file could not be read."""
-    chosen = certifier(proof, sigma=sigma, samples=samples)
-    with progress_bar() as bar:
-        inspector = _Inspector(device, clean, chosen, check_choice("norm", norm, NORMS), _Stages(bar))
-        verdicts = [inspector(path, model) for path in bar.track(list(expand(files)), description="Inspecting")]
-    if as_json:
-        print_json(verdicts)
-    else:
-        _print_verdicts(verdicts)
-    for name, caveat in inspector.caveats.items():
-        if caveat:
-            say(f"{name}: {caveat}")
-    raise typer.Exit(1 if any("error" in verdict for verdict in verdicts) else 0)
+    from gaussviz.certificates.registry import QUICKEST, certifier
+    from gaussviz.cli.verdicts import inspect_files
+
+    chosen = certifier(proof or QUICKEST, sigma=sigma, samples=samples)
+    raise typer.Exit(0 if inspect_files(files, model, chosen, norm, clean, as_json, device) else 1)

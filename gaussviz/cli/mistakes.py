@@ -1,19 +1,20 @@
 """`gaussviz mistakes`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from gaussviz.cli.console import Device, Json, listening, print_json, print_table, say
-from gaussviz.data.image_sets import ImageSet
-from gaussviz.evaluation.mistakes import Mistake, mistakes_in
-from gaussviz.models.catalogue import load
+
+if TYPE_CHECKING:
+    from gaussviz.data.image_sets import ImageSet
+    from gaussviz.evaluation.mistakes import Mistake
 
 _SHOWN, _NEIGHBOURS_SHOWN = 30, 3
 
 
-def _record(images: ImageSet, mistake: Mistake) -> dict[str, Any]:
+def _record(images: "ImageSet", mistake: "Mistake") -> dict[str, Any]:
     return {
         "file": images.file(mistake.index),
         "label": images.classes[mistake.label],
@@ -47,6 +48,9 @@ def mistakes(
     device: Device = None,
 ) -> None:
     """List the images that a model gets wrong, with likely label errors first."""
+    from gaussviz.evaluation.mistakes import mistakes_in
+    from gaussviz.models.catalogue import load
+
     model = load(name, device)
     with listening() as listener:
         images, found = mistakes_in(model, data, listener)

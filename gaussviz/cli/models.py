@@ -1,11 +1,14 @@
 """`gaussviz models`."""
 
+from typing import TYPE_CHECKING
+
 from gaussviz.cli.console import Json, print_json, print_table, say
-from gaussviz.models.card import Card
-from gaussviz.models.catalogue import catalogue, unfetched
+
+if TYPE_CHECKING:
+    from gaussviz.models.card import Card
 
 
-def _accuracy(card: Card) -> str:
+def _accuracy(card: "Card") -> str:
     if card.model_labelled:
         return "unknown: no labels"
     return f"{card.results['test_accuracy']:.2%}" if "test_accuracy" in card.results else ""
@@ -13,6 +16,8 @@ def _accuracy(card: Card) -> str:
 
 def models(as_json: Json = False) -> None:
     """List the shipped models and your own."""
+    from gaussviz.models.catalogue import catalogue, unfetched
+
     entries, problems = catalogue()
     if as_json:
         cards = [{"name": name, "path": str(entry.path)} | entry.card.model_dump() for name, entry in entries.items()]

@@ -7,7 +7,6 @@ from typer import Option
 
 from gaussviz.cli.console import out, print_json, printable
 from gaussviz.errors import InputError
-from gaussviz.models.catalogue import destination
 
 Name = Annotated[str | None, Option("--name", help="Save it under this name in your models folder.")]
 Output = Annotated[Path | None, Option("--out", help="Or save it as this file.")]
@@ -15,6 +14,8 @@ Size = Annotated[int | None, Option(help="The side of the network's input, in pi
 
 
 def chosen_destination(name: str | None, output: Path | None, usual: str, force: bool) -> Path:
+    from gaussviz.models.catalogue import destination
+
     if name and output:
         raise InputError("Give either --name or --out.")
     return destination(output or name or usual, force)

@@ -9,7 +9,6 @@ import typer
 from typer import Option
 
 from gaussviz.cli.console import Device
-from gaussviz.device import choose_device
 from gaussviz.storage import ROOT
 
 
@@ -22,6 +21,8 @@ def app(
     device: Device = None,
 ) -> None:
     """Open the app. Only this computer can reach it, unless you pass --serve-as."""
+    from gaussviz.device import choose_device
+
     command = [sys.executable, "-m", "streamlit", "run", str(ROOT / "app" / "main.py")]
     command += [f"--server.port={port}"] * bool(port) + ["--server.headless=true"] * (not browser)
     if serve_as:

@@ -6,16 +6,8 @@ from typer import Argument, Option
 
 from gaussviz.cli.console import Device, Force, Json, listening
 from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result
-from gaussviz.data.folders import name_for
-from gaussviz.device import choose_device
 from gaussviz.errors import InputError
-from gaussviz.inference.card_results import summary
-from gaussviz.jobs.tracking import track_job
 from gaussviz.listener import SILENT
-from gaussviz.training import distributed
-from gaussviz.training.folder_recipe import TrainOptions
-from gaussviz.training.methods import folder_methods
-from gaussviz.training.pipeline import TrainingRequest, train_and_save
 
 
 def train(
@@ -25,7 +17,10 @@ def train(
     folder: Annotated[
         str | None, Option("--data", help="Your own images: a folder for each class, or a table of files and labels.")
     ] = None,
-    method: Annotated[str | None, Option(help=f"For --data: {', '.join(folder_methods())}. Default: gauss.")] = None,
+    method: Annotated[
+        str | None,
+        Option(help="For --data: gauss (the default), softmax, certified or another; a wrong name lists them all."),
+    ] = None,
     backbone: Annotated[
         str | None, Option(help="For --data: frozen (the default for photos), compact, lenet, or a timm name.")
     ] = None,
@@ -50,6 +45,14 @@ def train(
     device: Device = None,
 ) -> None:
     """Train from a recipe, or on your own images. Once interrupted, the same command resumes from the last epoch."""
+    from gaussviz.data.folders import name_for
+    from gaussviz.device import choose_device
+    from gaussviz.inference.card_results import summary
+    from gaussviz.jobs.tracking import track_job
+    from gaussviz.training import distributed
+    from gaussviz.training.folder_recipe import TrainOptions
+    from gaussviz.training.pipeline import TrainingRequest, train_and_save
+
     if recipe_name and (method or backbone):
         raise InputError("A recipe has its own method and backbone; those options are for --data.")
     options = TrainOptions(method or "gauss", backbone, pretrained, size, dim, epochs)

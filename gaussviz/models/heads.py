@@ -106,7 +106,7 @@ class GaussHead(Head):
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
-        self.centroids = nn.Parameter(torch.randn(classes, dim))
+        self.centroids = nn.Parameter(torch.empty(classes, dim).normal_())  # randn would import sympy on meta
         self.gamma = nn.Parameter(torch.ones(classes))
         self.delta = nn.Parameter(torch.full((classes,), 0.9))
 

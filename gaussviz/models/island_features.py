@@ -8,6 +8,7 @@ from gaussviz.models.card import IslandSizes
 
 NEIGHBOURS = 3
 SIGNS = 3
+_RISE = 0.17  # makes h² a half at an excess of 1, where neighbouring islands would just touch
 _TINY = 1e-12  # keeps the gradient of a distance finite at 0
 
 
@@ -34,7 +35,7 @@ class IslandFeatures(nn.Module):
     held_out: Tensor  # those images' squared distances to their nearest centroids, from which any shore can be set
     temperature: Tensor  # the gap to the top logit at which a class's part of a is halved
     usual: Tensor  # the strangeness below which h is nearly 0
-    height: Tensor  # how steeply h rises above that
+    strange: Tensor  # the strangeness at which h alone takes an image to the shore
 
     def __init__(self, width: int, classes: int, sizes: IslandSizes) -> None:
         super().__init__()
@@ -44,7 +45,7 @@ class IslandFeatures(nn.Module):
         self.register_buffer("held_out", torch.zeros(sizes.held_out))
         self.register_buffer("centre", torch.zeros(SIGNS))
         self.register_buffer("spread", torch.ones(SIGNS))
-        for name in ("unit", "coverage", "temperature", "usual", "height"):
+        for name in ("unit", "coverage", "temperature", "usual", "strange"):
             self.register_buffer(name, torch.tensor(1.0))
 
     def signs(self, features: Tensor, logits: Tensor) -> Tensor:
@@ -68,7 +69,8 @@ class IslandFeatures(nn.Module):
 
     def place(self, logits: Tensor, signs: Tensor) -> Tensor:
         """Far out, h grows only as a logarithm, so that float32 still tells the classes apart there."""
-        h = 2 * (self.height * F.softplus(self.strangeness(signs) - self.usual)).asinh()
+        excess = (self.strangeness(signs) - self.usual) / (self.strange - self.usual)
+        h = 2 * (_RISE * F.softplus(2 * excess)).asinh()
         return torch.cat([self.votes(logits), h[:, None]], dim=1)
 
     def forward(self, features: Tensor) -> Tensor:

@@ -1,0 +1,62 @@
+"""Running evaluations in a terminal: their budgets, their tables and the gate."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from typer import Exit
+
+from gaussviz.attacks.geometry import LINF
+from gaussviz.attacks.settings import parse_eps
+from gaussviz.cli.console import listening, out, print_table, printable, say
+from gaussviz.evaluation.options import EvaluateOptions
+from gaussviz.evaluation.pipeline import evaluate_in_stages
+from gaussviz.evaluation.requirements import Verdict
+from gaussviz.evaluation.results import Evaluation
+from gaussviz.jobs import tracking
+from gaussviz.models.catalogue import locate
+from gaussviz.models.classifier import Classifier
+from gaussviz.reporting import tables
+
+NOT_MET = 3  # the exit status
+
+
+def parse_budgets(texts: list[str]) -> dict[str, list[float]] | None:
+    """From words such as "2/255,8/255" and "l2:0.5"."""
+    found: dict[str, list[float]] = {}
+    for text in ",".join(texts).split(",") if texts else ():
+        norm, _, size = text.rpartition(":")
+        found.setdefault(norm.strip().lower() or LINF.name, []).append(parse_eps(size))
+    return found or None
+
+
+def print_stage(stage: str, evaluations: tables.Evaluations) -> None:
+    if (table := tables.TABLES[stage](evaluations)).rows:
+        print_table(({heading: str(cell) for heading, cell in row.items()} for row in table.rows), table.title)
+        lacking = tables.lacking(evaluations, stage)
+        note = f"{table.note} Not measured for {', '.join(lacking)}." if lacking else table.note
+        out.print(printable(note), end="\n\n", style="dim")
+
+
+def measure(name: str, model: Classifier, options: EvaluateOptions, show: bool) -> Evaluation:
+    """With `show`, each stage is printed as it ends."""
+    with listening() as terminal, tracking.track_job("evaluate", locate(name), terminal) as listener:
+        for stage, evaluation in evaluate_in_stages(model, options, listener):
+            if show:
+                with terminal.paused():
+                    print_stage(stage, {name: evaluation})
+    return evaluation
+
+
+def as_plain_data(evaluations: tables.Evaluations, verdicts: Mapping[str, Sequence[Verdict]]) -> dict[str, Any]:
+    return {
+        name: evaluation.to_dict() | {"requirements": [verdict._asdict() for verdict in verdicts[name]]}
+        for name, evaluation in evaluations.items()
+    }
+
+
+def gate(verdicts: Mapping[str, Sequence[Verdict]]) -> None:
+    for name, listed in verdicts.items():
+        for requirement, value, met in listed:
+            say(f"{name}: {requirement} is {'met' if met else 'NOT met'}, with {value:.6g}.")
+    if not all(verdict.met for listed in verdicts.values() for verdict in listed):
+        raise Exit(NOT_MET)
