@@ -47,6 +47,12 @@ class Head(nn.Module, ABC):
         raise InputError("This model has no islands, so it has no shore to move: `gaussviz adopt` gives it some.")
 
 
+def _random_parameter(*shape: int, divisor: int = 1) -> nn.Parameter:
+    """On the meta device, where a checkpoint is opened, drawing numbers would spend half a second on imports."""
+    empty = torch.empty(shape)
+    return nn.Parameter(empty if empty.is_meta else torch.randn(shape) / divisor)
+
+
 def row_groups(head: Head, features: Tensor) -> tuple[Tensor, ...]:
     """Features (N, d) in groups so small that each image's offset from each centroid fits in memory."""
     return features.split(max(1, _OFFSETS_AT_ONCE // (head.classes * features.shape[1])))
@@ -106,7 +112,7 @@ class GaussHead(Head):
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
-        self.centroids = nn.Parameter(torch.empty(classes, dim).normal_())  # randn would import sympy on meta
+        self.centroids = _random_parameter(classes, dim)
         self.gamma = nn.Parameter(torch.ones(classes))
         self.delta = nn.Parameter(torch.full((classes,), 0.9))
 
@@ -136,7 +142,7 @@ class DuqHead(Head):
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
-        self.projections = nn.Parameter(torch.randn(classes, dim, dim) / dim)
+        self.projections = _random_parameter(classes, dim, dim, divisor=dim)
         self.register_buffer("sums", torch.zeros(classes, dim))
         self.register_buffer("counts", torch.ones(classes))
         self.register_buffer("length_scale", torch.tensor(1.0))
