@@ -29,6 +29,7 @@ ACCURACY = {
     "mnist5-duq-2d": 0.99,
     "mnist5-certified-2d": 0.985,
     "mnist-certified": 0.975,
+    "mnist-certified-linf": 0.98,
     "mnist-at": 0.988,
     "mnist-duq": 0.982,
     "fashion-softmax": 0.90,

@@ -96,6 +96,7 @@ def smallest_ratio(model, images, proof):
     [
         ("mnist-gauss", "l2", 3, 0.05, 15),
         ("mnist-gauss", "linf", 3, 0.02, 5),
+        ("mnist-certified-linf", "linf", 3, 0.1, 1.25),
         ("mnist-duq", "linf", 2, 0.01, 5),
         ("mnist-softmax", "linf", 2, 0.01, 5),
     ],
