@@ -5,10 +5,12 @@ from sklearn.metrics import roc_auc_score
 from standins import data_of
 
 import gaussviz
+from gaussviz.attacks.bracket import bracket
 from gaussviz.certificates.intervals import Interval
 from gaussviz.certificates.radii import Prover
 from gaussviz.certificates.registry import is_certified
 from gaussviz.data.sets import evaluation_split
+from gaussviz.inference.predictor import Predictor
 from gaussviz.training.loop import train
 from gaussviz.training.methods.interval import IntervalTraining
 from gaussviz.training.recipes import recipe
@@ -43,3 +45,8 @@ def test_the_shipped_model_is_certified_at_a_tenth_and_rejects_garments(digits):
     assert is_certified(Prover(model), images, labels, "linf", 0.1).double().mean() >= 0.95
     scores = gaussviz.outlier_score(model, torch.cat([images, evaluation_split("fashion").images[:1000]]))
     assert roc_auc_score(torch.arange(2000) >= 1000, scores) >= 0.98
+
+
+def test_its_flat_gradients_leave_no_bracket_open(digits):
+    model = gaussviz.load("mnist-certified-linf")
+    assert bracket(model, Predictor(model), digits.images[4]).broken > 0.3

@@ -87,7 +87,7 @@ def smallest_ratio(model, images, proof):
     exact, ratios = model.exact(), []
     for found in attacks:
         broken = breach(exact.head, exact.embed_all(found), proof.label, "radius") > 0
-        ratios.append((ball.size(found.double() - images) / proof.radius)[broken].min().item())
+        ratios.append((ball.size(found.double() - images) / proof.radius).where(broken, math.inf).min().item())
     return min(ratios)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from gaussviz.attacks.defaults import effort
-from gaussviz.attacks.geometry import L2, Ball
+from gaussviz.attacks.geometry import BALLS, L2, Ball
 from gaussviz.attacks.smallest import smallest_attack
 from gaussviz.inference.predictor import Predictor, Verdicts
 from gaussviz.models.classifier import Classifier
@@ -50,10 +50,19 @@ def _theorem_two(predictor: Predictor, before: Verdicts, after: Verdicts, pair: 
     return TheoremTwo(between, from_attacked, from_image, predictor.lipschitz)
 
 
+def _smallest(model: Classifier, image: Tensor, labels: Tensor, ball: Ball) -> Tensor:
+    """(1, C, H, W). Where a flat gradient stalls the search in this norm, another norm's attack still counts."""
+    for each in dict.fromkeys((ball, *BALLS.values())):
+        found = smallest_attack(model, image[None], labels, effort(model).rivals, ball=each)
+        if found.size.isfinite():
+            break
+    return found.images.cpu()
+
+
 def bracket(model: Classifier, predictor: Predictor, image: Tensor, ball: Ball = L2) -> Bracket:
     before = predictor(image[None])
     own, outlier = int(before.label), bool(before.outlier)
-    found = smallest_attack(model, image[None], before.presumed_labels(), effort(model).rivals, ball=ball).images.cpu()
+    found = _smallest(model, image, before.presumed_labels(), ball)
     after = predictor(found)
     succeeded = not after.outlier if outlier else int(after.label) != own
     pair = own, next(k for k in after.top_two() if k != own)
