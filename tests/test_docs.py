@@ -1,14 +1,27 @@
 import re
 import shlex
 import sys
+from pathlib import Path
 
+import onnxruntime
 import pytest
 import safetensors.torch
+import torch
+import torchvision
 from test_adoption import Net
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 from trees import plant
 
 import gaussviz
+from gaussviz.adoption.linear_probe import fit_linear
+from gaussviz.inference.features import familiar_images
 from gaussviz.storage import ROOT
+
+PREPARE = transforms.Compose(
+    [transforms.Resize(32), transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+)
 
 
 def blocks(page, language):
@@ -65,7 +78,37 @@ def test_the_custom_module_examples_run(run, monkeypatch):
     assert gaussviz.load("birdnet").card.results["test_accuracy"] == 1
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))])
+def test_the_audit_page_takes_a_pth_file_to_an_export(run, tmp_path, monkeypatch, models_folder):
+    """Each command as the page has it, with a smaller input and fewer attacked images so that it is quick."""
+    monkeypatch.chdir(tmp_path)
+    images, labels = next(iter(DataLoader(ImageFolder(plant(tmp_path / "birds"), PREPARE), 72)))
+    torch.manual_seed(0)
+    network = torchvision.models.resnet18()
+    with torch.no_grad():
+        for _ in range(40):
+            network(images[::4])  # settles its batch statistics
+        network.fc = torch.nn.Identity()
+        network.fc = fit_linear(network.eval()(images), labels, 3)
+    torch.save({"model_state_dict": network.state_dict(), "epoch": 3}, "birds.pth")
+    quicker = {"adopt": ["--size", "32"], "evaluate": ["--images", "2", "--eps", "8/255"]}
+    for line in "".join(blocks("docs/audit.md", "sh")).splitlines():
+        _, command, *arguments = shlex.split(line)
+        code, printed = run(command, *arguments, *quicker.get(command, []))
+        assert code == 0, printed
+    model, session = gaussviz.load("birds"), onnxruntime.InferenceSession("birds.onnx")
+    batch = torch.cat([familiar_images(model).images.take().images, torch.rand(3, 3, 32, 32)])
+    label, _, outlier = session.run(None, {"images": batch.numpy()})
+    assert label.tolist() == network(PREPARE.transforms[-1](batch)).argmax(dim=1).tolist()
+    assert (outlier.tolist(), outlier[-3:].all()) == (gaussviz.predict(model, batch).outlier.tolist(), True)
+    assert (model.card.recipe["calibrated"]["rejected"], "Summary" in Path("birds.html").read_text("utf-8")) == (
+        0.1,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "CHANGELOG.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+)
 def test_links_lead_to_files_and_headings(page):
     for target in re.findall(r"\]\((?!http)([^)]+)\)", (ROOT / page).read_text(encoding="utf-8")):
         file, _, anchor = target.partition("#")

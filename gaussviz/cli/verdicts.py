@@ -38,7 +38,8 @@ def verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
     if "error" in verdict:
         return {"Answer": verdict["error"]}
     answer = f"outlier (nearest: {verdict['label']})" if verdict["outlier"] else verdict["label"]
-    return {"Answer": answer, "Confidence": f"{verdict['confidence']:.3g}"} | _proof_cells(verdict)
+    own = {"The network's own probability": f"{verdict['own_probability']:.3g}"} if "own_probability" in verdict else {}
+    return {"Answer": answer, "Confidence": f"{verdict['confidence']:.3g}"} | own | _proof_cells(verdict)
 
 
 def print_verdicts(verdicts: list[dict[str, Any]]) -> None:

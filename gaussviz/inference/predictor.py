@@ -63,6 +63,8 @@ class Verdicts:
             "confidence": self.log_confidences[index].max().exp().item(),
             "outlier": bool(self.outlier[index]),
         }
+        if self.own_probability is not None:
+            answer["own_probability"] = self.own_probability[index].item()
         if proof is None:
             return answer | _radii(self.proof, index)
         about = {"proof": proof.method, "norm": proof.norm}
