@@ -100,7 +100,7 @@ def test_the_audit_page_takes_a_pth_file_to_an_export(run, tmp_path, monkeypatch
     label, _, outlier = session.run(None, {"images": batch.numpy()})
     assert label.tolist() == network(PREPARE.transforms[-1](batch)).argmax(dim=1).tolist()
     assert (outlier.tolist(), outlier[-3:].all()) == (gaussviz.predict(model, batch).outlier.tolist(), True)
-    assert (model.card.recipe["calibrated"]["rejected"], "Summary" in Path("birds.html").read_text("utf-8")) == (
+    assert (model.card.recipe["calibrated"]["rejected"], "Accuracy" in Path("birds.html").read_text("utf-8")) == (
         0.1,
         True,
     )
