@@ -65,8 +65,9 @@ class Smoothing(Certifier):
 
     def caveat(self, prover: Prover, listener: Listener = QUIET) -> str:
         level = self.level(prover.model, listener)
+        sea = ", and never “outlier”" if prover.head.has_sea else ""
         return (
             f"A smoothing radius holds with probability {1 - ALPHA:.1%}. It is about the smoothed classifier, which "
-            f"answers with the class that is most often the nearest under Gaussian noise of σ = {level.sigma:g}. "
+            f"answers with the class that is most often the nearest under Gaussian noise of σ = {level.sigma:g}{sea}. "
             f"{level.cost()}"
         )
