@@ -1,4 +1,4 @@
-"""LeNet's gradient on a CPU, about twice as fast as torch's own layers give it.
+"""LeNet's gradient on a CPU: in bfloat16, about twice as fast as torch's own layers give it.
 
 Convolutions with so few channels leave most of a vector register empty. With the batch innermost instead, a
 convolution and its pooling are one matrix product and two maxima, and every step works on long rows.
@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaussviz.certificates.network import is_altered
-from gaussviz.models.classifier import Classifier
 
 FEWEST = 32  # images; for fewer, the extra calls cost more than they save
 _STAGE = [nn.Conv2d, nn.MaxPool2d, nn.ReLU]
@@ -58,32 +57,30 @@ class _Stage(torch.autograd.Function):
         return total.flatten(3, 4).flatten(1, 2), None, None
 
 
-def _applies(model: Classifier, images: Tensor) -> bool:
-    """Only to a LeNet as it was built: nothing may have been put in, replaced or hooked on."""
-    if model.card.architecture.backbone != "lenet" or len(images) < FEWEST or model.device.type != "cpu":
+def is_lenet(layers: nn.Sequential, shape: tuple[int, ...]) -> bool:
+    """As it was built: nothing may have been put in, replaced or hooked on."""
+    first = list(layers)[:6]
+    if [type(layer) for layer in first] != 2 * _STAGE or any(map(is_altered, (layers, *first))):
         return False
-    layers = list(model.backbone)[:6]
-    if [type(layer) for layer in layers] != 2 * _STAGE or any(map(is_altered, (model, model.backbone, *layers))):
-        return False
-    return type(model) is Classifier and images.shape[2] % 4 == images.shape[3] % 4 == 0
+    return shape[1] % 4 == shape[2] % 4 == 0
 
 
-def embed(model: Classifier, images: Tensor) -> Tensor:
-    """`model.embed`, differentiable once and only in the images."""
-    if not _applies(model, images):
-        return model.embed(images)
-    layers: list[Any] = list(model.backbone)
-    first, _, _, second, _, _, *dense = layers
-    inputs = model.normalise(images.to(model.normalise.mean)).permute(1, 2, 3, 0)
-    values = F.pad(inputs.contiguous(), (0, 0, *2 * first.padding))
-    for convolution in (first, second):
-        values = _Stage.apply(values, convolution.weight.detach(), convolution.bias.detach())
-    values = values.flatten(0, 2).T
-    for layer in dense:
-        values = layer(values)
-    return values
+class FusedLeNet(nn.Module):
+    """The same features as its `layers` give, differentiable once and only in the inputs."""
 
+    def __init__(self, layers: nn.Sequential) -> None:
+        super().__init__()
+        self.layers = layers
 
-@torch.no_grad()
-def embed_all(model: Classifier, images: Tensor) -> Tensor:
-    return torch.cat(model.in_batches(len(images), lambda rows: embed(model, images[rows])))
+    def forward(self, inputs: Tensor) -> Tensor:
+        if len(inputs) < FEWEST:
+            return self.layers(inputs)
+        layers: list[Any] = list(self.layers)
+        first, _, _, second, _, _, *dense = layers
+        values = F.pad(inputs.permute(1, 2, 3, 0).contiguous(), (0, 0, *2 * first.padding))
+        for convolution in (first, second):
+            values = _Stage.apply(values, convolution.weight.detach(), convolution.bias.detach())
+        values = values.flatten(0, 2).T
+        for layer in dense:
+            values = layer(values)
+        return values

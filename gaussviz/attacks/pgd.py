@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gaussviz.attacks import fused
 from gaussviz.attacks.geometry import Ball, per_image
 from gaussviz.models.classifier import Classifier, evaluating
 
@@ -28,7 +27,7 @@ def gradient_at(model: Classifier, images: Tensor, objective: Objective) -> tupl
     def batch(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
         with torch.inference_mode(False), torch.enable_grad():
             probe = images[rows].detach().clone().requires_grad_()
-            features = fused.embed(model, probe)
+            features = model.embed(probe)
             value = objective(features, rows)
             return features.detach(), value.detach(), torch.autograd.grad(value.sum(), probe)[0]
 
@@ -62,7 +61,7 @@ def pgd(
         heading = gradient if heading is None or not momentum else gradient.add_(heading, alpha=momentum)
         images = step_within(ball, eps, originals, images + step_size * ball.steepest(heading))
     with torch.no_grad(), evaluating(model):
-        features = fused.embed_all(model, images)
+        features = model.embed_all(images)
         last = Iterate(images, features, objective(features, ALL))
     yield last
 

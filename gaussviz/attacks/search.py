@@ -53,6 +53,7 @@ RERUN = (
     Round(objectives.pull, 100, 2, admits=0.05, places=0.06, restarts=2),
     Round(objectives.pull, 40, 0.3, admits=0.03),
 )
+NEAR = 0.06  # rounds that admit only runs this near to success need the network's full precision
 LITTLE = 0.002  # of the images
 _away = partial(objectives.confidence, sign=-1)
 TO_SEA = (Round(_away, 3, 2), Round(_away, 20, 4), Round(_away, 20, 4, restarts=1))
@@ -149,7 +150,7 @@ class Search:
             start = originals + eps * ball.steepest(ball.sample(start, self.rng))
         objective, sizes = each.aim(self.model.head, classes), decaying(eps, each.steps, each.first)
         worst, most = start, torch.full_like(self.harm[rows], -math.inf)
-        steering = self.steering if each.first >= 1 else self.model  # the last, small steps need all the precision
+        steering = self.steering if each.admits > NEAR else self.model
         for iterate in pgd(steering, originals, objective, ball, eps, sizes, start, MOMENTUM):
             harm = self._harm(iterate.features, labels)
             worst, most = torch.where(per_image(harm > most), iterate.images, worst), torch.maximum(harm, most)

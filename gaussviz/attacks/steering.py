@@ -1,6 +1,6 @@
-"""A faster copy of a large network, from which an attack takes its direction. No verdict ever comes from it.
+"""A faster copy of a network, from which an attack takes its direction. No verdict ever comes from it.
 
-Batch normalisation is folded into the convolutions, and a CPU that has bfloat16 computes in that.
+Batch normalisation is folded into the convolutions, a LeNet's layers are fused, and a CPU that has bfloat16 uses it.
 """
 
 import copy
@@ -14,12 +14,13 @@ from cachetools import LRUCache, cached
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from gaussviz.attacks import fused
 from gaussviz.attacks.geometry import Ball
 from gaussviz.device import has_bfloat16
 from gaussviz.models.classifier import Classifier, evaluating
 
 FEWEST_GRADIENTS = 40  # images times steps, below which making the copy takes longer than it saves
-_FEWEST_WEIGHTS = 200_000
+_FEWEST_WEIGHTS, _FEWEST_DIGITS = 200_000, 100  # of any other network, and of the images for a LeNet
 _CHECKED_IMAGES = 2
 _FINEST_CHANGE = 1.9 / 255  # a pixel's; bfloat16 would round much of a smaller one away
 _LEAST_AGREEMENT = 0.7  # the cosine between the copy's gradient and the true one
@@ -104,10 +105,13 @@ def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, ste
         return model
     ending = [layer for name, layer in backbone.named_children() if name in ("project", "islands")]
     body = backbone[: len(backbone) - len(ending)]
-    if model.normalise.mean.dtype != torch.float32 or sum(map(torch.numel, body.parameters())) < _FEWEST_WEIGHTS:
+    lenet = model.card.architecture.backbone == "lenet" and fused.is_lenet(backbone, model.card.shape)
+    large = len(images) >= _FEWEST_DIGITS if lenet else sum(map(torch.numel, body.parameters())) >= _FEWEST_WEIGHTS
+    if not large or model.normalise.mean.dtype != torch.float32:
         return model
     values = images[0].numel()
     coarse = has_bfloat16(model.device) and ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
     with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
-        fast = _fast_copy(body, model.normalise(images[:_CHECKED_IMAGES].clone()), coarse)
+        checked = model.normalise(images[: fused.FEWEST if lenet else _CHECKED_IMAGES].clone())
+        fast = _fast_copy(fused.FusedLeNet(body) if lenet else body, checked, coarse)
     return model if fast is None else model.with_parts(backbone=nn.Sequential(fast, *ending))
