@@ -1,25 +1,31 @@
-"""40 steps of L∞ PGD on 1,000 digits, beside foolbox and advertorch on the same weights in a plain LeNet."""
+"""40 steps of L∞ PGD on digits and photos, beside foolbox and advertorch on the same weights in a plain network."""
 
+import copy
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import foolbox
+import timm
+import torch
 from torch import Tensor, nn
 
 import gaussviz
 from benchmarks.plain import LeNet
 from benchmarks.timing import race, report
 from gaussviz.attacks.advertorch_attacks import attacks as advertorch
+from gaussviz.data.image_sets import image_set
 from gaussviz.data.sets import evaluation_split
+from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
 
 STEPS = 40
 
 
 def ours(model: Classifier, images: Tensor, labels: Tensor, eps: float) -> Callable[[], Tensor]:
-    return lambda: (
-        deque(gaussviz.attack(model, images, labels, "pgd-linf", eps, STEPS, step_size=eps / 10), 1)[0].images
-    )
+    objective = "pull" if model.head.has_sea else "push"  # a push would only take the image out to sea
+    attack = partial(gaussviz.attack, model, images, labels, "pgd-linf", eps, STEPS, step_size=eps / 10)
+    return lambda: deque(attack(objective=objective), 1)[0].images
 
 
 def compare(
@@ -40,7 +46,27 @@ def compare(
     report(title, f"{min(peers) / own:.1f} times as fast as the faster peer")
 
 
+def plain_copy(model: Classifier) -> nn.Module:
+    """A softmax model's own layers in a row, as its user would have them."""
+    plain = copy.deepcopy(nn.Sequential(model.normalise, model.backbone, model.head.get_submodule("linear")))
+    return plain.to(memory_format=torch.contiguous_format).requires_grad_()
+
+
+def _adopted_resnet(runs: int) -> None:
+    found = image_set("photos", (3, 224, 224))
+    assert found
+    photos, network = found.images.take().images, timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    model = gaussviz.adopt("resnet18.a1_in1k", (photos, ["photo"] * len(photos)), listener=SILENT)  # type: ignore[arg-type]
+    images = photos[:8].to(model.device)
+    plain = nn.Sequential(model.normalise, network.to(model.device)).eval()
+    compare("PGD on an adopted ResNet-18, 8 photos", model, plain, images, plain(images).argmax(dim=1), 4 / 255, runs)
+
+
 def main(runs: int) -> None:
     model = gaussviz.load("mnist-softmax")
-    images, labels = (part[:1000].to(model.device) for part in evaluation_split("mnist"))
-    compare("PGD on 1,000 digits", model, LeNet.like(model), images, labels, 0.1, runs)
+    images, labels = (part[:500].to(model.device) for part in evaluation_split("mnist"))
+    compare("PGD on 500 digits", model, LeNet.like(model), images, labels, 0.1, runs)
+    model = gaussviz.load("cifar10-softmax")
+    images, labels = (part[:64].to(model.device) for part in evaluation_split("cifar10"))
+    compare("PGD on the compact network, 64 photos", model, plain_copy(model).eval(), images, labels, 2 / 255, runs)
+    _adopted_resnet(runs)

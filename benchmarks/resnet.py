@@ -13,17 +13,11 @@ from benchmarks import pgd
 from benchmarks.timing import race, report
 from gaussviz.data.sets import training_data
 from gaussviz.device import choose_device
-from gaussviz.models.classifier import Classifier
 from gaussviz.training.loop import train
 from gaussviz.training.recipes import recipe
 
 EPS = 8 / 255
 IMAGES = int(os.environ.get("BENCH_IMAGES", "50000"))  # fewer make it bearable on a CPU
-
-
-def _plain(model: Classifier) -> nn.Module:
-    plain = copy.deepcopy(nn.Sequential(model.normalise, model.backbone, model.head.get_submodule("linear")))
-    return plain.to(memory_format=torch.contiguous_format).requires_grad_()
 
 
 def _plain_epoch(network: nn.Module, loader: DataLoader, device: torch.device) -> None:
@@ -43,13 +37,13 @@ def main(runs: int) -> None:
     loader = DataLoader(TensorDataset(*data.training.take()), chosen.batch_size, shuffle=True)
     epochs = {
         "gaussviz": lambda: train(chosen, data, device),
-        "plain": lambda: _plain_epoch(_plain(model), loader, device),
+        "plain": lambda: _plain_epoch(pgd.plain_copy(model), loader, device),
     }
     for name, (seconds, _) in race(epochs, runs).items():
         report(f"An epoch of ResNet-18, {name}", f"{seconds:.1f} s")
 
     images, labels = data.test.take(slice(IMAGES // 50), device)
-    pgd.compare("PGD on ResNet-18", model, _plain(model).eval(), images, labels, EPS, runs)
+    pgd.compare("PGD on ResNet-18", model, pgd.plain_copy(model).eval(), images, labels, EPS, runs)
     if device.type == "cuda":
         compiled = copy.deepcopy(model)
         compiled.backbone.compile()

@@ -17,13 +17,13 @@ from gaussviz.models.classifier import Classifier
 
 FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # DINOv2-S, Apache-2.0
 FROZEN_MEGABYTES = 88
-_WIDTH, _PATCH = 384, 14
-_SIDES = (8 * _PATCH, 12 * _PATCH)  # the least and the most that it takes by default
+_WIDTH = 384
+_SIDE, _SMALL_SIDE, _MANY = 168, 112, 2000
 
 
-def input_side(usual: int) -> int:
-    """For images whose shorter side is usually so long."""
-    return min(max(usual // _PATCH * _PATCH, _SIDES[0]), _SIDES[1])
+def input_side(usual: int, count: int) -> int:
+    """For so many images of this usual side. Even tiny ones are told apart better when enlarged, at twice the time."""
+    return _SMALL_SIDE if count > _MANY and usual <= _SMALL_SIDE else _SIDE
 
 
 def download_backbone(side: int) -> torch.nn.Module:

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from gaussviz.adoption.frozen import input_side
+from gaussviz.data.folder_scan import FolderScan
 from gaussviz.data.folders import folder_data
 from gaussviz.data.pixel_cache import typical_shape
 from gaussviz.data.sets import DATA_SETS
@@ -61,7 +62,7 @@ def frozen_side(source: Source, options: TrainOptions, tuned: bool, listener: Li
             "Without them photos get a frozen pretrained one, which needs far fewer images."
         )
         return None
-    return options.size or input_side(side)
+    return options.size or input_side(side, len(source.items if isinstance(source, FolderScan) else source))
 
 
 def _own_network(options: TrainOptions, source: Source) -> tuple[dict[str, Any], Shape, float]:
