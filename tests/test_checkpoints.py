@@ -58,6 +58,7 @@ SPOILERS = {
     "foreign": (lambda content, path: safetensors.torch.save({"w": torch.ones(1)}), "another program"),
     "newer": (lambda content, path: with_card(content, path, format_version=99, novelty=1), "newer gaussviz"),
     "bad card": (lambda content, path: with_card(content, path, classes=7), "card cannot be read"),
+    "huge images": (lambda content, path: with_card(content, path, shape=[1, 2048, 2048]), "largest allowed"),
     "another network": (lambda content, path: with_card(content, path, architecture=HUGE), "do not fit"),
 }
 
@@ -70,6 +71,29 @@ def test_a_bad_checkpoint_gets_its_sentence_and_the_list_survives(spoil, cause, 
     with pytest.raises(gaussviz.InputError, match=f"mine.safetensors .*{cause}"):
         gaussviz.load("mine")
     assert "mnist-gauss" in catalogue()[0]
+
+
+ISLANDS = {"bank": 10**5, "outliers": 1, "held_out": 1}
+ENDLESS = {"model_type": "vit", "num_hidden_layers": 10**9, "hidden_size": 12}
+GREEDY = [
+    {"backbone": "lenet", "dim": 10**30},
+    {"backbone": "lenet", "head": "ddu", "dim": 12_000},
+    {"backbone": "compact", "widths": [5000, 5000, 2**62]},
+    {"backbone": "plain", "widths": [20_000, 20_000, 2**62]},
+    {"backbone": "torchvision", "name": "regnet_y_128gf", "last": "fc", "widths": [4]},
+    {"backbone": "custom", "name": "standins:small_network", "widths": [12_000], "islands": ISLANDS},
+    {"backbone": "transformers", "config": ENDLESS, "widths": [4]},
+]
+
+
+@pytest.mark.parametrize("changes", GREEDY, ids=lambda changes: changes["backbone"])
+def test_a_card_that_asks_for_more_than_its_file_holds_is_refused_before_that_is_made(changes, tmp_path, monkeypatch):
+    monkeypatch.setenv("GAUSSVIZ_TRUST", "standins:small_network")
+    save(model := untrained(), path := tmp_path / "m.safetensors")
+    path.write_bytes(with_card(path.read_bytes(), path, architecture=model.card.architecture.model_dump() | changes))
+    with torch.profiler.profile(profile_memory=True) as profile, pytest.raises(gaussviz.InputError, match="do not fit"):
+        gaussviz.load(path)
+    assert sum(max(0, event.self_cpu_memory_usage) for event in profile.events()) < 100e6
 
 
 def test_a_pickle_is_never_run(tmp_path):

@@ -1,6 +1,5 @@
 """Checkpoint files: safetensors, with the model's card as versioned JSON metadata. Nothing is unpickled."""
 
-import copy
 import json
 import math
 from contextlib import suppress
@@ -12,10 +11,11 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from gaussviz.errors import InputError
+from gaussviz.models import external
+from gaussviz.models.allowance import Allowance
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hashing import tensors_hash
-from gaussviz.models.heads import HEADS
 from gaussviz.models.reference import Reference
 from gaussviz.storage import write_atomically
 
@@ -70,12 +70,16 @@ def read_card(path: Path) -> tuple[Card, str]:
     try:
         fields = json.loads(metadata)
         version = fields.pop("format_version")
-        if version <= FORMAT_VERSION:
-            weights_hash = str(fields.pop("weights_sha256"))
-            return _upgraded(Card.model_validate(fields)), weights_hash
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        weights_hash = str(fields.pop("weights_sha256")) if version <= FORMAT_VERSION else ""
+        card = Card.model_validate(fields) if version <= FORMAT_VERSION else None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path.name} is damaged: its card cannot be read.") from error
-    raise InputError(f"{path.name} has format version {version}, so it needs a newer gaussviz.")
+    if card is None:
+        raise InputError(f"{path.name} has format version {version}, so it needs a newer gaussviz.")
+    if math.prod(card.shape) > _LARGEST_INPUT:
+        sides = " × ".join(map(str, card.shape))
+        raise InputError(f"{path.name} asks for images of {sides}, and the largest allowed are 3 × 1024 × 1024.")
+    return _upgraded(card), weights_hash
 
 
 def read_tensors(path: Path) -> tuple[Card, dict[str, Tensor], Reference | None]:
@@ -86,9 +90,6 @@ def read_tensors(path: Path) -> tuple[Card, dict[str, Tensor], Reference | None]
         raise InputError(f"{path.name} is damaged: its weights do not match their checksum.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path.name} has weights that are not finite numbers.")
-    if math.prod(card.shape) > _LARGEST_INPUT:
-        sides = " × ".join(map(str, card.shape))
-        raise InputError(f"{path.name} asks for images of {sides}, and the largest allowed are 3 × 1024 × 1024.")
     return card, tensors, reference or Reference.shipped(weights_hash)
 
 
@@ -99,17 +100,19 @@ def _is_whole(model: nn.Module) -> bool:
 
 def _built(card: Card, tensors: dict[str, Tensor], module: nn.Module | None) -> Classifier:
     """The card is first compared with the tensors on the meta device, which allocates nothing."""
-    architecture, model = card.architecture, None
-    with torch.device("meta"):
-        head = {name.removeprefix("head."): value for name, value in tensors.items() if name.startswith("head.")}
-        HEADS[architecture.head](architecture.dim, len(card.classes)).load_state_dict(head, assign=True)
-        if architecture.backbone != "custom" and module is None:
-            with suppress(RuntimeError):  # a library's constructor may read values
-                model = Classifier(card)
+    model = None
+    if module is None:
+        with (
+            suppress(RuntimeError),
+            torch.device("meta"),
+            Allowance(tensors),
+        ):  # a library's constructor may read values
+            model = Classifier(card)
     if model is not None:
         model.load_state_dict(tensors, assign=True)
     if model is None or not _is_whole(model):  # an external network may hold tensors that its state leaves out
-        model = Classifier(card, copy.deepcopy(module))
+        with Allowance(tensors):
+            model = Classifier(card, module)
         model.load_state_dict(tensors, assign=True)
     return model
 
@@ -120,8 +123,14 @@ def read(path: Path, module: nn.Module | None = None) -> Classifier:
     card, tensors, reference = read_tensors(path)
     try:
         with torch.random.fork_rng(devices=[]):
+            if module is not None:
+                module = external.own_copy(module)
+            elif card.architecture.backbone == "custom":
+                module = external.build(card.architecture)
             model = _built(card, tensors, module)
-    except (RuntimeError, AttributeError, IndexError) as error:
+    except InputError:
+        raise
+    except (RuntimeError, AttributeError, LookupError, TypeError, ValueError, ArithmeticError, AssertionError) as error:
         if card.architecture.backbone == "custom":
             raise InputError(f"The weights in {path.name} do not fit this module.") from error
         raise InputError(f"{path.name} is damaged: its weights do not fit the network that it describes.") from error

@@ -1,10 +1,12 @@
 """Networks of timm, torchvision, transformers or the user. Without its last linear layer, one is a φ."""
 
+import copy
 import os
 import pkgutil
 from collections import OrderedDict
 from typing import Any
 
+import torch
 from torch import nn
 
 from gaussviz.errors import InputError
@@ -28,6 +30,24 @@ def is_known(library: str, name: str) -> bool:
     return name in models.list_models(models)
 
 
+def own_copy(module: nn.Module) -> nn.Module:
+    """In float32 on the CPU, and out of any wrapper for several devices or for `torch.compile`."""
+    if not isinstance(module, nn.Module):
+        raise InputError(f"The module must be an nn.Module, not {type(module).__name__}.")
+    while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(module, "_orig_mod"):
+        module = next(module.children())
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("A TorchScript module hides its layers: pass the nn.Module that it was made from.")
+    # Pruning, weight_norm and kept activations leave tensors in a graph, which deepcopy refuses.
+    held = (value for layer in module.modules() for value in vars(layer).values() if torch.is_tensor(value))
+    detached = {id(value): value.detach().clone() for value in held if not value.is_leaf}
+    try:
+        return copy.deepcopy(module, detached).cpu().float()
+    except (RuntimeError, TypeError) as error:
+        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(f"The module cannot be copied, so pass a new one with the same weights: {cause}.") from error
+
+
 def call_builder(builder: str) -> nn.Module:
     """The result of calling `module:function` without arguments."""
     try:
@@ -36,7 +56,7 @@ def call_builder(builder: str) -> nn.Module:
         raise InputError(f"{builder} could not be imported and called without arguments: {error}.") from error
     if not isinstance(network, nn.Module):
         raise InputError(f"{builder} did not return an nn.Module.")
-    return network
+    return own_copy(network)
 
 
 def build(architecture: Architecture, *, pretrained: bool = False) -> nn.Module:
