@@ -1,6 +1,7 @@
 """Networks and weights as people really have them."""
 
 import argparse
+import copy
 import os
 import runpy
 from pathlib import Path
@@ -15,13 +16,14 @@ import torchvision
 from PIL import Image
 from test_adoption import Net
 from torch import nn
+from torch.nn.utils import prune
 from trees import COLOURS, plant
 
 import gaussviz
 from gaussviz.adoption.weights import load_weights
 from gaussviz.data.prepare import to_png
 from gaussviz.inference.inspection import prepare_for
-from gaussviz.listener import QUIET
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models import external, huggingface, pretrained
 from gaussviz.models.last_layer import find_last_layer
 
@@ -56,6 +58,31 @@ class Averaged(Net):
         return (Net.forward(self, images) + Net.forward(self, images.square())) / 2
 
 
+class Asking(Net):
+    """It normalises in place, and asks its last layer for its width."""
+
+    def forward(self, images):
+        images -= 0.1
+        return self.out(self.mix(images).mean(dim=(2, 3)).view(-1, self.out.in_features))
+
+
+class Aliased(Net):
+    """Its last layer is called by a second name."""
+
+    def __init__(self):
+        super().__init__()
+        self.classifier = nn.Sequential(nn.Dropout(), self.out).eval()
+
+    def forward(self, images):
+        return self.classifier(self.mix(images).mean(dim=(2, 3)))
+
+
+class Pruned(Net):
+    def __init__(self):
+        super().__init__()
+        prune.l1_unstructured(self.mix, "weight", 2)
+
+
 ENDINGS = {
     "softmax": (lambda logits: logits.softmax(dim=1), lambda scores: scores),
     "log-softmax": (lambda logits: logits.log_softmax(dim=1), torch.exp),
@@ -65,13 +92,15 @@ ENDINGS = {
     "object": (lambda logits: SimpleNamespace(logits=logits), lambda out: out.logits.softmax(dim=1)),
 }
 NETWORKS = {name: (Ending(ending), read) for name, (ending, read) in ENDINGS.items()}
-NETWORKS |= {kind.__name__: (kind(), lambda logits: logits.softmax(dim=1)) for kind in (Twice, Averaged)}
+NETWORKS |= {
+    kind.__name__: (kind(), lambda logits: logits.softmax(dim=1)) for kind in (Twice, Averaged, Asking, Aliased, Pruned)
+}
 
 
 @pytest.mark.parametrize(("network", "probabilities"), NETWORKS.values(), ids=NETWORKS)
 def test_a_network_keeps_its_own_probabilities_however_it_ends(network, probabilities, colours, models_folder):
     gaussviz.adopt(network, colours, name="mine")
-    model, expected = gaussviz.load("mine", module=network), probabilities(network(IMAGES))
+    model, expected = gaussviz.load("mine", module=network), probabilities(network(IMAGES.clone()))
     assert torch.allclose(model.logits(model.trunk.embed(IMAGES)).softmax(dim=1), expected, atol=1e-4)
     assert torch.equal(gaussviz.predict(model, IMAGES).label, expected.argmax(dim=1))
     red = torch.tensor(COLOURS["red"]).view(1, 3, 1, 1).expand(1, 3, 20, 20) / 255
@@ -194,6 +223,75 @@ def test_weights_that_cannot_be_used_name_the_cause_and_run_nothing(tmp_path, mo
         load_weights(Net(), path, QUIET)
 
 
+class Notes(Listener):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text
+
+
+def test_what_a_wrapper_added_to_the_network_is_never_dropped_in_silence(tmp_path):
+    state, path, notes = renamed(Net().state_dict(), "model."), tmp_path / "w.ckpt", Notes()
+    torch.save({"state_dict": state | renamed(nn.Linear(3, 2).state_dict(), "classifier.")}, path)
+    with pytest.raises(gaussviz.InputError, match=r"further layer after the network, classifier\.weight"):
+        load_weights(Net(), path, QUIET)
+    torch.save({"state_dict": state | {"normalize.mean": torch.ones(3)}}, path)
+    load_weights(Net(), path, notes)
+    assert "also holds normalize.mean" in notes.text
+
+
+def test_the_prefix_may_be_the_networks(tmp_path):
+    trained, wrapped = Net(), nn.Sequential(Net())
+    torch.save(trained.half().state_dict(), tmp_path / "w.pth")
+    load_weights(wrapped, tmp_path / "w.pth", QUIET)
+    assert torch.equal(wrapped(IMAGES), trained.float()(IMAGES))
+
+
+@pytest.mark.parametrize("bias", [-30, 0, 11, 14, 200])
+def test_a_sigmoid_is_seen_through_however_sure_it_is_of_the_probes(bias):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Flatten(), nn.Linear(1200, 1), nn.Sigmoid())
+    nn.init.constant_(network[1].bias, bias)
+    last = find_last_layer(network, IMAGES[:4])
+    assert torch.allclose(last.linear(IMAGES.flatten(1)).diff(dim=1), network[:2](IMAGES), atol=1e-3)
+
+
+def test_a_network_gets_oblong_images_whole(colours, tmp_path, run, models_folder):
+    for file in colours.rglob("*.png"):
+        (folder := tmp_path / "wide" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(file).resize((48, 16)).save(folder / file.name)
+    perceptron = nn.Sequential(nn.Unflatten(1, (3, 1)), nn.AvgPool3d((1, 16, 48)), nn.Flatten(), Net().out)
+    assert gaussviz.adopt(perceptron, tmp_path / "wide").card.shape == (3, 16, 48)
+    assert run("adopt", "test_adoption:Net", "--data", colours, "--size", "16x32", "--name", "a.safetensors")[0] == 0
+    assert gaussviz.load("a", module=nn.DataParallel(Net().half())).card.shape == (3, 16, 32)
+
+
+def test_classes_that_the_folder_lacks_or_spells_otherwise(tmp_path):
+    folder, notes = plant(tmp_path / "two", {"red": 8, "blue": 8}), Notes()
+    assert gaussviz.adopt(Net(), folder, listener=notes).card.model_labelled
+    model = gaussviz.adopt(Net(), folder, classes={"Red": 2, "Blue": 0, "Green": 1}, listener=notes)
+    assert (model.card.results["test_accuracy"], "--class" in notes.text, "no images of Green" in notes.text) == (
+        1,
+        1,
+        1,
+    )
+
+
+def test_a_module_that_was_made_in_inference_mode_is_attacked_there():
+    images, labels = IMAGES[:2], torch.tensor([0, 1], dtype=torch.uint8)
+    expected = gaussviz.worst_case(network := Net(), images, labels)
+    with torch.inference_mode():
+        assert torch.equal(gaussviz.worst_case(copy.deepcopy(network), images.clone(), labels.clone()), expected)
+    assert gaussviz.predict(Aliased(), images[:0]).label.shape == (0,)
+
+
+def with_one_layer_for_a_head():
+    network = torchvision.models.mobilenet_v3_small()
+    network.classifier = nn.Sequential(nn.Dropout(), nn.Linear(576, 3))
+    return network
+
+
 def with_dropout_head():
     network = torchvision.models.resnet18()
     network.fc = nn.Sequential(nn.Dropout(), nn.Linear(512, 3))
@@ -204,6 +302,7 @@ def with_dropout_head():
     ("name", "side", "make"),
     [
         ("torchvision/resnet18", 32, with_dropout_head),
+        ("torchvision/MobileNet_V3_Small", 32, with_one_layer_for_a_head),
         (
             "torchvision/googlenet",
             32,
@@ -222,7 +321,7 @@ def test_a_named_network_is_built_as_its_owner_had_it(name, side, make, tmp_path
     theirs, inputs = make().eval(), torch.randn(4, 3, side, side)
     torch.save(theirs.state_dict(), tmp_path / "w.pth")
     named = pretrained.named_architecture(*pretrained.identify(name), side)
-    load_weights(network := external.build(named), tmp_path / "w.pth", QUIET)
+    load_weights(network := external.build(named), tmp_path / "w.pth", QUIET, named=True)
     last = find_last_layer(network, inputs)
     trunk = external.trunk(named.model_copy(update=last.fields()), network)
     assert torch.allclose(last.linear(trunk(inputs)), theirs(inputs), atol=1e-5)

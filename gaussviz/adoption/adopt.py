@@ -1,6 +1,5 @@
 """Adopting a trained classifier: it keeps its predictions and gains islands."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +21,7 @@ from gaussviz.errors import InputError
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models import external
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.catalogue import destination
 from gaussviz.models.classifier import Classifier
@@ -32,6 +32,7 @@ from gaussviz.models.user_files import save_model
 
 _VALIDATION_SHARE = 1 / 4  # it sets the shore, and little else is fitted
 _FEWEST_UNSEEN = 19  # validation images that can set a shore at 5% on their own
+_MOST_EPOCHS = 10_000
 _CONTRASTS = (1, 0.5, 0.2, 0.05)  # of the random images with which a network is probed
 
 
@@ -42,8 +43,8 @@ def adopt(
     *,
     name: str | Path | None = None,
     weights: str | Path | None = None,
-    classes: Sequence[str] | None = None,
-    size: int | None = None,
+    classes: inputs.Classes | None = None,
+    size: inputs.Size | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     builder: str | None = None,
@@ -59,26 +60,33 @@ def adopt(
     data: a folder, a CSV or TSV table of files and labels, a Dataset, or (images, labels).
     name: save the result under this name in the models folder, or at this path if it ends in .safetensors.
     weights: a state dict, in a safetensors or PyTorch file.
-    classes: the outputs' names, in order. By default the folder's, sorted.
-    size, mean, std: the side of the network's input, and what is subtracted from its pixels and divides them.
+    classes: the outputs' names in order, or a dict such as `class_to_idx`. By default the folder's, sorted.
+    size: the side of the network's input, or its height and width.
+    mean, std: what is subtracted from its pixels and divides them.
     builder: the `module:function` that makes such a module again. By default its class.
     epochs: train the last layer on the labels for so long, and keep that if more validation images come out right.
     """
     path, chosen = None if name is None else destination(name, force), choose_device(device)
-    if epochs < 0:
-        raise InputError(f"The number of epochs cannot be {epochs}.")
-    source = open_source(data, listener)
+    if not 0 <= epochs <= _MOST_EPOCHS:
+        raise InputError(f"The number of epochs cannot be {epochs}: it runs from 0 to {_MOST_EPOCHS:,}.")
+    sides, source = inputs.sides_of(size), open_source(data, listener)
     listener.stage("Opening the network", 0)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        opened = inputs.open_network(model, builder, weights, size, listener)
-        input_spec = inputs.input_spec_of(opened, source, size, mean, std)
+        opened = inputs.open_network(model, builder, weights, sides, listener)
+        input_spec = inputs.input_spec_of(opened, source, sides, mean, std)
         last = _probed(opened.network, input_spec)
         names, outputs = inputs.classes_of(opened, source.classes, last.linear.out_features, classes)
+        inputs.note_gaps(names, source.classes, outputs, listener)
+        if opened.input_spec is None and mean is None and std is None:
+            listener.note(
+                f"The network gets images of {' × '.join(map(str, input_spec.shape))} with pixels from 0 to 1: "
+                "if it was trained on others, give --size, --mean and --std."
+            )
         described = folders.description(source, names, input_spec.shape, input_spec.crop)
         recipe = {"adopted": opened.architecture.name, "model_labelled": outputs is None}
         card = Card(**vars(described), method="adopted", architecture=_softmax(opened, last), recipe=recipe)
-        bare = Classifier(card, copy.deepcopy(opened.network))
+        bare = Classifier(card, external.own_copy(opened.network))
     bare.head.linear = last.linear
     bare.normalise.set(input_spec.mean, input_spec.std)
     bare = bare.to(chosen).eval().requires_grad_(False)

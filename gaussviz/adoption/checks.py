@@ -6,15 +6,11 @@ from torch import Tensor, nn
 from gaussviz.data.split import Split
 from gaussviz.errors import InputError
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.last_layer import LastLayer, scores_of, scores_shape
+from gaussviz.models.last_layer import LastLayer, same_scores, scores_of, scores_shape
 from gaussviz.models.plain import two_sided
 
 _PROBABILITY_TOLERANCE = 5e-3
 _COMPARED = (12, 250)  # images of each split: the fewest, for a large network, and the most
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() <= 2e-3 * first.abs().max())
 
 
 def probe(network: nn.Module, inputs: Tensor) -> None:
@@ -25,19 +21,25 @@ def probe(network: nn.Module, inputs: Tensor) -> None:
     if not scores.isfinite().all():
         raise InputError("The network's outputs are not finite numbers.")
     with torch.no_grad():
-        if not _same(scores, scores_of(network, inputs)):
+        if not same_scores(scores, scores_of(network, inputs)):
             raise InputError(
                 "The network answers differently each time, even in eval mode: "
                 "look for an F.dropout without training=self.training."
             )
         scores_shape(network, inputs[:1])
-        if not _same(scores[:2], scores_of(network, inputs[:2])):
+        if not same_scores(scores[:2], scores_of(network, inputs[:2])):
             raise InputError("The network's answer for an image depends on the others in its batch, even in eval mode.")
 
 
 def check_gradient(model: Classifier, images: Tensor) -> None:
     with torch.enable_grad():
-        if not model.trunk.embed(images.clone().requires_grad_()).requires_grad:
+        features = model.trunk.embed(images := images.to(model.device).clone().requires_grad_())
+        try:
+            passes = features.requires_grad and torch.autograd.grad(features.sum(), images)[0] is not None
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0].partition(":")[0].rstrip(".")
+            raise InputError(f"The network's gradient fails, so it could not be attacked: {cause}.") from error
+        if not passes:
             raise InputError(
                 "No gradient passes through the network, so it could not be attacked: "
                 "take no_grad, inference_mode and .detach() out of its forward."
@@ -51,7 +53,9 @@ def check_answers(model: Classifier, original: nn.Module, last: LastLayer, *spli
     parts = [split.part(slice(count)) for split in splits]
     compared = sum(map(len, parts))
     for batch in (batch for part in parts for batch in part.batches(model.batch, model.device)):
-        logits = two_sided(last.reading(scores_of(original, model.normalise(batch.images))).clamp(-1e4, 1e4))
+        logits = two_sided(
+            last.reading(scores_of(original, model.normalise(batch.images))).nan_to_num(torch.nan, 1e4, -1e4)
+        )
         theirs, penultimate = logits.softmax(dim=1), model.trunk.embed(batch.images)
         chosen = model.head(model.map_features(penultimate)).argmax(dim=1, keepdim=True)
         shortfall = theirs.amax(dim=1) - theirs.gather(1, chosen)[:, 0]

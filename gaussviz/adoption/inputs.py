@@ -1,9 +1,11 @@
 """What a user hands over for adoption: the network, how it takes its images, and what its outputs mean."""
 
-import copy
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +13,25 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.adoption.weights import load_weights
-from gaussviz.data.files import readable_name
+from gaussviz.data.files import read_file, readable_name
+from gaussviz.data.folder_scan import FolderScan
 from gaussviz.data.pixel_cache import tensor_shape, typical_shape
+from gaussviz.data.prepare.decode import decode_image
 from gaussviz.data.sources import Source
+from gaussviz.data.split import Shape, shuffled
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 from gaussviz.models import external, huggingface, pretrained
 from gaussviz.models.card import Architecture
+from gaussviz.models.last_layer import run_on
+from gaussviz.models.plain import output_tensor
 from gaussviz.models.pretrained import InputSpec
 
 _LARGEST_GUESS = 224  # of a custom network's input
+_GLANCES = 12  # images whose sizes are compared
+
+Size = int | tuple[int, int]  # a square's side, or a height and a width
+Classes = Sequence[str] | Mapping[str, int] | Mapping[int, str]
 
 
 @dataclass(frozen=True)
@@ -49,15 +60,11 @@ def _of_transformers(network: Any, processor: Any, name: str) -> Opened:
 
 
 def _given(model: nn.Module, builder: str | None) -> Opened:
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
-        model = next(model.children())
-    if isinstance(model, torch.jit.ScriptModule):
-        raise InputError("A TorchScript module hides its layers: pass the nn.Module that it was made from.")
-    network = copy.deepcopy(model).cpu().float()
+    network = external.own_copy(model)
     if huggingface.is_classifier(network) and builder is None:
         with pretrained.downloading(name := getattr(network, "name_or_path", "")):
             return _of_transformers(network, huggingface.open_processor(name), name)
-    return _custom(network, builder or f"{type(model).__module__}:{type(model).__qualname__}")
+    return _custom(network, builder or f"{type(network).__module__}:{type(network).__qualname__}")
 
 
 def _named(model: str, size: int | None, download: bool) -> Opened:
@@ -73,38 +80,92 @@ def _named(model: str, size: int | None, download: bool) -> Opened:
 
 
 def open_network(
-    model: str | Path | nn.Module, builder: str | None, weights: str | Path | None, size: int | None, listener: Listener
+    model: str | Path | nn.Module,
+    builder: str | None,
+    weights: str | Path | None,
+    sides: tuple[int, int] | None,
+    listener: Listener,
 ) -> Opened:
-    pretrained.check_side(size)
     if not isinstance(model, str | Path | nn.Module):
         raise InputError(f"The network must be a name or an nn.Module, not {type(model).__name__}.")
+    if not isinstance(weights, str | Path | None):
+        raise InputError(f"The weights must be a file's path, not {type(weights).__name__}: load those yourself.")
     if not isinstance(model, nn.Module) and Path(model).suffix and Path(model).expanduser().is_file():
         raise InputError(f"{Path(model).name} is a file: name its network, such as resnet18, and give it as --weights.")
-    opened = _given(model, builder) if isinstance(model, nn.Module) else _named(str(model), size, not weights)
+    opened = (
+        _given(model, builder)
+        if isinstance(model, nn.Module)
+        else _named(str(model), sides[0] if sides else None, not weights)
+    )
     if weights:
-        load_weights(opened.network, Path(weights).expanduser(), listener)
+        named = opened.architecture.backbone in ("timm", "torchvision")
+        load_weights(opened.network, Path(weights).expanduser(), listener, named=named)
     return opened
 
 
 def _numbers(given: Sequence[float] | None, usual: tuple[float, ...]) -> tuple[float, ...]:
-    return usual if given is None else tuple(torch.as_tensor(given).flatten().tolist())
+    try:
+        return usual if given is None else tuple(torch.as_tensor(given).flatten().tolist())
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The mean and std must be numbers, not {given!r}.") from error
 
 
-def _guessed(network: nn.Module, source: Source) -> InputSpec:
-    """Pixels from 0 to 1, as large as the images are."""
+def _shared_sides(source: Source) -> tuple[int, int] | None:
+    """The height and width of a sample of the images, if they all have the same."""
+    sides = set()
+    for index in shuffled(len(source.items if isinstance(source, FolderScan) else source))[:_GLANCES].tolist():
+        with suppress(InputError):
+            image = (
+                decode_image(read_file(source.items[index].path))
+                if isinstance(source, FolderScan)
+                else source.example(index)[0]
+            )
+            sides.add((image.shape[1], image.shape[2]) if isinstance(image, Tensor) else (image.height, image.width))
+    return sides.pop() if len(sides) == 1 else None
+
+
+@torch.no_grad()
+def _takes(network: nn.Module, shape: Shape) -> bool:
+    with suppress(InputError):
+        return len(output_tensor(run_on(network.eval(), torch.zeros(2, *shape)))) == 2
+    return False
+
+
+def _guessed(network: nn.Module, source: Source, sides: tuple[int, int] | None) -> InputSpec:
+    """Pixels from 0 to 1, in the first shape that the network takes: the images' own, if that is small, or a square."""
     channels, side = typical_shape(source)
-    _, height, width = tensor_shape(source) or (channels, min(side, _LARGEST_GUESS), min(side, _LARGEST_GUESS))
-    channels = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), channels)
-    return InputSpec((channels, height, width), 1, (0,), (1,))
+    first = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), channels)
+    side, shared = min(side, _LARGEST_GUESS), _shared_sides(source)
+    sizes = [sides or (side, side)]
+    if shared and not sides and max(shared) <= pretrained.LARGEST_SIDE:
+        sizes.insert(0 if max(shared) <= _LARGEST_GUESS or tensor_shape(source) else 1, shared)
+    shapes = list(dict.fromkeys((count, *size) for size in sizes for count in (first, 1, 3)))
+    return InputSpec(next((shape for shape in shapes if _takes(network, shape)), shapes[0]), 1, (0,), (1,))
+
+
+def sides_of(size: Size | None) -> tuple[int, int] | None:
+    """The height and the width."""
+    if size is None:
+        return None
+    sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2 or not all(isinstance(side, Integral) for side in sides):
+        raise InputError(f"The size must be a number of pixels, or a height and a width, not {size!r}.")
+    for side in sides:
+        pretrained.check_side(side)
+    return int(sides[0]), int(sides[1])
 
 
 def input_spec_of(
-    opened: Opened, source: Source, size: int | None, mean: Sequence[float] | None, std: Sequence[float] | None
+    opened: Opened,
+    source: Source,
+    sides: tuple[int, int] | None,
+    mean: Sequence[float] | None,
+    std: Sequence[float] | None,
 ) -> InputSpec:
-    """The library's, with whatever the user says in its place. At another size nothing is cropped but to a square."""
-    input_spec = opened.input_spec or _guessed(opened.network, source)
-    if size and input_spec.shape[1:] != (size, size):
-        input_spec = replace(input_spec, shape=(input_spec.shape[0], size, size), crop=1)
+    """The library's, with whatever the user says in its place. At another size nothing is cropped but to that shape."""
+    input_spec = opened.input_spec or _guessed(opened.network, source, sides)
+    if sides and input_spec.shape[1:] != sides:
+        input_spec = replace(input_spec, shape=(input_spec.shape[0], *sides), crop=1)
     input_spec = replace(input_spec, mean=_numbers(mean, input_spec.mean), std=_numbers(std, input_spec.std))
     numbers, channels = (*input_spec.mean, *input_spec.std), input_spec.shape[0]
     if channels not in (1, 3):
@@ -131,20 +192,45 @@ def _spellings(opened: Opened, found: Sequence[str], count: int) -> list[Sequenc
     return [numbers if found and set(found) <= set(numbers) else [f"class {k}" for k in range(count)]]
 
 
+def _plain(name: str) -> str:
+    return name.casefold().replace("_", " ")
+
+
+def _in_order(classes: Mapping[Any, Any]) -> list[str]:
+    """From a `class_to_idx` or an `id2label`."""
+    by_index = all(isinstance(index, Integral) for index in classes.values())
+    names = {str(value): key for key, value in classes.items()} if by_index else {str(k): v for k, v in classes.items()}
+    return [names[str(index)] for index in range(len(names)) if str(index) in names]
+
+
 def classes_of(
-    opened: Opened, found: Sequence[str], count: int, given: Sequence[str] | None
+    opened: Opened, found: Sequence[str], count: int, given: Classes | None
 ) -> tuple[tuple[str, ...], Tensor | None]:
     """The outputs' names, and the output that each of the data's classes stands for; None where that cannot be told."""
+    given = _in_order(given) if isinstance(given, Mapping) else given
     if given is not None and not len(given) == len(set(given)) == count:
         raise InputError(f"The network has {count} classes, so it needs {count} different class names.")
     spellings = _spellings(opened, found, count) if given is None else [given]
     names = tuple(readable_name(str(name)) for name in spellings[0])
-    for spelling in spellings:
-        outputs = {readable_name(str(name)): k for k, name in enumerate(spelling)}
-        if found and outputs.keys() >= set(found):
-            return names, torch.tensor([outputs[name] for name in found])
+    readings: tuple[Callable[[str], str], ...] = (str, _plain)
+    for read, spelling in itertools.product(readings, spellings):
+        outputs = {read(readable_name(str(name))): k for k, name in enumerate(spelling)}
+        if found and (read is str or len(outputs) == count) and outputs.keys() >= set(map(read, found)):
+            return names, torch.tensor([outputs[read(name)] for name in found])
     if given is not None and found:
         if list(found) == [str(k) for k in range(len(found))] and len(found) <= count:  # the outputs' numbers
             return names, torch.arange(len(found))
         raise InputError(f"The folder {min(set(found) - set(names))} is not among the class names.")
     return names, None
+
+
+def note_gaps(names: Sequence[str], found: Sequence[str], outputs: Tensor | None, listener: Listener) -> None:
+    """Say where the data's classes and the network's are not the same."""
+    if outputs is None and len(found) > 1:
+        listener.note(
+            f"The network has {len(names):,} classes, and it cannot be told which of them the data's {len(found):,} "
+            "are: to use those labels, name each output in turn with --class."
+        )
+    if outputs is not None and (absent := sorted(set(range(len(names))) - set(outputs.tolist()))):
+        more = f" and {len(absent) - 1:,} more of the network's classes" if absent[1:] else ""
+        listener.note(f"The data has no images of {names[absent[0]]}{more}, so such images may count as outliers.")

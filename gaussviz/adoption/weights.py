@@ -22,6 +22,8 @@ PICKLES = (".pth", ".pt", ".ckpt", ".bin", ".pth.tar", ".pt.tar")
 _SAFE_TORCH = "2.10"  # in earlier ones, a crafted file can get past weights_only
 _CONVERT = "save its weights alone, with safetensors.torch.save_model(network, 'weights.safetensors')"
 _TRAINING_ONLY = ("AuxLogits.", "aux1.", "aux2.")  # the auxiliary heads of Inception and GoogLeNet
+_NOT_WEIGHTS = ("optim", "criterion", "loss", "scheduler", "callbacks")
+_OWN_CODE = "adopt the whole of it as module:function"
 _LISTED = 3
 
 
@@ -109,6 +111,20 @@ def _rename_head(tensors: dict[str, Tensor], own: Mapping[str, Tensor]) -> None:
                 tensors[new + key.removeprefix(old)] = tensors.pop(key)
 
 
+def _replace_head(network: nn.Module, tensors: dict[str, Tensor]) -> None:
+    """Follow the file where one linear layer stands for all of a classifier such as MobileNet's or VGG's."""
+    for name, head in list(network.named_children())[-1:]:
+        layers = [layer for layer in head.children() if next(layer.parameters(), None) is not None]
+        theirs = {key: tensors[key] for key in tensors if key.split(".")[0] == name}
+        weights = [value for key, value in theirs.items() if key.endswith(".weight")]
+        dense = (
+            isinstance(head, nn.Sequential) and len(layers) > 1 and all(type(layer) is nn.Linear for layer in layers)
+        )
+        if dense and len(weights) == 1 and weights[0].shape[1:] == (layers[0].in_features,):
+            network.set_submodule(name, nn.Linear(weights[0].shape[1], len(weights[0])))
+            tensors |= {f"{name}.{key.rpartition('.')[2]}": tensors.pop(key) for key in theirs}
+
+
 def _fit_outputs(network: nn.Module, tensors: dict[str, Tensor]) -> None:
     """Give the network as many classes as the file has. A layer whose output goes on to another must fit as it is."""
     layers = {name: layer.weight.shape for name, layer in network.named_modules() if is_linear(layer)}
@@ -138,17 +154,52 @@ def _counted(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {key: value for key, value in tensors.items() if not key.endswith("num_batches_tracked")}
 
 
-def load_weights(network: nn.Module, path: Path, listener: Listener) -> None:
+def _check_left_out(
+    found: Mapping[str, Tensor], prefix: str, network: nn.Module, path: Path, listener: Listener
+) -> None:
+    """A wrapper, such as a LightningModule, may have done more than call the network that is inside it."""
+    parent, own = prefix[: prefix.rfind(".", 0, -1) + 1], network.state_dict()
+    beside = {
+        key.removeprefix(parent): value
+        for key, value in found.items()
+        if key.startswith(parent)
+        and not key.startswith(prefix)
+        and not key.removeprefix(parent).startswith(_NOT_WEIGHTS)
+    }
+    beside = {
+        key: value for key, value in beside.items() if "ema" not in key.lower() and key.partition(".")[2] not in own
+    }
+    outputs = [len(layer.weight) for layer in network.modules() if isinstance(layer, nn.Linear)][-1:]
+    if heads := [
+        key for key, value in beside.items() if key.endswith("weight") and value.ndim == 2 and value.shape[1] in outputs
+    ]:
+        raise InputError(f"{path.name} has a further layer after the network, {heads[0]}: {_OWN_CODE}.")
+    if unused := [key for key in beside if key.rpartition(".")[2].strip("_") in ("mean", "std", "temperature")]:
+        listener.note(
+            f"{path.name} also holds {_listed(unused)}, which the network has no place for: "
+            f"give --mean and --std if they differ, or {_OWN_CODE}."
+        )
+
+
+def load_weights(network: nn.Module, path: Path, listener: Listener, *, named: bool = False) -> None:
+    """`named` where the network was built by a library's name, so that only the file tells what its head became."""
     found, own = _counted(read_tensors(path)), _counted(network.state_dict())
+    if len(children := list(network.children())) == 1 and found.keys() <= children[0].state_dict().keys():
+        load_weights(children[0], path, listener)  # the prefix is the network's, and not the file's
+        return
     prefix = _prefix(found, set(own), path, listener)
     tensors = {key.removeprefix(prefix): value for key, value in found.items() if key.startswith(prefix)}
-    children = dict(network.named_children())
+    parts = dict(network.named_children())
     for key in tensors.keys() - own.keys():
-        beside_the_weights = "." not in key or key.startswith(("optimizer", "criterion", "loss", "scheduler"))
-        if key.split(".")[0] not in children and (key.startswith(_TRAINING_ONLY) or beside_the_weights):
+        beside_the_weights = "." not in key or key.startswith(_NOT_WEIGHTS)
+        if key.split(".")[0] not in parts and (key.startswith(_TRAINING_ONLY) or beside_the_weights):
             del tensors[key]
-    _rename_head(tensors, own)
+    if named:
+        _replace_head(network, tensors)
+    _rename_head(tensors, _counted(network.state_dict()))
     _fit_outputs(network, tensors)
     if problems := _mismatches(tensors, _counted(network.state_dict())):
-        raise InputError(f"The weights in {path.name} do not fit this network: {'; '.join(problems)}.")
+        remedy = f"; if you changed its layers, {_OWN_CODE}" if named else ""
+        raise InputError(f"The weights in {path.name} do not fit this network: {'; '.join(problems)}{remedy}.")
+    _check_left_out(found, prefix, network, path, listener)
     network.load_state_dict(tensors, strict=False)

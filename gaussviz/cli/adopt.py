@@ -1,6 +1,7 @@
 """`gaussviz adopt`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gaussviz.cli.console import Device, Force, Json, listening, say
-from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result
+from gaussviz.cli.saving import Name, Output, chosen_destination, print_result
 from gaussviz.errors import InputError
 
 
@@ -17,6 +18,14 @@ def _numbers(text: str | None) -> list[float] | None:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError as error:
         raise InputError(f"'{text}' is not numbers with commas between them, such as 0.5,0.5,0.5.") from error
+
+
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(-?\d{1,9})(?:[x×,](\d{1,9}))?", text.lower().replace(" ", ""))):
+        raise InputError(f"The size must be a side such as 224, or a height and a width such as 32x128, not '{text}'.")
+    return int(found[1]), int(found[2] or found[1])
 
 
 def adopt(
@@ -30,7 +39,7 @@ def adopt(
     classes: Annotated[
         list[str] | None, Option("--class", help="Each output's name in turn. Default: the folders, sorted.")
     ] = None,
-    size: Size = None,
+    size: Annotated[str | None, Option(help="The network's input in pixels: a side, or HEIGHTxWIDTH.")] = None,
     mean: Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], such as 0.485,0.456,0.406.")] = None,
     std: Annotated[str | None, Option(help="What they are then divided by.")] = None,
     epochs: Annotated[int, Option(help="Train the last layer on your labels, and keep that if it does better.")] = 0,
@@ -56,7 +65,7 @@ def adopt(
             name=path,
             weights=weights,
             classes=classes or None,
-            size=size,
+            size=_size(size),
             mean=_numbers(mean),
             std=_numbers(std),
             epochs=epochs,

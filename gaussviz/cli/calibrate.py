@@ -28,6 +28,7 @@ def calibrate(
 
     if name and output:
         raise InputError("Give either --name or --out.")
+    name = name and name.removesuffix(".safetensors")
     share, path = calibration.parse_share(reject), calibration.calibrated_destination(model, output or name, force)
     with listening() as listener:
         found = calibration.calibrate(load(model, device), share, data, listener)

@@ -18,7 +18,7 @@ def chosen_destination(name: str | None, output: Path | None, usual: str, force:
 
     if name and output:
         raise InputError("Give either --name or --out.")
-    return destination(output or name or usual, force)
+    return destination(output or (name or usual).removesuffix(".safetensors"), force)
 
 
 def print_result(sentences: list[str], results: dict[str, float], path: Path, as_json: bool) -> None:

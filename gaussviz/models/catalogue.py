@@ -1,5 +1,6 @@
 """Finding models by name: the shipped ones, and those in the user's models folder."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -40,8 +41,14 @@ def user_path(name: str) -> Path:
     return models_folder() / f"{name}{checkpoint.SUFFIX}"
 
 
+def _check_name(name: object) -> None:
+    if not isinstance(name, str | Path):
+        raise InputError(f"A model goes by a name or a path, not by {type(name).__name__}.")
+
+
 def destination(name: str | Path, force: bool) -> Path:
     """Where to save a model that the user has named, or given a path for. Nothing is replaced or hidden unasked."""
+    _check_name(name)
     is_path = isinstance(name, Path) or name.endswith(checkpoint.SUFFIX)
     path = Path(name).expanduser() if is_path else user_path(str(name))
     check_free(path, force)
@@ -82,13 +89,15 @@ def catalogue() -> tuple[dict[str, Entry], dict[str, str]]:
 
 def locate(name: str | Path) -> Path:
     """The checkpoint behind a model's name or path."""
+    _check_name(name)
     if name in unfetched():
         hub.fetch(str(name), user_path(str(name)))
     paths = _paths()
     if name in paths:
         return paths[str(name)]
-    if Path(name).expanduser().is_file():
-        return Path(name).expanduser()
+    with suppress(OSError, RuntimeError):  # too long for a path, or another user's home
+        if Path(name).expanduser().is_file():
+            return Path(name).expanduser()
     raise InputError(
         f"There is no model or checkpoint called '{name}'; the models are {', '.join([*paths, *unfetched()])}."
     )

@@ -44,7 +44,9 @@ class Head(nn.Module, ABC):
 
     def scale_islands(self, factor: float) -> None:
         """Multiply every γ by `factor`. Above 1 the islands narrow. No image changes its nearest class."""
-        raise InputError("This model has no islands, so it has no shore to move: `gaussviz adopt` gives it some.")
+        raise InputError(
+            "This model has no islands, so it has no shore to move: `gaussviz adopt` fits some to your network."
+        )
 
 
 def _random_parameter(*shape: int, divisor: int = 1) -> nn.Parameter:

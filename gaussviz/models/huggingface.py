@@ -35,9 +35,8 @@ def config_of(network: Any) -> dict[str, Any]:
     """What builds the network again, without its classes' names and the path that it came from."""
     config = _plain(json.loads(network.config.to_json_string(use_diff=False)))
     dropped = ("id2label", "label2id", "dtype", "torch_dtype")
-    return {key: value for key, value in config.items() if key not in dropped} | {
-        "num_labels": network.config.num_labels
-    }
+    stated = {"num_labels": network.config.num_labels, "architectures": [type(network).__name__]}
+    return {key: value for key, value in config.items() if key not in dropped} | stated
 
 
 def from_config(config: dict[str, Any]) -> nn.Module:
@@ -51,7 +50,6 @@ def from_config(config: dict[str, Any]) -> nn.Module:
 
 def open_network(name: str) -> nn.Module:
     """From the hub or from a folder."""
-
     transformers = library()
     network, report = transformers.AutoModelForImageClassification.from_pretrained(
         name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True

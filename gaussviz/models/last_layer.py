@@ -11,7 +11,21 @@ from gaussviz.errors import InputError
 from gaussviz.models.plain import output_tensor, two_sided
 
 _MOST_HEADS = 16
-_READINGS: tuple[Callable[[Tensor], Tensor], ...] = (lambda scores: scores, torch.log, torch.logit)
+
+
+class _Ending(NamedTuple):
+    """What a network may do with its logits."""
+
+    apply: Callable[[Tensor], Tensor]
+    reading: Callable[[Tensor], Tensor]  # undoes that
+    reliable: float  # the gap between logits beyond which float32 probabilities are too near 0 or 1 to tell it
+
+
+_ENDINGS = (
+    _Ending(lambda logits: logits, lambda scores: scores, torch.inf),
+    _Ending(lambda logits: logits.softmax(dim=1), torch.log, 60),
+    _Ending(torch.sigmoid, torch.logit, 8),
+)
 
 
 class _Call(NamedTuple):
@@ -43,7 +57,7 @@ def is_linear(layer: nn.Module) -> bool:
 
 def run_on(network: nn.Module, inputs: Tensor) -> Any:
     try:
-        return network(inputs)
+        return network(inputs.clone())  # it may normalise them in place
     except (RuntimeError, AssertionError, ValueError, IndexError, TypeError) as error:
         sides, cause = " × ".join(map(str, inputs.shape[1:])), str(error).partition("\n")[0].rstrip(".")
         raise InputError(f"The network does not take images of {sides}, so give another size: {cause}.") from error
@@ -76,17 +90,28 @@ def _recorded(network: nn.Module, inputs: Tensor) -> tuple[Any, list[_Call]]:
             hook.remove()
 
 
-def _factors(logits: Tensor, calls: list[_Call]) -> Tensor | None:
+def _factors(logits: Tensor, calls: list[_Call], reliable: float) -> Tensor | None:
     """The α for which Σ α_i · output_i is `logits`, up to a shift for each image; None if there is none."""
     sides = torch.stack([two_sided(part).double() for part in (logits, *(call.output for call in calls))], dim=2)
     top = sides[..., -1].argmax(dim=1)
     gaps = (sides - sides[torch.arange(len(top)), top][:, None]).flatten(0, 1)
-    gaps = gaps[gaps[:, 0].abs() < (torch.inf if logits.isfinite().all() else 60)]  # a probability may underflow
+    gaps = gaps[gaps[:, 0].abs() < reliable]
     wanted, given = gaps[:, :1], gaps[:, 1:]
-    if not wanted.any():
+    if logits.isnan().any() or wanted.count_nonzero() <= len(calls):  # so few would fit whatever they are
         return None
     factors = torch.linalg.lstsq(given, wanted, driver="gelsd").solution
     return factors[:, 0] if (given @ factors - wanted).norm() <= 2e-3 * wanted.norm() else None
+
+
+def _explained(scores: Tensor, calls: list[_Call]) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
+    """Each call's factor, and how the scores are read. Saturated probabilities can only be matched, and not undone."""
+    for ending in _ENDINGS:
+        if len(calls) == 1 and torch.equal(scores, ending.apply(calls[0].output)):
+            return torch.ones(1), ending.reading
+    for ending in _ENDINGS:
+        if (factors := _factors(ending.reading(scores), calls, ending.reliable)) is not None:
+            return factors, ending.reading
+    return None
 
 
 def _joined(calls: list[_Call], factors: Tensor) -> nn.Linear:
@@ -108,13 +133,25 @@ def _can_be_taken_off(network: nn.Module, inputs: Tensor, output: Any, calls: li
     last = calls[-1]
     if not (torch.is_tensor(output) and isinstance(last.layer, nn.Linear) and torch.equal(output, last.output)):
         return False
-    alone = sum(call.layer is last.layer for call in calls) == 1
-    return alone and scores_shape(network, inputs[:1]) == (1, output.shape[1])
+    if sum(call.layer is last.layer for call in calls) > 1 or scores_shape(network, inputs[:1]) != (1, output.shape[1]):
+        return False
+    network.set_submodule(last.name, nn.Identity())
+    try:
+        features = network(inputs[:1].clone())
+        return features.shape == (1, last.layer.in_features) and same_scores(output[:1], last.layer(features))
+    except (RuntimeError, AttributeError, AssertionError, ValueError):  # its forward relies on the layer's sizes
+        return False
+    finally:
+        network.set_submodule(last.name, last.layer)
+
+
+def same_scores(first: Tensor, second: Tensor) -> bool:
+    return bool((first - second).abs().max() <= 2e-3 * first.abs().max())
 
 
 def scores_shape(network: nn.Module, inputs: Tensor) -> tuple[int, ...]:
     try:
-        return tuple(output_tensor(network(inputs)).shape)
+        return tuple(output_tensor(network(inputs.clone())).shape)
     except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(
             "The network fails on a batch of one image: look for a .squeeze() in its forward, and use .flatten(1)."
@@ -129,12 +166,10 @@ def find_last_layer(network: nn.Module, inputs: Tensor) -> LastLayer:
     fitting = [call for call in calls if call.output.shape == scores.shape]
     for count in range(1, min(len(fitting), _MOST_HEADS) + 1):
         used = fitting[-count:]
-        for reading in _READINGS:
-            exact = count == 1 and torch.equal(scores, used[0].output)
-            if (factors := torch.ones(1) if exact else _factors(reading(scores), used)) is not None:
-                whole = used[-1] is calls[-1] and exact and _can_be_taken_off(network, inputs, output, calls)
-                names = tuple(dict.fromkeys(call.name for call in used))
-                return LastLayer(names, 0 if whole else count, scores.shape[1], _joined(used, factors), reading)
+        if found := _explained(scores, used):
+            whole = count == 1 and used[0] is calls[-1] and _can_be_taken_off(network, inputs, output, calls)
+            names, (factors, reading) = tuple(dict.fromkeys(call.name for call in used)), found
+            return LastLayer(names, 0 if whole else count, scores.shape[1], _joined(used, factors), reading)
     raise InputError(
         "The network must end in a linear layer, with nothing after it but a softmax, a sigmoid or a temperature."
     )

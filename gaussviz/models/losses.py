@@ -11,7 +11,7 @@ from gaussviz.models.heads import DuqHead, GaussHead, Head
 
 def pick(values: Tensor, labels: Tensor) -> Tensor:
     """(N, c) → (N,): each row's value for its label."""
-    return values.gather(1, labels[:, None])[:, 0]
+    return values.gather(1, labels[:, None].clone())[:, 0]  # a gradient cannot keep a tensor from inference mode
 
 
 def own_class(values: Tensor, labels: Tensor) -> Tensor:

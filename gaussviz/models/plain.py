@@ -1,5 +1,6 @@
-"""A plain nn.Module that returns logits, seen as a softmax classifier. Nothing in it is copied or changed."""
+"""A plain nn.Module that returns logits, seen as a softmax classifier. Nothing in it is changed."""
 
+import copy
 from typing import Any
 
 import torch
@@ -33,7 +34,8 @@ class _Logits(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return two_sided(output_tensor(self.network(images)).reshape(images.shape[0], -1))
+        logits = output_tensor(self.network(images))
+        return two_sided(logits if logits.ndim == 2 else logits.reshape(images.shape[0], -1))
 
 
 @torch.inference_mode(False)
@@ -45,12 +47,16 @@ def as_classifier(model: nn.Module, images: Tensor) -> Classifier:
     if not isinstance(model, nn.Module):
         raise InputError(f"The model must be an nn.Module, such as gaussviz.load gives, not {type(model).__name__}.")
     check_images(images)
+    if any(tensor.is_inference() for tensor in (*model.parameters(), *model.buffers())):
+        model = copy.deepcopy(model)  # no gradient passes weights that were made in inference mode
     _, channels, height, width = images.shape
     like, backbone = next(model.parameters(), images), nn.Sequential(_Logits(model))
     try:
         with torch.no_grad(), evaluating(backbone):
             count = backbone(like.new_zeros(2, channels, height, width)).shape[1]
-    except RuntimeError as error:
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise InputError(f"The network does not take images of {channels} × {height} × {width}: {cause}.") from error
     card = Card(

@@ -1,5 +1,6 @@
 """Trained networks by name: which library has one, how it takes its images, and its published weights."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -45,9 +46,9 @@ def identify(name: str) -> tuple[str, str]:
     if ":" in name:
         return "custom", name
     prefix, _, bare = name.rpartition("/")
-    for library in ("timm", "torchvision"):
-        if prefix in ("", library) and external.is_known(library, bare):
-            return library, bare
+    for library, spelling in itertools.product(("timm", "torchvision"), (bare, bare.lower())):
+        if prefix in ("", library) and external.is_known(library, spelling):
+            return library, spelling
     if prefix not in ("timm", "torchvision") and _HUB_NAME.fullmatch(name) and not folder.exists():
         return "transformers", name
     raise InputError(

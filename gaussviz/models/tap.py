@@ -4,6 +4,7 @@ That is so when something follows the layer, such as a softmax or a dict, or whe
 """
 
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,12 @@ class Tap(nn.Module):
         super().__init__()
         self.layer = layer
 
+    def __getattr__(self, name: str) -> Any:
+        """A network may ask its layer for `in_features`, or for its `weight`'s device."""
+        if name in ("in_features", "out_features", "in_channels", "out_channels", "weight", "bias"):
+            return getattr(self.layer, name)
+        return super().__getattr__(name)
+
     def forward(self, features: Tensor) -> Tensor:
         _seen.get().append(features)
         return self.layer(features)
@@ -29,8 +36,10 @@ class Tapped(nn.Module):
     def __init__(self, network: nn.Module, layers: list[str], calls: int, width: int) -> None:
         """`network` is changed in place."""
         super().__init__()
-        for name in layers:
-            network.set_submodule(name, Tap(network.get_submodule(name)))
+        tapped = [network.get_submodule(name) for name in layers]
+        for name, layer in list(network.named_modules(remove_duplicate=False)):  # a layer may have several names
+            if layer in tapped:
+                network.set_submodule(name, Tap(layer))
         self.network, self.calls, self.width = network, calls, width
 
     def forward(self, images: Tensor) -> Tensor:

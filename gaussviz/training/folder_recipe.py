@@ -40,6 +40,10 @@ class TrainOptions:
     dim: int | None = None
     epochs: int | None = None
 
+    def __post_init__(self) -> None:
+        if (typed := (self.backbone or "").strip().lower()) in (*OWN_BACKBONES, FROZEN):
+            object.__setattr__(self, "backbone", typed)
+
 
 def frozen_side(source: Source, options: TrainOptions, tuned: bool, listener: Listener) -> int | None:
     """The input's side if the frozen pretrained backbone is to be used, as it is by default for photos.
