@@ -1,6 +1,7 @@
 """The parts that run in the browser. They are ES modules in js/, served as they are, behind one Streamlit component."""
 
 import hashlib
+import itertools
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -52,8 +53,16 @@ def island_map(
     _mount("map", key, payload, on_event)
 
 
-def player(payload: payloads.PlayerData) -> None:
-    _mount("player", "player", payload)
+def player(identity: str) -> Callable[[payloads.PlayerData], None]:
+    """A player that waits for data with this `id`. One run of the page may call the result many times to give it."""
+    _mount("player", "player", {"id": identity})
+    slot, numbers = st.container(key="feed").empty(), itertools.count()
+
+    def feed(payload: payloads.PlayerData) -> None:
+        with slot:  # a run may use a key only once, and a player with a new key would be built anew
+            _mount("feed", f"feed-{next(numbers)}", {"sent": time.time(), "data": payload})
+
+    return feed
 
 
 def pad(on_drawn: Callable[[str], None]) -> None:

@@ -202,10 +202,15 @@ class OutcomeColours(TypedDict):
 
 
 class PlayerData(TypedDict):
-    """The player rewinds when `id` changes."""
+    """The player rewinds when `id` changes. `expected_steps` is None once the recordings are complete.
+
+    With `follow`, a player that opens on an unfinished attack shows each new step, and does not stay at the start.
+    """
 
     id: str
     step_name: str
+    expected_steps: int | None
+    follow: bool
     recordings: list[Recording]
     colours: OutcomeColours
 

@@ -1,39 +1,70 @@
-"""Recorded attacks, which all visitors share."""
+"""Attacks, recorded in the background. All visitors share them."""
 
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import streamlit as st
 from torch import Tensor
 
+from app.state.background import Collector
 from app.state.model_cache import Model, cached
 from app.state.selected_image import SelectedImage
 from app.widgets import maps
 from gaussviz.attacks.defaults import default_eps
 from gaussviz.attacks.registry import DEFAULT_ATTACK, attack_named
-from gaussviz.attacks.trace import AttackConfig, AttackTrace, trace_attack
+from gaussviz.attacks.trace import AttackConfig, AttackTrace, JudgedFrame, judged_frames, trace_of
 from gaussviz.certificates.registry import proven_against
 from gaussviz.inference.predictor import Verdicts
-from gaussviz.listener import QUIET, Listener
+
+_PATIENCE = 0.4  # seconds for which a small network's attack is waited for, so that a quick one is drawn only once
+_GLANCE = 0.05  # seconds between two looks for new steps
+_DRAWING_SHARE = 0.25  # of the time, at most: each drawing sends all the steps so far
+
+
+class Recorder(NamedTuple):
+    model: Model
+    labels: Tensor
+    frames: Collector[JudgedFrame]
+
+
+class Recorded(NamedTuple):
+    trace: AttackTrace
+    complete: bool
 
 
 @cached(24)
-def _recording(model: Model, key: str, config: AttackConfig) -> list[AttackTrace]:
-    """A box for the trace. It is filled outside the cache, so that the page can show its progress."""
-    return []
+def of_crowd(model: Model, key: str, config: AttackConfig, _images: Tensor, _labels: Tensor) -> Recorder:
+    referee = model.predictor if len(_images) == 1 else None
+    return Recorder(model, _labels, Collector(partial(judged_frames, model.network, _images, _labels, config, referee)))
 
 
-def of_crowd(
-    model: Model, key: str, images: Tensor, labels: Tensor, config: AttackConfig, listener: Listener
-) -> AttackTrace:
-    if not (box := _recording(model, key, config)):
-        box.append(
-            trace_attack(model.network, images, labels, config, model.predictor if len(images) == 1 else None, listener)
-        )
-    return box[0]
-
-
-def of_one(
-    model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, listener: Listener = QUIET
-) -> AttackTrace:
+def of_one(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> Recorder:
     labels = verdict.presumed_labels(chosen.label_in(model))
-    return of_crowd(model, f"{chosen.key} {int(labels)}", chosen.image[None], labels, config, listener)
+    return of_crowd(model, f"{chosen.key} {int(labels)}", config, chosen.image[None], labels)
+
+
+def watch(recorders: Sequence[Recorder]) -> Iterator[list[Recorded]]:
+    """The attacks so far, each time that they have grown, until all are complete."""
+    shown: list[int] = []
+    due = time.monotonic() + (_PATIENCE if recorders[0].model.effort.brisk else 0)
+    while True:
+        for recorder in recorders:
+            recorder.frames.wait(_GLANCE / len(recorders))
+        states = [recorder.frames.so_far() for recorder in recorders]
+        lengths, over = [len(frames) for frames, _ in states], all(complete for _, complete in states)
+        if not over and (not all(lengths) or lengths == shown or time.monotonic() < due):
+            st.session_state.get("any")  # Streamlit lets a click end a run only where that reads its state or draws
+            continue
+        began = time.monotonic()
+        yield [
+            Recorded(trace_of(model.network, labels, frames), complete)
+            for (model, labels, _), (frames, complete) in zip(recorders, states, strict=True)
+        ]
+        if over:
+            return
+        shown, due = lengths, began + (time.monotonic() - began) / _DRAWING_SHARE
 
 
 @cached(256)
@@ -50,5 +81,5 @@ def default_config(model: Model) -> AttackConfig:
 def prefetch(model: Model, chosen: SelectedImage, verdict: Verdicts) -> None:
     """Record the usual attack while the visitor is still reading, so that the Attack page opens at once."""
     if model.effort.brisk:
-        trace = of_one(model, chosen, verdict, default_config(model))
+        *_, ((trace, _),) = watch([of_one(model, chosen, verdict, default_config(model))])
         maps.exact_map(model, trace.pair(), trace.features[:, 0])

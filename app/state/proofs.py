@@ -1,4 +1,4 @@
-"""The proofs about the image under study: the quick ones, and the best, which all visitors share."""
+"""The verdict on the image under study, and its quick and its best proofs. All visitors share them."""
 
 from torch import Tensor
 
@@ -11,8 +11,17 @@ from gaussviz.inference.predictor import Verdicts
 Proofs = dict[str, Proof]  # by norm
 
 
-def quick(chosen: SelectedImage, verdict: Verdicts) -> Proofs:
-    return {norm: verdict.proof.in_norm(norm, chosen.image.numel()) for norm in NORMS}
+def verdict(model: Model, chosen: SelectedImage) -> Verdicts:
+    return _verdict(model, chosen.key, chosen.image)
+
+
+@cached(64)
+def _verdict(model: Model, key: str, _image: Tensor) -> Verdicts:
+    return model.predictor(_image[None])
+
+
+def quick(chosen: SelectedImage, judged: Verdicts) -> Proofs:
+    return {norm: judged.proof.in_norm(norm, chosen.image.numel()) for norm in NORMS}
 
 
 def best(model: Model, chosen: SelectedImage, norm: str) -> Proof:

@@ -1,15 +1,19 @@
 """Attack: step an image, or a crowd, across the islands."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import streamlit as st
 
 from app import frontend
-from app.frontend.payloads import Recording
-from app.state import attack_traces, selected_image, url_state
+from app.frontend.payloads import PlayerData, Recording
+from app.state import attack_traces, proofs, selected_image, url_state
+from app.state.attack_traces import Recorded, Recorder
 from app.state.model_cache import Model
 from app.state.selected_image import SelectedImage
-from app.widgets import attack_form, html, image_sources, map_panel, model_picker, player, progress
+from app.widgets import attack_form, html, image_sources, map_panel, maps, model_picker, player
 from app.widgets.maps import Map, budget_text
 from gaussviz.attacks import playback
 from gaussviz.attacks.trace import AttackConfig
@@ -22,13 +26,19 @@ MODES = {"one": "One image", "crowd": "Crowd"}
 VIEWS = {"pair": "Two islands", "overview": "Overview"}
 ALONE = "none"
 _USEFUL_LEASH = 10  # with a larger L it lies far off the map
-Run = tuple[Map, Recording]
 _LIMITS = {
     "held": "it stays on its island and keeps its class",
     "class": "its nearest class cannot change, though it may be pushed out to sea",
     "unfooled": "no other class can accept it, though it may be pushed out to sea",
     "outlier": "it stays an outlier",
 }
+
+
+class _Run(NamedTuple):
+    """One model's attack, and how to show as much of it as there is."""
+
+    recorder: Recorder
+    pack: Callable[[Recorded], tuple[Map, Recording]]
 
 
 def show() -> None:
@@ -51,7 +61,7 @@ def show() -> None:
         expert = st.container()
     with notices:
         chosen = selected_image.current(model)
-    verdicts = [] if crowded else [racer.predictor(chosen.image[None]) for racer in racers]
+    verdicts = [] if crowded else [proofs.verdict(racer, chosen) for racer in racers]
     with controls:
         config = attack_form.controls(model, must_pull=any(verdict.outlier for verdict in verdicts))
     with expert:
@@ -67,13 +77,35 @@ def show() -> None:
             runs = [
                 _single(racer, chosen, said, config, overview) for racer, said in zip(racers, verdicts, strict=True)
             ]
-    charts, recordings = zip(*runs, strict=True)
-    identity = repr((chosen.key, config, crowded, size, [(chart.model.key, hash(chart.base)) for chart in charts]))
+    url_state.publish()
+    identity = repr((chosen.key, config, crowded, size, overview, [racer.key for racer in racers]))
     with stage:
-        step_name, colours = player.step_name(config), html.OUTCOME_COLOURS
-        frontend.player({"id": identity, "step_name": step_name, "recordings": list(recordings), "colours": colours})
-        footnote = _crowd_footnote(recordings[0], config) if crowded else _image_footnote(chosen, model, config)
-        html.note(f"{charts[0].explanation()} {footnote}")
+        _play(runs, identity, config, None if crowded else chosen)
+    if not crowded and not config.is_damage:
+        with notices:  # last, as a large network's proof takes longer than its first steps
+            for racer, said in zip(racers, verdicts, strict=True):
+                _judge_budget(racer, chosen, said, config)
+
+
+def _play(runs: list[_Run], identity: str, config: AttackConfig, chosen: SelectedImage | None) -> None:
+    """Show the player, and give it the steps as they come. A crowd has no `chosen` image."""
+    model = runs[0].recorder.model
+    show_player, footnote, spinners = frontend.player(identity), st.empty(), st.empty()
+    for recorded in attack_traces.watch([run.recorder for run in runs]):
+        with spinners:
+            charts, recordings = zip(*(run.pack(each) for run, each in zip(runs, recorded, strict=True)), strict=True)
+        data: PlayerData = {
+            "id": identity,
+            "step_name": player.step_name(config),
+            "expected_steps": None if all(each.complete for each in recorded) else config.expected_steps,
+            "follow": not model.effort.brisk,
+            "recordings": list(recordings),
+            "colours": html.OUTCOME_COLOURS,
+        }
+        show_player(data)
+        with footnote:
+            words = _image_footnote(chosen, model, config) if chosen else _crowd_footnote(recordings[0], config)
+            html.note(f"{charts[0].explanation()} {words}")
 
 
 def _rival(model: Model) -> list[Model]:
@@ -106,23 +138,28 @@ def _expert(model: Model, config: AttackConfig, crowded: bool) -> tuple[int, Att
     return size, replace(config, step_size=stride / 100 * config.eps if stride else None, seed=seed or None)
 
 
-def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, overview: bool) -> Run:
+def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, overview: bool) -> _Run:
     _forewarn(model, chosen, verdict, config)
-    with progress.bar() as listener:
-        trace = attack_traces.of_one(model, chosen, verdict, config, listener)
-    chart = map_panel.choose_map(model, trace.pair(), overview=overview, around=trace.features[:, 0])
-    radius = None if config.is_damage else verdict.headline_radius()
-    return chart, player.single(chart, trace, config, radius or 0, chosen.label_in(model))
+    whole = map_panel.offer_overview(model) if overview else None
+    has_discs = not config.is_damage and math.isfinite(model.predictor.lipschitz)
+    radius = verdict.headline_radius() if has_discs else None
+
+    def pack(recorded: Recorded) -> tuple[Map, Recording]:
+        trace, complete = recorded
+        around = trace.features[:, 0] if complete else verdict.features  # or each step would need a new map
+        chart = whole or maps.exact_map(model, trace.pair(), around)
+        return chart, player.single(chart, trace, config, radius or 0, chosen.label_in(model))
+
+    return _Run(attack_traces.of_one(model, chosen, verdict, config), pack)
 
 
-def _crowd(model: Model, config: AttackConfig, size: int, overview: bool, leader: Model) -> Run:
+def _crowd(model: Model, config: AttackConfig, size: int, overview: bool, leader: Model) -> _Run:
     """In a race, the `leader` settles which two islands both maps show."""
     pair = playback.crowd_pair(leader.familiar.most_confused(), config.target)
     test, chart = familiar_images(model.network).images, map_panel.choose_map(model, pair, overview=overview)
     indices = playback.crowd_indices(test.labels, size, config.target)
-    with progress.bar() as listener:
-        trace = attack_traces.of_crowd(model, repr(indices.tolist()), *test.take(indices), config, listener)
-    return chart, player.crowd(chart, trace)
+    recorder = attack_traces.of_crowd(model, repr(indices.tolist()), config, *test.take(indices))
+    return _Run(recorder, lambda recorded: (chart, player.crowd(chart, recorded.trace)))
 
 
 def _without_crowd(model: Model, overview: bool) -> None:
@@ -145,8 +182,6 @@ def _forewarn(model: Model, chosen: SelectedImage, verdict: Verdicts, config: At
             f"{model.name} is wrong from the start: the label is {chosen.truth}. "
             "“Held” means that it keeps its own answer."
         )
-    if not config.is_damage:
-        _judge_budget(model, chosen, verdict, config)
 
 
 def _judge_budget(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:

@@ -46,7 +46,7 @@ def show() -> None:
     with answering:
         image_sources.read_arrivals(model)
         chosen = selected_image.current(model)
-        judged = model.predictor(chosen.image[None])
+        judged = proofs.verdict(model, chosen)
         page = _Page(model, chosen, judged, st.empty(), st.empty(), st.empty())
         smoothing_slot = st.container()
     best = _best(page) if st.session_state.get("proven_for") == (model.key, chosen.key) else None
@@ -55,7 +55,7 @@ def show() -> None:
         _bring(model, chosen, judged)
     if not best:
         _draw_card(page, proofs.quick(chosen, judged))
-        _draw_peers(page, lambda peer: peer.predictor(chosen.image[None]).proof)
+        _draw_peers(page, lambda peer: proofs.verdict(peer, chosen).proof)
     batch_table.show(model)
     attacked = model.effort.brisk or _asked_for(page)
     if attacked and not (best and model.effort.brisk):

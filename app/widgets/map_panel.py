@@ -49,16 +49,23 @@ def mark(chart: Map, verdict: Verdicts, label: str, shape: int = 0) -> Mark:
     return {"at": at, "label": label, "colour": colour, "shape": shape}
 
 
+def offer_overview(model: Model) -> Map | None:
+    """The overview, if d > 2. Where it has not been laid out, the page says so and offers to do it."""
+    if not has_use(model.familiar.features):
+        return None
+    if chart := maps.overview_map(model):
+        return chart
+    html.note(f"The overview of {model.name} has not been laid out yet, so this map shows two of its classes.")
+    if is_private() and st.button("Lay out all the classes (about a minute)", key=f"lay_out_{hash(model.name)}"):
+        with st.spinner("Laying out the overview with UMAP", show_time=True):
+            build_layout(model.familiar.features, model.weights_hash)
+        st.rerun()
+    return None
+
+
 def choose_map(
     model: Model, pair: tuple[int, int] | None = None, *, overview: bool, around: Tensor | None = None
 ) -> Map:
     """The overview if it is wanted and d > 2; else the exact view, by default of the two classes confused most."""
-    if overview and has_use(model.familiar.features):
-        if chart := maps.overview_map(model):
-            return chart
-        html.note(f"The overview of {model.name} has not been laid out yet, so this map shows two of its classes.")
-        if is_private() and st.button("Lay out all the classes (about a minute)", key=f"lay_out_{hash(model.name)}"):
-            with st.spinner("Laying out the overview with UMAP", show_time=True):
-                build_layout(model.familiar.features, model.weights_hash)
-            st.rerun()
-    return maps.exact_map(model, pair or model.familiar.most_confused(), around)
+    chart = offer_overview(model) if overview else None
+    return chart or maps.exact_map(model, pair or model.familiar.most_confused(), around)

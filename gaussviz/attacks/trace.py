@@ -1,8 +1,9 @@
 """An attack, recorded for playback. Every frame is rounded to 8 bits and judged as a saved file would be."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,7 +15,6 @@ from gaussviz.attacks.registry import attack_named
 from gaussviz.attacks.run import attack
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.split import NO_CLASS
-from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
 
@@ -41,6 +41,19 @@ class AttackConfig:
     def ball(self) -> Ball:
         """The norm in which the change is measured."""
         return self.attack.ball or L2
+
+    @property
+    def expected_steps(self) -> int:
+        """How many frames should follow the start. An attack without adjustable steps shows only its result."""
+        return (self.steps or self.attack.steps) if self.attack.adjustable_steps or self.is_damage else 1
+
+
+class JudgedFrame(NamedTuple):
+    """One frame of an `AttackTrace`."""
+
+    first_image: Tensor  # (C, H, W)
+    features: Tensor  # (N, d)
+    log_confidences: Tensor  # (N, c)
 
 
 @dataclass(frozen=True)
@@ -74,31 +87,35 @@ def _first_change(flags: Tensor) -> int | None:
 
 
 @torch.no_grad()
-def trace_attack(
-    model: Classifier,
-    images: Tensor,
-    labels: Tensor,
-    config: AttackConfig,
-    referee: Prover | None = None,
-    listener: Listener = QUIET,
-) -> AttackTrace:
-    """Attack 8-bit `images`. With a `referee`, each frame gets exactly the verdict that its saved file would."""
+def judged_frames(
+    model: Classifier, images: Tensor, labels: Tensor, config: AttackConfig, referee: Prover | None = None
+) -> Iterator[JudgedFrame]:
+    """Attack 8-bit `images`, and yield the start and then each step as soon as it is known.
+
+    With a `referee`, each frame gets exactly the verdict that its saved file would.
+    """
     embed, head = (referee.embed, referee.head) if referee else (model.embed_all, model.head)
-    listener.stage("Attacking", 0)
-    first_images, features = [images[0]], [embed(images)]
+
+    def judged(saved: Tensor) -> JudgedFrame:
+        features = embed(saved)
+        return JudgedFrame(saved[0].clone(), features.cpu(), head(features).cpu())
+
+    yield judged(images)
     budget = None if config.eps == math.inf else config.eps
     settings: dict[str, Any] = vars(config) | {"eps": budget}
     for step in attack(model, images, labels, **settings):
-        saved = round_to_8_bits(step.images, images, config.attack.ball, budget)
-        first_images.append(saved[0].clone())
-        features.append(embed(saved))
-        listener.stage("Attacking", step.number / (config.steps or config.attack.steps))
-    log_confidences = torch.stack([head(frame) for frame in features]).cpu()
-    return AttackTrace(
-        labels,
-        torch.stack(first_images),
-        torch.stack(features).cpu(),
-        log_confidences,
-        model.is_outlier(log_confidences),
-        outcomes(model, log_confidences, labels, clean=log_confidences[0]),
-    )
+        yield judged(round_to_8_bits(step.images, images, config.attack.ball, budget))
+
+
+def trace_of(model: Classifier, labels: Tensor, frames: Sequence[JudgedFrame]) -> AttackTrace:
+    """From all of an attack's frames, or from those so far."""
+    first_images, features, log_confidences = (torch.stack(parts) for parts in zip(*frames, strict=True))
+    results = outcomes(model, log_confidences, labels, clean=log_confidences[0])
+    return AttackTrace(labels, first_images, features, log_confidences, model.is_outlier(log_confidences), results)
+
+
+def trace_attack(
+    model: Classifier, images: Tensor, labels: Tensor, config: AttackConfig, referee: Prover | None = None
+) -> AttackTrace:
+    """The whole of the attack that `judged_frames` makes."""
+    return trace_of(model, labels, list(judged_frames(model, images, labels, config, referee)))

@@ -35,7 +35,13 @@ def field(page, name):
     return page.locator(f".gv-verdict [data-field={name}]")
 
 
+def recorded(page):
+    """Until the player has all of the attack's steps."""
+    expect(page.locator(".gv-recording[hidden]")).to_be_attached()
+
+
 def to_the_end(page):
+    recorded(page)
     page.get_by_role("slider", name="Step", exact=True).press("End")
     return page.locator(".gv-status")
 

@@ -85,9 +85,14 @@ def mirror():
 
 
 @pytest.fixture(scope="module")
-def rigged_server(tmp_path_factory, mirror):
+def gates(tmp_path_factory):
+    return tmp_path_factory.mktemp("gates")
+
+
+@pytest.fixture(scope="module")
+def rigged_server(tmp_path_factory, mirror, gates):
     """It cleans images slowly, which leaves a visitor time to act meanwhile, and downloads CIFAR-10 from `mirror`."""
-    variables = {"CIFAR_MIRROR": json.dumps(mirror.description()), "no_proxy": "127.0.0.1"}
+    variables = {"CIFAR_MIRROR": json.dumps(mirror.description()), "no_proxy": "127.0.0.1", "GATES": str(gates)}
     with serving(
         [], tmp_path_factory.mktemp("rigged"), [Path(__file__).with_name("rigged.py")], **variables
     ) as address:

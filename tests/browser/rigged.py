@@ -1,9 +1,10 @@
-"""The `streamlit` command with three changes: cleaning up an image takes a second on any machine, one more attack is
+"""The `streamlit` command with three changes: cleaning up an image takes a second on any machine, two more attacks are
 registered, and CIFAR-10 comes from the test's own server, which CIFAR_MIRROR describes."""
 
 import json
 import os
 import time
+from pathlib import Path
 
 from streamlit.web.cli import main
 from torchvision.datasets import CIFAR10
@@ -30,9 +31,21 @@ class Brighten(Attack):
             yield images, model.embed_all(images)
 
 
+class Gated(Brighten):
+    """Each step waits until the test has made a file named after the number of images and the step."""
+
+    title = "Gated"
+
+    def run(self, model, inputs):
+        for step, frame in enumerate(super().run(model, inputs), 1):
+            while not Path(os.environ["GATES"], f"{len(inputs.images)}-{step}").exists():
+                time.sleep(0.02)
+            yield frame
+
+
 if __name__ == "__main__":
     inspection.prepare_for = slowly
-    ATTACKS["brighten"] = Brighten()
+    ATTACKS.update(brighten=Brighten(), gated=Gated())
     for name, value in json.loads(os.environ["CIFAR_MIRROR"]).items():
         setattr(CIFAR10, name, value)
     main()

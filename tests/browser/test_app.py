@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from actions import choose, downloaded_csv, field, on_paper, pixel_of, settled, to_the_end, upload
+from actions import choose, downloaded_csv, field, on_paper, pixel_of, recorded, settled, to_the_end, upload
 from playwright.sync_api import expect
 
 import gaussviz
@@ -27,6 +27,7 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
     expect(page).to_have_url(re.compile(r"/attack\?model=mnist-certified&image=own$"))
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
     expect(page.get_by_text("The budget allows an L2 change of 5.6,")).to_be_visible()  # 0.2 × √784
+    recorded(page)
     playback, overlay = page.locator(".gv-playback"), page.locator(".gv-sea > canvas").last
     seen = [(playback.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()"))]
     for name in ("Step forward", "Step forward", "Step back"):
@@ -250,6 +251,7 @@ def test_arrow_keys_step_an_attack_straight_after_the_top_bar(visit):
     settled(page)
     page.get_by_role("link", name="Attack").click()
     expect(page.locator(".gv-transport output")).to_have_text("Step 0 of 40")
+    recorded(page)
     for key in ("ArrowRight", "ArrowRight", "ArrowLeft"):
         page.keyboard.press(key)
     expect(page.locator(".gv-transport output")).to_have_text("Step 1 of 40")

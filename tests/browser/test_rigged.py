@@ -3,7 +3,7 @@
 import io
 import re
 
-from actions import choose, downloaded, on_paper, painted, settled, to_the_end, upload
+from actions import choose, downloaded, on_paper, painted, recorded, settled, to_the_end, upload
 from cifar_mirror import IMAGES
 from PIL import Image
 from playwright.sync_api import expect
@@ -26,6 +26,32 @@ def test_a_newly_registered_attack_is_offered_and_played(visit, rigged_server):
     to_the_end(page)
     saved = Image.open(io.BytesIO(downloaded(page, page.get_by_role("link", name="Save PNG"))))
     assert saved.getextrema() == (102, 255)  # black has risen by 0.4
+
+
+def test_a_slow_attack_appears_at_once_and_grows(visit, rigged_server, gates):
+    page = visit("/attack?method=gated&steps=2&eps=0.4", rigged_server)
+    counter, recording = page.locator(".gv-transport output"), page.locator(".gv-recording")
+    expect(counter).to_have_text("Step 0 of 2")
+    expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
+    page.get_by_role("slider", name="Step", exact=True).press("End")
+    (gates / "1-1").touch()
+    expect(counter).to_have_text("Step 1 of 2")
+    expect(page.locator(".gv-pictures")).to_contain_text("L∞ size 0.2")
+    expect(recording).to_be_visible()
+
+    page.get_by_role("radio", name="Crowd").click()  # the page answers while a step is awaited
+    expect(page.locator(".gv-counts b")).to_have_count(4)
+    expect(counter).to_have_text("Step 0 of 2")
+    for gate in ("300-1", "300-2", "1-2"):
+        (gates / gate).touch()
+    recorded(page)
+    expect(counter).to_have_text("Step 0 of 2")
+
+    (gates / "1-1").unlink()  # so the first attack can finish only by going on where it was
+    page.get_by_role("radio", name="One image").click()
+    expect(page.locator(".gv-pictures")).to_be_visible()
+    to_the_end(page)
+    expect(page.locator(".gv-pictures")).to_contain_text("L∞ size 0.4")
 
 
 def test_the_download_button_survives_a_refusal_and_a_cut_connection(visit, rigged_server, mirror):

@@ -6,7 +6,7 @@ import { Histogram } from "./histogram.js";
 import { MapPanel } from "./map.js";
 import { Matrix } from "./matrix.js";
 import { Pad } from "./pad.js";
-import { Player } from "./player.js";
+import { Feed, Player } from "./player.js";
 import { Table } from "./table.js";
 import { Tiles } from "./tiles.js";
 
@@ -22,7 +22,7 @@ import { Tiles } from "./tiles.js";
  */
 
 /** @type {Record<string, PartClass>} */
-const PARTS = { address: Address, histogram: Histogram, map: MapPanel, matrix: Matrix, pad: Pad, player: Player, table: Table, tiles: Tiles };
+const PARTS = { address: Address, feed: Feed, histogram: Histogram, map: MapPanel, matrix: Matrix, pad: Pad, player: Player, table: Table, tiles: Tiles };
 
 /** @param {Component} component */
 export function mount({ parentElement, data, setTriggerValue }) {

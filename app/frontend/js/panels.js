@@ -26,8 +26,9 @@ export class ImagePanel {
    * @param {Recording} recording
    * @param {ImageDetail} detail
    * @param {PlayerData} player
+   * @param {number} last
    */
-  constructor(recording, detail, { colours, step_name }) {
+  constructor(recording, detail, { colours, step_name }, last) {
     this.path = recording.places.map(([place]) => place);
     this.outcomes = recording.outcomes.map(([outcome]) => OUTCOMES[outcome]);
     this.detail = detail;
@@ -38,6 +39,7 @@ export class ImagePanel {
     this.chart = new StepChart({
       title: series.length < detail.classes.length ? "Confidence in the leading classes" : "Confidence in each class",
       stepName: step_name,
+      last,
       series,
       top: highest > 0.3 ? 1 : 1.15 * highest, // with many classes, every confidence can be small
       tau: detail.tau,
@@ -98,13 +100,14 @@ export class CrowdPanel {
    * @param {Recording} recording
    * @param {CrowdDetail} detail
    * @param {PlayerData} player
+   * @param {number} last
    */
-  constructor(recording, detail, { colours, step_name }) {
+  constructor(recording, detail, { colours, step_name }, last) {
     this.recording = recording;
     this.detail = detail;
     this.colours = colours;
     const series = OUTCOMES.slice(0, 3).map((name, n) => ({ name, colour: colours[name], values: detail.counts.map((row) => row[n]) }));
-    this.chart = new StepChart({ title: "Images", stepName: step_name, series, top: detail.faint.length });
+    this.chart = new StepChart({ title: "Images", stepName: step_name, last, series, top: detail.faint.length });
     this.nodes = [this.status, el("div", { class: "gv-curves" }, this.chart.node)];
   }
 

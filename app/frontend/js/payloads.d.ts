@@ -183,6 +183,8 @@ export interface OutcomeColours {
 export interface PlayerData {
   id: string;
   step_name: string;
+  expected_steps: number | null;
+  follow: boolean;
   recordings: Recording[];
   colours: OutcomeColours;
 }

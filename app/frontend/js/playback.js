@@ -29,13 +29,15 @@ export class Playback {
   /**
    * @param {Recording} recording
    * @param {PlayerData} player
+   * @param {number} last the attack's last step, which may be yet to come
    */
-  load(recording, player) {
+  load(recording, player, last) {
     const { detail } = recording;
     this.places = recording.places;
     this.step = -1;
     this.title.textContent = recording.title;
-    this.panel = detail.kind === "image" ? new ImagePanel(recording, detail, player) : new CrowdPanel(recording, detail, player);
+    this.panel =
+      detail.kind === "image" ? new ImagePanel(recording, detail, player, last) : new CrowdPanel(recording, detail, player, last);
     this.side.replaceChildren(...this.panel.nodes);
   }
 

@@ -1,4 +1,4 @@
-// Plays a recorded attack. All frames arrive at once, so playing and scrubbing never wait for the server.
+// Plays a recorded attack. It holds every frame that has been recorded, so playing and scrubbing never ask the server.
 
 import { listenToArrowKeys } from "./arrow_keys.js";
 import { button, el, icon } from "./dom.js";
@@ -17,17 +17,44 @@ const ICONS = {
 
 /** Where the last player stood. It outlives the page, so that Back finds the same step. */
 let bookmark = { id: "", step: 0 };
+/** @type {Player | undefined} The one on the page. */
+let current;
+/** @type {{ sent: number, data: PlayerData, node: HTMLElement } | undefined} */
+let newest;
+
+/** An unseen part that hands the player its data. The server sends a new one whenever the attack has grown. */
+export class Feed {
+  /** @param {HTMLElement} root */
+  constructor(root) {
+    this.node = root;
+  }
+
+  /** @param {{ sent: number, data: PlayerData }} message */
+  update(message) {
+    if (message.sent < (newest?.sent ?? 0)) return;
+    newest = { ...message, node: this.node };
+    if (current?.node.isConnected) current.show(message.data);
+  }
+}
 
 export class Player {
   toggle = button("Play", () => this.play(!this.playing), "", "gv-button gv-primary");
   slider = el("input", { type: "range", min: 0, "aria-label": "Step" });
   counter = el("output");
+  progress = el("progress");
+  recording = el("label", { class: "gv-recording" }, "Attacking", this.progress);
   stage = el("div");
   /** @type {Playback[]} One for each model. */
   playbacks = [];
   id = "";
+  /** Changes whenever the recordings do. */
+  edition = "";
   stepName = "";
   last = 0;
+  /** The last step that has been recorded. */
+  ready = 0;
+  /** The step to show. While it is beyond `ready`, each new step is shown as it comes. */
+  wanted = 0;
   time = 0;
   playing = false;
   frame = 0;
@@ -42,33 +69,54 @@ export class Player {
       button("Step back", () => this.step(-1), icon(ICONS.back)),
       button("Step forward", () => this.step(1), el("span", {}, "Step ", icon(ICONS.forward))),
       this.slider,
+      this.recording,
       this.counter,
     );
-    this.node = root.appendChild(el("div", { class: "gv-player", tabindex: -1 }, transport, this.stage));
+    this.node = root.appendChild(el("div", { class: "gv-player gv-empty", tabindex: -1 }, transport, this.stage));
     this.node.onkeydown = (event) => this.press(event);
     this.slider.oninput = () => this.jump(this.slider.valueAsNumber);
     listenToArrowKeys(this.node, (by) => this.step(by));
   }
 
+  /** @param {{ id: string }} awaited the attack that the page now asks for; its feed may have been mounted first */
+  update({ id }) {
+    current = this;
+    if (newest?.data.id === id && newest.node.isConnected) return this.show(newest.data);
+    if (this.id === id) return;
+    this.edition = "";
+    this.node.classList.add("gv-waiting");
+    this.recording.hidden = false;
+    this.progress.removeAttribute("value");
+  }
+
   /** @param {PlayerData} data */
-  update(data) {
-    const { recordings } = data;
+  show(data) {
+    const { recordings, expected_steps: expected } = data;
     for (const { node } of this.playbacks.splice(recordings.length)) node.remove();
     recordings.forEach(({ map }, n) => (this.playbacks[n] ??= new Playback(this.stage, `player ${n}`)).map.update(map));
-    if (this.id === data.id) return;
-    const step = bookmark.id === data.id ? bookmark.step : 0;
-    this.id = data.id;
+    const edition = JSON.stringify([data.id, expected, recordings.map(({ map, places }) => [map.base_url, places.length])]);
+    if (this.edition === edition) return;
+    this.edition = edition;
     this.stepName = data.step_name;
-    this.last = recordings[0].places.length - 1;
+    this.ready = Math.min(...recordings.map(({ places }) => places.length - 1));
+    this.last = Math.max(this.ready, expected ?? 0);
     this.slider.max = `${this.last}`;
+    this.recording.hidden = expected === null;
+    this.progress.value = this.ready / this.last;
+    if (!this.ready) this.progress.removeAttribute("value"); // some attacks show nothing until their result
+    this.node.classList.remove("gv-empty", "gv-waiting");
     this.stage.classList.toggle("gv-race", recordings.length > 1);
-    this.playbacks.forEach((playback, n) => playback.load(recordings[n], data));
+    this.playbacks.forEach((playback, n) => playback.load(recordings[n], data, this.last));
+    if (this.id === data.id) return this.seek(this.playing ? this.time : this.wanted);
+    const opening = data.follow && expected !== null ? Infinity : 0;
+    const step = bookmark.id === data.id ? bookmark.step : opening;
+    this.id = data.id;
     this.jump(step);
   }
 
   /** @param {number} time */
   seek(time) {
-    this.time = clamp(time, 0, this.last);
+    this.time = clamp(time, 0, this.ready);
     const step = Math.round(this.time);
     bookmark = { id: this.id, step };
     this.slider.valueAsNumber = step;
@@ -79,6 +127,7 @@ export class Player {
   /** @param {number} step */
   jump(step) {
     this.play(false);
+    this.wanted = step;
     this.seek(step);
   }
 
@@ -90,18 +139,20 @@ export class Player {
   /** @param {boolean} playing */
   play(playing) {
     cancelAnimationFrame(this.frame);
-    if (this.playing && !playing) this.seek(Math.round(this.time));
+    if (this.playing && !playing) this.seek((this.wanted = Math.round(this.time)));
     this.playing = playing;
     const label = playing ? "Pause" : "Play";
     this.toggle.replaceChildren(icon(playing ? ICONS.pause : ICONS.play), label);
     this.toggle.title = this.toggle.ariaLabel = label;
     if (!playing) return;
-    const from = this.time < this.last ? this.time : 0;
+    if (this.time === this.last || this.wanted > this.ready) this.seek(0);
     const perSecond = this.last / clamp(this.last / 8, 1.2, 8);
-    const began = performance.now();
+    let before = performance.now();
     const advance = () => {
       if (!this.node.isConnected) return;
-      this.seek(from + ((performance.now() - began) / 1000) * perSecond);
+      const now = performance.now();
+      this.seek(this.time + ((now - before) / 1000) * perSecond);
+      before = now;
       if (this.time < this.last) this.frame = requestAnimationFrame(advance);
       else this.play(false);
     };
@@ -111,7 +162,7 @@ export class Player {
   /** @param {KeyboardEvent} event */
   press(event) {
     if (event.key === "Home") this.jump(0);
-    else if (event.key === "End") this.jump(this.last);
+    else if (event.key === "End") this.jump(Infinity);
     else if (event.key === " " && !(event.target instanceof HTMLButtonElement)) this.play(!this.playing);
     else return;
     event.preventDefault();

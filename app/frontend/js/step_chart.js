@@ -9,6 +9,7 @@ import { ticks } from "./numbers.js";
  * @typedef {object} Chart
  * @property {string} title
  * @property {string} stepName
+ * @property {number} last the step at which the axis ends; the series may not have reached it yet
  * @property {Series[]} series
  * @property {number} top the highest value on the axis, which starts at 0
  * @property {number | null} [tau] drawn as a level line
@@ -70,7 +71,7 @@ export class StepChart {
   /** @param {Chart} chart */
   draw(chart) {
     const { clientWidth: width, clientHeight: height } = this.node;
-    const last = chart.series[0].values.length - 1;
+    const { last } = chart;
     /** @type {Scales} */
     const scales = { x: (step) => 32 + (step / last) * (width - 42), y: (value) => height - 32 - (value / chart.top) * (height - 68), last };
     this.scales = scales;
