@@ -64,6 +64,21 @@ def test_ones_own_model_is_calibrated_in_place_and_never_on_what_it_was_fitted_t
     assert [path.name for path in models_folder.glob("*.*")] == ["mine.safetensors"]
 
 
+def test_without_validation_images_the_test_images_set_the_shore_and_say_so(run, models_folder, tmp_path):
+    """Earlier releases kept none."""
+    folder = plant(tmp_path / "colours")
+    assert run("train", "--data", folder, "--backbone", "LeNet", "--epochs", "1", "--name", "old")[0] == 0
+    next(models_folder.glob("samples/*-validation.safetensors")).unlink()
+    code, printed = run("calibrate", "old", "--reject", "25%")
+    assert (code, "test images set the shore" in printed, "2 of 12 calibration images" in printed) == (0, True, True)
+
+
+def test_running_out_of_memory_gets_one_sentence(run, monkeypatch):
+    monkeypatch.setattr("gaussviz.manage.remove", lambda _: torch.empty(2**60, dtype=torch.uint8))
+    code, printed = run("remove", "mine")
+    assert (code, "not enough memory" in printed) == (1, True)
+
+
 def test_a_shore_can_be_put_at_any_confidence(gauss, digits):
     test = score_images(gauss, *digits.take(slice(500)))
     found = move_shore(gauss, -math.log(0.6), test)

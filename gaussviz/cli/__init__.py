@@ -62,5 +62,12 @@ def main() -> None:
     except OSError as error:
         say(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)
+    except (MemoryError, RuntimeError) as error:
+        from gaussviz.device import is_out_of_memory
+
+        if isinstance(error, RuntimeError) and not is_out_of_memory(error):
+            raise
+        say("There is not enough memory for that: try a smaller --size, --dim or --batch-size, or fewer images.")
+        sys.exit(1)
     finally:
         atexit.register(gc.freeze)  # spares the last collection

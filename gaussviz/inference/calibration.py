@@ -87,14 +87,14 @@ def free_destination(name: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def _own_scores(model: Classifier, listener: Listener) -> Tensor:
-    """The top log-confidences of the held-out images that came with the model's data."""
+def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
+    """The top log-confidences of the validation images that came with the model's data, if they are here."""
     card = model.card
     if model.islands is not None:
         return -model.head.get_parameter("gamma")[0] * model.islands.held_out
     found = sets.training_data(card.data).validation if card.data in sets.DATA_SETS else None
     if (found := found or validation_set(card.data, card.shape)) is None:
-        raise InputError("This model's validation images are not on this computer: give some images with --data.")
+        return None
     listener.stage("Placing the validation images", 0)
     return score_images(model, found).log_confidences.amax(dim=1)
 
@@ -139,16 +139,21 @@ def calibrate(
     moved, given = _copy(model), None if data is None else _new_images(model, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False) if given else None
     top = _own_scores(model, listener) if scored is None else scored.log_confidences.amax(dim=1)
+    test = score_set(model, model.weights_hash(), model.card.data, listener)
+    if top is None:
+        if not len(test):
+            raise InputError("This model's held-out images are not on this computer: give some images with --data.")
+        listener.note("No validation images were kept with this model, so its test images set the shore.")
+        scored, top = test, test.log_confidences.amax(dim=1)
     if (len(top) + 1) * rejected < 1:
         listener.note(
             f"{len(top):,} held-out images can promise no less than {1 / (len(top) + 1):.1%}, so the shore lies just "
             f"beyond the strangest of them; {100 * rejected:g}% needs {math.ceil(1 / rejected) - 1:,}, by --data."
         )
     narrowing = set_shore(moved.head, top[:, None], rejected)
-    test = score_set(model, model.weights_hash(), model.card.data, listener)
     moved = _measured(moved, test, {"rejected": rejected, "shore_images": len(top)})
-    if given and scored is not None:
-        return _counted(moved, "calibration", scored, bool(given.classes))
+    if scored is not None:
+        return _counted(moved, "calibration", scored, bool(given.classes) if given else not model.card.model_labelled)
     if len(test):
         return _counted(moved, "test", test, not model.card.model_labelled)
     at_sea = top * narrowing < model.head.log_tau
