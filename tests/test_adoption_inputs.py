@@ -271,7 +271,7 @@ def test_classes_that_the_folder_lacks_or_spells_otherwise(tmp_path):
     folder, notes = plant(tmp_path / "two", {"red": 8, "blue": 8}), Notes()
     assert gaussviz.adopt(Net(), folder, listener=notes).card.model_labelled
     model = gaussviz.adopt(Net(), folder, classes={"Red": 2, "Blue": 0, "Green": 1}, listener=notes)
-    assert (model.card.results["test_accuracy"], "--class" in notes.text, "no images of Green" in notes.text) == (
+    assert (model.card.results["test_accuracy"], "--class" in notes.text, "class Green" in notes.text) == (
         1,
         1,
         1,
@@ -351,6 +351,11 @@ def test_a_transformers_folder_keeps_its_classes_and_preprocessing_and_opens_wit
     )
     assert (model.classes, str(tmp_path) in model.card.model_dump_json()) == (("red", "blue", "green"), False)
     assert torch.allclose(model.logits(model.trunk.embed(image)), expected, atol=1e-4)
+    (tmp_path / "gone" / "preprocessor_config.json").unlink()
+    with pytest.raises(gaussviz.InputError, match="preprocessing is unknown"):
+        gaussviz.adopt(tmp_path / "gone", colours)
+    told = gaussviz.adopt(tmp_path / "gone", colours, size=16, mean=[0.2, 0.5, 0.7], std=[0.5])
+    assert torch.allclose(told.logits(told.trunk.embed(image)), expected, atol=1e-4)
     tampered = model.card.architecture.config | {
         "_attn_implementation": "some/kernel",
         "auto_map": {"AutoConfig": "x.Y"},

@@ -77,7 +77,6 @@ def adopt(
         input_spec = inputs.input_spec_of(opened, source, sides, mean, std)
         last = _probed(opened.network, input_spec)
         names, outputs = inputs.classes_of(opened, source.classes, last.linear.out_features, classes)
-        inputs.note_gaps(names, source.classes, outputs, listener)
         if opened.input_spec is None and mean is None and std is None:
             listener.note(
                 f"The network gets images of {' × '.join(map(str, input_spec.shape))} with pixels from 0 to 1: "
@@ -94,6 +93,7 @@ def adopt(
 
     found = _with_validation(build_pixel_cache(source, input_spec.shape, input_spec.crop, listener))
     split = folders.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE, listener=listener)
+    inputs.note_gaps(names, source.classes, outputs, split.training.labels, listener)
     split, parts = _labelled(bare, split, outputs, listener)
     bare.card = card.model_copy(update=vars(split.description))
     unseen = int((found.roles == Role.VALIDATION).sum()) >= _FEWEST_UNSEEN

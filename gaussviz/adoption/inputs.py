@@ -54,9 +54,8 @@ def _of_transformers(network: Any, processor: Any, name: str) -> Opened:
     shown = Path(name).name if Path(name).is_dir() else name
     config = huggingface.config_of(network)
     architecture = Architecture(backbone="transformers", name=shown, config=config, head="softmax", dim=1)
-    return Opened(
-        network, architecture, pretrained.transformers_input_spec(processor), huggingface.class_names(network)
-    )
+    input_spec = None if processor is None else pretrained.transformers_input_spec(processor)
+    return Opened(network, architecture, input_spec, huggingface.class_names(network))
 
 
 def _given(model: nn.Module, builder: str | None) -> Opened:
@@ -73,7 +72,8 @@ def _named(model: str, size: int | None, download: bool) -> Opened:
         return _custom(external.call_builder(name), name)
     if library == "transformers":
         with pretrained.downloading(name):
-            return _of_transformers(huggingface.open_network(name), huggingface.open_processor(name), name)
+            network = huggingface.open_network(name, trained=download)
+            return _of_transformers(network, huggingface.open_processor(name), name)
     architecture, input_spec = pretrained.named_architecture(library, name, size), pretrained.input_spec(library, name)
     network = pretrained.download_network(architecture) if download else external.build(architecture)
     return Opened(network, architecture, input_spec, published=download)
@@ -163,6 +163,12 @@ def input_spec_of(
     std: Sequence[float] | None,
 ) -> InputSpec:
     """The library's, with whatever the user says in its place. At another size nothing is cropped but to that shape."""
+    unknown = opened.input_spec is None and opened.architecture.backbone == "transformers"
+    if unknown and any(given is None for given in (sides, mean, std)):
+        raise InputError(
+            "The network's preprocessing is unknown: save its image processor beside it, with save_pretrained, "
+            "or give --size, --mean and --std."
+        )
     input_spec = opened.input_spec or _guessed(opened.network, source, sides)
     if sides and input_spec.shape[1:] != sides:
         input_spec = replace(input_spec, shape=(input_spec.shape[0], *sides), crop=1)
@@ -224,13 +230,15 @@ def classes_of(
     return names, None
 
 
-def note_gaps(names: Sequence[str], found: Sequence[str], outputs: Tensor | None, listener: Listener) -> None:
-    """Say where the data's classes and the network's are not the same."""
+def note_gaps(
+    names: Sequence[str], found: Sequence[str], outputs: Tensor | None, labels: Tensor, listener: Listener
+) -> None:
+    """Say where the data's classes and the network's are not the same. `labels` number the `found` ones."""
     if outputs is None and len(found) > 1:
         listener.note(
             f"The network has {len(names):,} classes, and it cannot be told which of them the data's {len(found):,} "
             "are: to use those labels, name each output in turn with --class."
         )
-    if outputs is not None and (absent := sorted(set(range(len(names))) - set(outputs.tolist()))):
-        more = f" and {len(absent) - 1:,} more of the network's classes" if absent[1:] else ""
-        listener.note(f"The data has no images of {names[absent[0]]}{more}, so such images may count as outliers.")
+    if outputs is not None and (absent := sorted(set(range(len(names))) - set(outputs[labels.unique()].tolist()))):
+        more = f", nor of {len(absent) - 1:,} more" if absent[1:] else ""
+        listener.note(f"There are no images of the class {names[absent[0]]}{more}, so those may count as outliers.")

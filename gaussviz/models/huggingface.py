@@ -48,23 +48,22 @@ def from_config(config: dict[str, Any]) -> nn.Module:
         raise InputError("This version of transformers cannot build the network that the model describes.") from error
 
 
-def open_network(name: str) -> nn.Module:
-    """From the hub or from a folder."""
+def open_network(name: str, *, trained: bool = True) -> nn.Module:
+    """From the hub or from a folder. Unless it must be `trained`, it may lack its classifier's weights."""
     transformers = library()
     network, report = transformers.AutoModelForImageClassification.from_pretrained(
         name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
     )
-    if missing := sorted(report["missing_keys"]):
+    if trained and (missing := sorted(report["missing_keys"])):
         raise InputError(f"{name} is not a trained image classifier: it has no weights for {missing[0]}.")
     return network.eval()
 
 
 def open_processor(name: str) -> Any:
+    """None where none was saved with the network."""
     transformers, folder = library(), Path(name)
     if not name or (folder.is_dir() and not any(folder.glob("*processor_config.json"))):
-        raise InputError(
-            "The network's preprocessing is unknown: save its image processor beside it, with save_pretrained."
-        )
+        return None
     return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
 
