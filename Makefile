@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench wheel-check derived imagenet-gauss
+.PHONY: run test lint bench wheel-check derived results imagenet-gauss
 
 run: .venv/installed
 	$(BIN)/gaussviz app
@@ -22,10 +22,15 @@ bench: .venv/installed-dev
 wheel-check: .venv/installed-dev
 	$(BIN)/python tests/installed.py
 
-# Everything that is derived from the shipped weights: the features, the overviews and the evaluations.
+# Everything that is derived from the shipped weights: the features, the overviews and the evaluations. It takes hours.
 derived: .venv/installed
 	$(BIN)/python -m gaussviz.training.shipping
-	$(BIN)/gaussviz evaluate --ship --recompute $(wildcard checkpoints/*.safetensors)
+	$(BIN)/gaussviz evaluate --ship --recompute --full $(wildcard checkpoints/*.safetensors)
+	$(MAKE) results
+
+# The tables of docs/results.md, from the stored results.
+results: .venv/installed
+	$(BIN)/python -m benchmarks.results_page
 
 # The fitted part of imagenet-gauss, from a folder of ImageNet photos: make imagenet-gauss PHOTOS=folder
 imagenet-gauss: .venv/installed

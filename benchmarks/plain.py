@@ -1,9 +1,10 @@
-"""LeNet as a tutorial would write it."""
+"""Networks as a tutorial would write them."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.layers import Normalise
 
 
 class LeNet(nn.Module):
@@ -25,3 +26,13 @@ class LeNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.linear(self.embed(images))
+
+
+def resnet(pretrained: bool = False) -> nn.Sequential:
+    import timm  # slow to import
+
+    normalise = Normalise(3, 0)
+    normalise.set(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
+    return nn.Sequential(
+        normalise, timm.create_model("resnet18.a1_in1k", pretrained, num_classes=0), nn.Linear(512, 10)
+    )

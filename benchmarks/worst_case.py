@@ -33,16 +33,21 @@ class SeaCountsAsRight(nn.Module):
         return torch.where(own & self.model.head.has_sea, scores.clamp(min=self.model.head.log_tau), scores)
 
 
-def apgd(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
+def apgd_on(network: nn.Module, images: Tensor, labels: Tensor, eps: float = EPS, norm: str = "linf") -> Tensor:
+    """For a network that returns the logits of ten classes or more."""
     found = images.clone()
-    settings = {"n_iter": 100, "norm": "Linf", "eps": EPS, "seed": 0, "device": model.device}
+    settings = {"n_iter": 100, "norm": norm.capitalize(), "eps": eps, "seed": 0, "device": images.device}
+    for adversary in (APGDAttack(network, loss="ce", **settings), APGDAttack_targeted(network, **settings)):
+        if (standing := network(found).argmax(dim=1) == labels).any():
+            found[standing] = adversary.perturb(images[standing], labels[standing])
+    return found
+
+
+def apgd(model: Classifier, images: Tensor, labels: Tensor, eps: float = EPS, norm: str = "linf") -> Tensor:
+    found = images.clone()
     for label in labels.unique().tolist():
-        victim = SeaCountsAsRight(model, label).eval()
-        targeted = APGDAttack_targeted(victim, n_target_classes=len(model.classes) - 1, **settings)
-        for adversary in (APGDAttack(victim, loss="ce", **settings), targeted):
-            standing = (labels == label) & (victim(found).argmax(dim=1) == label)
-            if standing.any():
-                found[standing] = adversary.perturb(images[standing], labels[standing])
+        own = labels == label
+        found[own] = apgd_on(SeaCountsAsRight(model, label).eval(), images[own], labels[own], eps, norm)
     return found
 
 

@@ -195,7 +195,8 @@ def test_other_images_are_matched_by_class_name_and_only_their_test_split_counts
         ("grey", 3),
         ("Uniform noise", 2000),
     ]
-    assert "fitted to" in gaussviz.evaluate(mine, tmp_path / "colours", "accuracy").title
+    again = gaussviz.evaluate(mine, tmp_path / "colours", "accuracy")
+    assert (again.title, again.accuracy.correct.total) == ("colours (held-out images)", 12)
     shutil.copytree(tmp_path / "new" / "train" / "red", tmp_path / "new" / "train" / "pink")
     with pytest.raises(gaussviz.InputError, match="no class called pink"):
         gaussviz.evaluate(mine, tmp_path / "new")

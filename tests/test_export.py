@@ -9,7 +9,9 @@ from torch import nn
 
 import gaussviz
 from gaussviz.data.sets import evaluation_split
+from gaussviz.evaluation.stages.accuracy import calibration_error
 from gaussviz.export.to_onnx import check_export, export_onnx
+from gaussviz.inference.features import familiar_images
 from gaussviz.storage import ROOT
 
 
@@ -61,3 +63,37 @@ def test_a_network_that_cannot_be_traced_gets_one_sentence_and_no_file(tmp_path)
     with pytest.raises(gaussviz.InputError, match=r"^This network cannot be written as ONNX: [^\n]*\.$"):
         export_onnx(model, tmp_path / "model.onnx")
     assert list(tmp_path.iterdir()) == []
+
+
+class Tapped(nn.Module):
+    """Its last layer is not the end of a Sequential, and it flattens with `view`."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.last = nn.Conv2d(1, 4, 5, stride=4), nn.Linear(144, 10)
+
+    def forward(self, images):
+        return self.last(self.convolution(images).relu().view(images.size(0), -1)).log_softmax(dim=1)
+
+
+def test_an_adopted_network_is_evaluated_before_it_is_saved_and_exported_with_its_islands(digits, tmp_path):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        network = Tapped()
+    images, labels = digits.take(slice(600))
+    optimiser = torch.optim.Adam(network.parameters(), 0.02)
+    for _ in range(20):
+        optimiser.zero_grad()
+        nn.functional.nll_loss(network(images), labels).backward()
+        optimiser.step()
+    model = gaussviz.adopt(network, (images, labels), mean=[0], std=[1])
+    (tested, truths), clean = familiar_images(model).images.take(), gaussviz.evaluate(model, only="accuracy").accuracy
+    probability, answer = network(tested).detach().exp().max(dim=1)
+    assert (clean.correct.count, clean.correct.total) == (int((answer == truths).sum()), 100)
+    assert clean.probability_calibration_error == pytest.approx(
+        calibration_error(probability, answer == truths), abs=1e-4
+    )
+    export_onnx(model, tmp_path / "model.onnx")
+    noise = torch.rand(5, 1, 28, 28, generator=torch.Generator().manual_seed(0))
+    _, outlier = assert_same_answers(tmp_path / "model.onnx", model, torch.cat([tested[:20], noise]))
+    assert (outlier[:20].sum() < 5, outlier[20:].all()) == (True, True)

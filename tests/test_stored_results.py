@@ -11,6 +11,7 @@ from trees import plant
 
 import gaussviz
 from gaussviz.attacks.outcomes import Outcome
+from gaussviz.data.image_sets import samples_path, validation_key
 from gaussviz.evaluation import pipeline
 from gaussviz.evaluation.options import EvaluateOptions
 from gaussviz.evaluation.stages import STAGES
@@ -91,6 +92,11 @@ def test_other_images_and_outliers_leave_the_models_own_results_alone(mine, tmp_
     assert gaussviz.evaluate(mine, folder, "accuracy").accuracy.correct.total == 71
     assert len(gaussviz.evaluate(mine, only="outliers", outliers=folder).outliers) == 2
     assert stored(mine) == own
+
+
+def test_a_released_models_own_folder_is_known_by_its_test_images(mine, tmp_path):
+    samples_path(validation_key(mine.card.data)).unlink()
+    assert gaussviz.evaluate(mine, tmp_path / "colours", "accuracy").accuracy.correct.total == 12
 
 
 def test_recomputing_without_an_outlier_folder_keeps_its_result(run, tmp_path, models_folder, monkeypatch):

@@ -20,6 +20,11 @@ from gaussviz.reporting import curves, summary, tables
 from gaussviz.reporting.report import html_report
 from gaussviz.reporting.tables import Evaluations
 
+_CARD = (
+    '<div class="gv-card" style="flex-basis:200px"><dl class="gv-stats"><div><dt>{}</dt><dd>{}</dd></div></dl>'
+    '<p class="gv-note">{}</p></div>'
+)
+
 
 def show() -> None:
     model = model_picker.page_top(
@@ -66,13 +71,22 @@ def _beside(model: Model) -> list[str]:
     return url_state.several("Beside it", "against", options, list(_stored(alike, alike)))
 
 
+@st.fragment(run_every=2)
+def _watch(model: Model, seen: Evaluation | None) -> None:
+    """Redraws the page whenever a running evaluation has stored more."""
+    if model.evaluation() != seen:
+        st.rerun()
+
+
 def _offer_evaluation(model: Model, entry: Entry, evaluation: Evaluation | None) -> None:
     unfinished, job = unfinished_stages(model.network, evaluation), registry.find("evaluate", entry.path)
-    state = f"has not been evaluated in full: {', '.join(unfinished)}" if evaluation else "has not been evaluated yet"
+    state = f"has stages left to evaluate: {', '.join(unfinished)}" if evaluation else "has not been evaluated yet"
     if is_private() and job and (job.state == "running" or (unfinished and job.state != "done")):
         going_on = " goes on if you leave this page" if job.state == "running" else ""
         html.note(f"The evaluation of {model.name}{going_on}:")
         job_status.status(job)
+        if job.state == "running":
+            _watch(model, evaluation)
     elif not unfinished:
         return
     elif model.images(model.data) is None:
@@ -80,8 +94,10 @@ def _offer_evaluation(model: Model, entry: Entry, evaluation: Evaluation | None)
     elif not is_private():
         html.notice(f"{model.name} {state}. Its host can run `gaussviz evaluate`.")
     else:
-        html.notice(f"{model.name} {state}. That takes from seconds to minutes, and each stage is shown as it ends.")
-        if st.button("Evaluate it", key=f"evaluate_{hash(model.name)}", type="primary"):
+        words, action = st.columns([4, 1], vertical_alignment="center")
+        with words:
+            html.notice(f"{model.name} {state}. It takes from seconds to minutes, and each stage is shown as it ends.")
+        if action.button("Evaluate it", key=f"evaluate_{hash(model.name)}", type="primary", width="stretch"):
             registry.launch("evaluate", entry.path, ["evaluate", str(entry.path.resolve())])
             st.rerun()
 
@@ -136,22 +152,11 @@ def _charts(key: str, drawn: dict[str, list[curves.Curve]], x: str, y: str = "sh
 
 
 def _summary(evaluations: Evaluations) -> None:
-    (name, evaluation), *others = evaluations.items()
-    html.section(name, "Held is accepted by its own class, rejected by no class, and fooled by a wrong one.")
-    html.table(
-        [
-            {"Question": each.question, "Answer": html.markup("<b>{}</b>", each.figure), "In more words": each.sentence}
-            for each in summary.summary(evaluation)
-        ]
-    )
-    if others:
-        html.section("Beside the others", "Each figure is the headline of that model's own summary.")
-        html.table(
-            [
-                {"Model": name} | {each.question: each.figure for each in summary.summary(evaluation)}
-                for name, evaluation in evaluations.items()
-            ]
-        )
+    html.note("Held is accepted by its own class, rejected by no class, and fooled by a wrong one.")
+    for name, evaluation in evaluations.items():
+        html.section(name)
+        cards = (html.markup(_CARD, *finding) for finding in summary.summary(evaluation))
+        html.show('<div class="gv-peers">{}</div>', html.joined(cards))
 
 
 def _accuracy(evaluations: Evaluations) -> None:

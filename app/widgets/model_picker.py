@@ -66,14 +66,11 @@ def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
 
 
 def _options(entries: dict[str, Entry], remote: list[str]) -> dict[str, str]:
-    """The list's rows, each with the model that it opens. A heading opens the first model under it.
-
-    A heading holds a colon, which no model's name can.
-    """
+    """The list's rows, each with the model that it opens. A heading opens the first model under it."""
     groups = [(_group(entry), name) for name, entry in entries.items()] + [("To download", name) for name in remote]
     rows: dict[str, str] = {}
     for group, name in groups:
-        rows.setdefault(f"▾ {group}:", name)
+        rows.setdefault(f"── {group} ──", name)
         rows[name] = name
     return rows
 

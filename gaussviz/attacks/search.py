@@ -45,6 +45,15 @@ RACE = (
     Round(objectives.pull, 30, 4, admits=0.04, places=0.1, restarts=3),
     Round(objectives.pull, 30, 0.5, admits=0.03),
 )
+# On fitted islands a run first has to cross the border, so its first steps say less, and more runs go on for longer.
+FITTED_RACE = (
+    Round(objectives.confidence, 6, 2),
+    Round(objectives.confidence, 15, 3, admits=0.45, places=3),
+    Round(objectives.pull, 30, 3, admits=0.15, places=1),
+    Round(objectives.pull, 40, 2, admits=0.08, places=0.5, restarts=2),
+    Round(objectives.pull, 80, 2, admits=0.06, places=0.25),
+    Round(objectives.pull, 30, 0.5, admits=0.03),
+)
 # One race stops short where the way is rugged, as at d = 2. A thorough search runs this one until it yields little.
 RERUN = (
     Round(objectives.confidence, 8, 3, restarts=1),
@@ -90,7 +99,7 @@ class Search:
         classless, proof = self.labels == NO_CLASS, self.proof
         wanted = self._unproven(torch.where(classless.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
         self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
-        self._race(wanted, RACE, eps)
+        self._race(wanted, FITTED_RACE if self.model.head.fitted else RACE, eps)
         while thorough and self._race(wanted, RERUN, eps) > LITTLE * len(wanted):
             pass
         if self.model.head.has_sea:

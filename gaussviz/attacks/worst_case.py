@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from gaussviz.attacks.defaults import DIGITS, sizes
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.search import Search
 from gaussviz.attacks.settings import check_classes, check_eps
@@ -46,8 +47,11 @@ def worst_cases(
 
 
 def needs_thorough_search(model: Classifier) -> bool:
-    """With more than two classes squeezed into a plane, the way is so rugged that the quick search misses much."""
-    return model.card.architecture.dim <= 2 < len(model.classes)
+    """Where the way is so rugged that the quick search misses images that AutoAttack fools.
+
+    That is with more than two classes squeezed into a plane, and with fitted islands on small grey images.
+    """
+    return model.card.architecture.dim <= 2 < len(model.classes) or (model.head.fitted and sizes(model) is DIGITS)
 
 
 def worst_case(
@@ -64,7 +68,7 @@ def worst_case(
     model: a gaussviz model, or any nn.Module that takes images in [0, 1] and returns logits.
     norm: "linf" or "l2". labels: each image's true class, or −1 for an image that belongs to none.
     thorough: search again from random starts until that finds little more. It is several times
-        slower, and the default only at d = 2, where the quick search misses much.
+        slower, and the default only where the quick search misses much: at d = 2, and for adopted digit networks.
     """
     classifier = as_classifier(model, images)
     thorough = needs_thorough_search(classifier) if thorough is None else thorough

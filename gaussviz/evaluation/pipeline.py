@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gaussviz.attacks import defaults
 from gaussviz.attacks.worst_case import needs_thorough_search
-from gaussviz.data import image_sets
+from gaussviz.certificates.noise import ship_noise_level
 from gaussviz.data.image_sets import ImageSet
 from gaussviz.data.sets import ships
 from gaussviz.data.sources import DataSource
@@ -25,32 +25,24 @@ from gaussviz.evaluation.store import Basis, Entry, save_entry, without_pictures
 from gaussviz.evaluation.stored import assemble, empty_evaluation, largest, stored_entries, valid_entries
 from gaussviz.inference.features import familiar_images, images_of
 from gaussviz.inference.outlier_sets import outlier_sets, usual_outlier_sets
-from gaussviz.inference.user_images import labelled_images, unlabelled_images
+from gaussviz.inference.user_images import is_own_data, labelled_images, own_test_images, unlabelled_images
 from gaussviz.listener import QUIET, Listener
 from gaussviz.maps import overview
 from gaussviz.models.catalogue import catalogue, load
 from gaussviz.models.classifier import Classifier
 
-_GLANCE = 50  # validation images that are looked for among a user's test images
-
-
-def _includes_fitted(model: Classifier, test: ImageSet) -> bool:
-    """Whether these are the images that the model was made from, going by some that were kept for validation."""
-    kept = images_of(model, image_sets.validation_key(model.card.data))
-    if kept is None:
-        return False
-    wanted = {hash(kept.images.pixels[row].numpy().tobytes()) for row in kept.images.rows[:_GLANCE].tolist()}
-    return wanted <= {hash(test.images.pixels[row].numpy().tobytes()) for row in test.images.rows.tolist()}
-
 
 def _test_images(model: Classifier, data: DataSource | Tensor | None, listener: Listener) -> ImageSet | None:
     if data is None:
         return images_of(model, model.card.data)
-    test = labelled_images(model, data, listener, held_out=True)
-    if not _includes_fitted(model, test):
-        return test
+    given = labelled_images(model, data, listener, held_out=True)
+    if not is_own_data(model, given):
+        return given
+    if held_out := own_test_images(model, given):
+        listener.note("The model was fitted to these images, so only those that were held out then are tested.")
+        return held_out
     listener.note("The model was fitted to these images, which flatters it. By default it is tested on held-out ones.")
-    return replace(test, title=f"{test.title} (with the images that the model was fitted to)")
+    return replace(given, title=f"{given.title} (which the model was fitted to)")
 
 
 def _context(model: Classifier, options: EvaluateOptions, listener: Listener, store: bool) -> Context:
@@ -143,6 +135,8 @@ def evaluate_in_stages(
     context, card, done = _context(model, options, listener, store), model.card, dict[str, Iterable[Entry]]()
     if context.test is None and not any(valid_entries(card, context.weights_hash, name, card.data) for name in STAGES):
         familiar_images(model)  # raises, and says what is missing
+    if options.ship and "smoothing" in options.stages():
+        ship_noise_level(model, listener=listener)
     empty = empty_evaluation(card, context.weights_hash)
     if context.test:
         empty = empty.model_copy(

@@ -10,14 +10,13 @@ import torch
 from torch import Tensor
 
 from gaussviz.data import sets
-from gaussviz.data.copies import find_copies
 from gaussviz.data.image_sets import ImageSet, validation_set
 from gaussviz.data.sources import DataSource
 from gaussviz.detectors.shore import set_shore
 from gaussviz.errors import InputError
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, score_features, score_image_set, score_images, score_set
-from gaussviz.inference.user_images import labelled_images
+from gaussviz.inference.user_images import is_own_data, labelled_images
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.catalogue import destination, locate, user_path
 from gaussviz.models.classifier import Classifier
@@ -101,9 +100,8 @@ def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
 
 def _new_images(model: Classifier, data: DataSource, listener: Listener) -> ImageSet | None:
     """None if they are the model's own data, most of which it has learnt and so finds too familiar."""
-    given, card = labelled_images(model, data, listener), model.card
-    kept = None if card.data in sets.DATA_SETS else validation_set(card.data, card.shape)
-    if kept and 2 * len(find_copies(given.images, kept)[0]) > len(kept) and len(given.images) > 2 * len(kept):
+    given = labelled_images(model, data, listener)
+    if is_own_data(model, given):
         listener.note("The model was fitted to these images, so only those that were held out then set the shore.")
         return None
     return given

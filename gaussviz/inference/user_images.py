@@ -8,14 +8,17 @@ import torch
 from torch import Tensor
 
 from gaussviz.data import folders
+from gaussviz.data.copies import find_copies
 from gaussviz.data.files import read_file
 from gaussviz.data.folder_scan import FolderScan
-from gaussviz.data.image_sets import ImageSet
+from gaussviz.data.image_sets import ImageSet, validation_set
 from gaussviz.data.pixel_cache import build_pixel_cache
+from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.sources import DataSource, Source, open_source
 from gaussviz.data.split import Split, shuffled
 from gaussviz.data.split_names import Role
 from gaussviz.errors import InputError
+from gaussviz.inference.features import images_of
 from gaussviz.inference.inspection import prepare_for
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models import pretrained
@@ -137,3 +140,25 @@ def unlabelled_images(model: Classifier, data: DataSource | Tensor, listener: Li
     """All the images, whatever their folders or labels say."""
     source = _opened(data, listener)
     return _image_set(model.card, source, None, folders.title_of(source), listener)
+
+
+def is_own_data(model: Classifier, given: ImageSet) -> bool:
+    """Whether these are the images that the model was made from, going by those that were held out and kept."""
+    card = model.card
+    if card.data in DATA_SETS:
+        return False
+    test = images_of(model, card.data)  # version 0.2 kept no validation images
+    kept = validation_set(card.data, card.shape) or (test.images if test else None)
+    if not kept or len(given.images) <= 2 * len(kept):
+        return False
+    return 2 * len(find_copies(given.images, kept)[0]) > len(kept)
+
+
+def own_test_images(model: Classifier, given: ImageSet) -> ImageSet | None:
+    """Those of the `given` images that were held out as the model's test images, with the labels that they have now."""
+    kept = images_of(model, model.card.data)
+    if not (copies := find_copies(kept.images, given.images)[0] if kept else {}):
+        return None
+    chosen = [position for position, row in enumerate(given.images.rows.tolist()) if row in copies]
+    images, files = given.images.part(torch.tensor(chosen)), tuple(given.files[position] for position in chosen)
+    return ImageSet(f"{given.key}-held-out", f"{given.title} (held-out images)", given.classes, images, files)

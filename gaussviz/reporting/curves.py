@@ -34,7 +34,10 @@ def certified_curves(evaluation: Evaluation) -> list[Curve]:
     if (measured := evaluation.certificates) is None:
         return []
     found = [size for size in measured.smallest_attacks if size]
-    radii = np.linspace(0, 1.25 * np.quantile(found, 0.95) if found else 1, 176)
+    end = 1.25 * float(np.quantile(found, 0.95)) if found else 1.0
+    if len(sweep := evaluation.sweep("l2")) > 2:  # so that models with the same budgets share an axis
+        end = 7 / 6 * (sweep[-1].eps or 1)
+    radii = np.linspace(0, end, 176)
     attacks = [np.inf if size is None else size for size in measured.smallest_attacks]
     return [
         Curve(name, radii.tolist(), (np.array(sizes) > radii[:, None]).mean(axis=1).tolist())

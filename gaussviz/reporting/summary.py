@@ -9,6 +9,8 @@ from gaussviz.evaluation.results import Evaluation, Example, Share
 from gaussviz.evaluation.stages.paper import GALLERY_CONFIDENCE
 from gaussviz.reporting.formats import ceiled, floored, percent, size_text
 
+_USUAL_BUDGETS = ("linf.2/255", "linf.0.1")  # for photos, and for digits
+
 
 class Finding(NamedTuple):
     question: str
@@ -63,7 +65,7 @@ def _damage(evaluation: Evaluation) -> Finding | None:
 def _attacks(evaluation: Evaluation) -> Finding | None:
     if not (runs := evaluation.sweep("linf") or evaluation.sweep("l2")):
         return None
-    run = next((run for run in runs if run.held.share < 0.75), runs[-1])
+    run = next((evaluation.worst_case[name] for name in _USUAL_BUDGETS if name in evaluation.worst_case), runs[-1])
     assert run.norm
     budget = f"{BALLS[run.norm].symbol} {size_text(run.eps or 0)}"
     sentence = (
@@ -79,11 +81,11 @@ def _proofs(evaluation: Evaluation) -> Finding | None:
     size = proofs.median_smallest_attack
     attack = f" The median smallest attack found is {ceiled(size)} in L2." if size else ""
     if (bounds := evaluation.bounds.get("l2")) and bounds.median_radius > 1.5 * proofs.median_radius:
-        sentence = f"The median certified radius, by linear bounds on {bounds.images:,} images.{attack}"
-        return Finding("Proof", f"L2 {floored(bounds.median_radius)}", sentence)
+        sentence = f"The median certified L2 radius, by linear bounds on {bounds.images:,} images.{attack}"
+        return Finding("Proof", f"radius {floored(bounds.median_radius)}", sentence)
     if proofs.lipschitz is None:
         return Finding("Proof", "none", f"This network has no Lipschitz proof.{attack}")
-    return Finding("Proof", f"L2 {floored(proofs.median_radius)}", f"The median certified radius.{attack}")
+    return Finding("Proof", f"radius {floored(proofs.median_radius)}", f"The median certified L2 radius.{attack}")
 
 
 _FINDINGS = {

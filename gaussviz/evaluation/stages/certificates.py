@@ -14,6 +14,8 @@ from gaussviz.evaluation.results import CertificatesResult, Share
 from gaussviz.evaluation.stages.base import Task
 from gaussviz.reporting.formats import size_text
 
+_ROUND_THE_MEDIAN = 25  # images on either side
+
 
 def _floored(radii: Tensor) -> Tensor:
     """To six decimals or, where that would leave nothing, to three digits."""
@@ -21,13 +23,27 @@ def _floored(radii: Tensor) -> Tensor:
     return (radii / unit).floor() * unit
 
 
+def _worth_proving(context: Context, rough: Tensor) -> Tensor:
+    """(N,): the sample, whatever may count as certified, and the images round the median of the `rough` radii."""
+    wanted = (rough > min(sizes(context.model).radii) / 2) | (torch.arange(len(rough)) < context.count())
+    middle = int((~rough.isnan()).sum()) // 2
+    wanted[rough.argsort()[max(0, middle - _ROUND_THE_MEDIAN) : middle + _ROUND_THE_MEDIAN]] = True
+    return wanted
+
+
 def _radii(context: Context) -> Tensor:
-    """(N,), for all the test images: NaN for a wrong answer."""
-    if not context.prover.network:
-        predicted = context.scored(context.data).predicted
-        return torch.zeros(len(predicted), dtype=torch.float64).masked_fill(predicted != context.labels, math.nan)
-    proof = context.prover.lipschitz_proof(context.test_set.images)
-    return proof.radius.masked_fill(proof.label != context.labels, math.nan)
+    """(N,), for all the test images: NaN for a wrong answer.
+
+    A proof runs in float64, which is slow. Float32 features tell on which images one can change a figure.
+    """
+    prover, labels = context.prover, context.labels
+    rough = prover.prove(context.scored(context.data).features.to(next(prover.head.parameters()))).to("cpu")
+    radii = rough.radius.masked_fill(rough.label != labels, math.nan)
+    if prover.network:
+        wanted = _worth_proving(context, radii) if rough.proven else torch.ones_like(labels, dtype=torch.bool)
+        exact = prover.lipschitz_proof(context.test_set.images.part(wanted))
+        radii[wanted] = exact.radius.masked_fill(exact.label != labels[wanted], math.nan)
+    return radii
 
 
 def _smallest(context: Context) -> list[float | None]:
