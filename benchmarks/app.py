@@ -1,22 +1,28 @@
 """The app as a visitor feels it, and the server's memory."""
 
 import io
+import shutil
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from PIL import Image, ImageOps
 from playwright.sync_api import Browser, Page
+from skimage import data
 
 from benchmarks.browser import PAINTED, chromium, click_to_details, frame_rate, rest, serving, until, visit
 from benchmarks.timing import report, timed
+from gaussviz import InputError
 from gaussviz.data.prepare import to_picture
 from gaussviz.data.sets import evaluation_split
+from gaussviz.models.catalogue import locate
 from gaussviz.training.recipes import tables
 
 _RANDOM_IMAGES = 60
+_PHOTO_MODEL = "imagenet-gauss"
 
 
 def _photo(index: int) -> bytes:
@@ -28,8 +34,15 @@ def _photo(index: int) -> bytes:
     return file.getvalue()
 
 
-def _upload(page: Page, index: int) -> float:
-    file = {"name": f"photo-{index}.jpg", "mimeType": "image/jpeg", "buffer": _photo(index)}
+def _sample_photos() -> Iterator[bytes]:
+    """Some of scikit-image's, enlarged to 1,600 × 1,200 pixels."""
+    for pixels in (data.chelsea(), data.coffee(), data.rocket()):
+        ImageOps.fit(Image.fromarray(pixels), (1600, 1200)).save(file := io.BytesIO(), "jpeg")
+        yield file.getvalue()
+
+
+def _upload(page: Page, index: int, content: bytes) -> float:
+    file = {"name": f"photo-{index}.jpg", "mimeType": "image/jpeg", "buffer": content}
     chooser = page.locator("input[type=file]").first
     began = time.perf_counter()
     chooser.set_input_files([file])  # type: ignore[arg-type]
@@ -74,7 +87,7 @@ def _one_visit(browser: Browser, folder: Path, figures: dict[str, list[float]], 
         until(page, PAINTED)
         for index in range(3):
             rest(page)
-            figures["Upload to verdict and radius, s"].append(_upload(page, index))
+            figures["Upload to verdict and radius, s"].append(_upload(page, index, _photo(index)))
             rest(page)
             figures["“Attack” to the first frame, s"].append(_attack(page))
             if index == 0:
@@ -87,6 +100,30 @@ def _one_visit(browser: Browser, folder: Path, figures: dict[str, list[float]], 
             _wander(page, address)
             figures["Memory with every digit model open, MB"].append(server.memory_info().rss / 1e6)
         page.context.close()
+
+
+def _photo_visit(browser: Browser, folder: Path, figures: dict[str, list[float]]) -> None:
+    with serving(folder) as (address, _):
+        page = visit(browser, f"{address}/inspect?model={_PHOTO_MODEL}")
+        for index, photo in enumerate(_sample_photos()):
+            rest(page)
+            figures[f"Upload to verdict with {_PHOTO_MODEL}, s"].append(_upload(page, index, photo))
+            rest(page)
+            figures[f"“Attack” to the first frame with {_PHOTO_MODEL}, s"].append(_attack(page))
+            rest(page)
+            _go(page, "Inspect")
+        page.context.close()
+
+
+def _photo_visits(browser: Browser, folder: Path, figures: dict[str, list[float]], runs: int) -> None:
+    """The model is fetched into the user's own models folder, so that it is downloaded only once."""
+    try:
+        shutil.copy(locate(_PHOTO_MODEL), folder)
+    except InputError as error:
+        report(f"The app with {_PHOTO_MODEL}", f"not timed: {error}")
+        return
+    for _ in range(runs):
+        _photo_visit(browser, folder, figures)
 
 
 def _wander(page: Page, address: str) -> None:
@@ -104,5 +141,6 @@ def main(runs: int) -> None:
     with chromium() as browser, TemporaryDirectory() as folder:
         for run in range(runs):
             _one_visit(browser, Path(folder), figures, run == runs - 1)
+        _photo_visits(browser, Path(folder), figures, runs)
     for work, values in figures.items():
         report(work, f"{median(values):.4g} (at worst {(min if 'frames a' in work else max)(values):.4g})")

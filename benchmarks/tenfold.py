@@ -21,8 +21,9 @@ from gaussviz.data.split import Description, Split, TrainingData
 from gaussviz.models.checkpoint import save
 
 _DRAG = """(frame) => {
-  const map = document.querySelector('.gv-root').mounted;
-  map.move(map.view.x + (frame % 40 < 20 ? 3 : -3) / map.view.scale, map.view.y);
+  const { map } = document.querySelector('.gv-root:has(> .gv-map)').mounted;
+  const { camera } = map.viewport;
+  map.move({ ...camera, x: camera.x + (frame % 40 < 20 ? 3 : -3) / camera.scale });
 }"""
 
 
