@@ -147,3 +147,9 @@ def test_rounding_to_8_bits_stays_within_the_budget(norm, eps, seed):
     assert torch.equal(saved, (saved * 255).round().byte() / 255)
     assert ball.size(saved - originals).max() <= eps + 1e-6
     assert (saved - attacked).abs().max() <= 1.001 / 255
+
+
+@pytest.mark.parametrize("method", ["pgd-l2", "fgsm", "cw"])
+def test_an_empty_batch_is_attacked_like_any_other(method, gauss, digits):
+    *_, last = gaussviz.attack(gauss, *digits.take(slice(0)), method, 0.1, 2)
+    assert last.log_confidences.shape == (0, 10)

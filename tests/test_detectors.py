@@ -67,3 +67,10 @@ def test_every_shipped_gauss_network_but_the_baselines_rejects_noise(name):
     noise = torch.rand(100, *model.card.shape, generator=torch.Generator().manual_seed(1))
     assert gaussviz.predict(model, noise).outlier.sum() >= 99
     assert gaussviz.outlier_score(model, noise[:2], "mahalanobis").isfinite().all()
+
+
+def test_a_plain_module_has_the_scores_of_its_logits_but_no_map(images):
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(784, 3))
+    assert torch.allclose(gaussviz.outlier_score(network, images, "max-logit"), -network(images).amax(dim=1), atol=1e-6)
+    with pytest.raises(gaussviz.InputError, match="adopt"):
+        gaussviz.island_map(network)

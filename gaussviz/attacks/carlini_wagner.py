@@ -16,6 +16,8 @@ class CarliniWagner(Attack):
     def run(self, model: Classifier, inputs: AttackInputs) -> Iterator[Frame]:
         from gaussviz.attacks.advertorch_attacks import carlini_wagner  # advertorch is slow to import
 
+        if not len(inputs.images):
+            return iter([(inputs.images, None)])
         found = carlini_wagner(model, inputs.images, inputs.labels, inputs.targets, inputs.steps)
         if inputs.eps is not None:
             found = step_within(L2, inputs.eps, inputs.images, found)

@@ -3,7 +3,7 @@
 A new score is a `Detector` and its entry in `DETECTORS`.
 """
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.confidence import TopConfidence
@@ -13,6 +13,7 @@ from gaussviz.detectors.logits import Energy, Entropy, MaxLogit, MaxSoftmax
 from gaussviz.detectors.mahalanobis import Mahalanobis
 from gaussviz.errors import InputError, check_choice
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.plain import as_classifier
 
 OWN = "own"  # the name of a model's own score
 DETECTORS: dict[str, type[Detector]] = {
@@ -45,11 +46,11 @@ def build_detector(model: Classifier, name: str | None = None) -> Detector:
     return detector
 
 
-def outlier_score(model: Classifier, images: Tensor, detector: str | None = None) -> Tensor:
+def outlier_score(model: nn.Module, images: Tensor, detector: str | None = None) -> Tensor:
     """(N,), higher is stranger.
 
     detector: max-softmax, max-logit, energy, knn or mahalanobis. By default the model's own score, which is
         −log top confidence (Gauss, DUQ, adopted), entropy (softmax) or −log density (DDU).
     """
-    model.check(images)
-    return build_detector(model, detector).score_all(model.trunk.embed_all(images)).to(images.device)
+    classifier = as_classifier(model, images)
+    return build_detector(classifier, detector).score_all(classifier.trunk.embed_all(images)).to(images.device)

@@ -81,6 +81,8 @@ def island_map(model: Classifier, pair: tuple[int, int] | None = None, around: T
 
     around: images to frame, for a model that has no test images here.
     """
+    if not isinstance(model, Classifier):
+        raise InputError("A map needs a gaussviz model: `gaussviz.adopt` makes one of your network.")
     familiar = score_set(model, model.weights_hash(), model.card.data)
     first, second = (
         familiar.most_confused() if pair is None else check_classes(model, torch.tensor(pair), 2, "pair", 0).tolist()
