@@ -31,6 +31,12 @@ def choose_device(override: str | torch.device | None = None) -> torch.device:
     raise InputError(f"The device '{wanted}' is not available here; try cpu, cuda or mps.")
 
 
+def device_for_threads() -> torch.device:
+    """For a model that several threads use at once. Two threads on MPS can abort the process, so that means the CPU."""
+    device = choose_device()
+    return torch.device("cpu") if device.type == "mps" else device
+
+
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA has an exception of its own for that."""
     signs = ("out of memory", "can't allocate memory", "not enough memory", "invalid buffer size")

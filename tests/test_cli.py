@@ -107,6 +107,11 @@ def test_app_keeps_the_safe_settings_unless_it_is_told_to_serve(run, monkeypatch
     assert {"--server.address=0.0.0.0", "--server.allowedHosts=class.example"} < set(commands[1])
 
 
+def test_cw_has_no_budget_unless_one_is_given(run, seven):
+    summary = run("attack", seven, "--method", "cw", "--json")[1]
+    assert (summary["outcome"] != "held", summary["size"] > 0.1) == (True, True)
+
+
 def test_help_and_a_mistyped_option_do_not_wait_for_torch():
     script = """
 import sys

@@ -10,6 +10,7 @@ from trees import COLOURS, plant
 import gaussviz
 from gaussviz.attacks.registry import ATTACKS
 from gaussviz.detectors import DETECTORS
+from gaussviz.device import device_for_threads
 from gaussviz.inference.calibration import calibrate
 from gaussviz.listener import QUIET
 from gaussviz.training.loop import train
@@ -77,6 +78,11 @@ def test_training(name, device, digits):
     model = train(chosen.model_copy(update={"warmup_epochs": min(chosen.warmup_epochs, 1)}), data, device)
     finish(model, data, QUIET)
     assert (model.device, model.card.results["test_images"]) == (device, 40)
+
+
+def test_the_apps_threads_never_share_mps(device, monkeypatch):
+    monkeypatch.setenv("GAUSSVIZ_DEVICE", device.type)
+    assert device_for_threads().type == {"cuda": "cuda", "mps": "cpu"}[device.type]
 
 
 def test_adoption_and_calibration(device, tmp_path, models_folder):

@@ -10,6 +10,7 @@ import gaussviz
 from gaussviz.attacks import defaults
 from gaussviz.data import image_sets
 from gaussviz.data.image_sets import ImageSet
+from gaussviz.device import device_for_threads
 from gaussviz.evaluation.results import Evaluation
 from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, score_set
@@ -106,7 +107,7 @@ def cached(entries: int, waiting: str | bool = False) -> Any:
 
 @cached(24, "Opening the model")
 def open_model(entry: Entry) -> Model:
-    network = gaussviz.load(entry.path)
+    network = gaussviz.load(entry.path, device_for_threads())
     return Model(entry.name, entry.weights_hash, network)
 
 
