@@ -7,7 +7,7 @@ run: .venv/installed
 	$(BIN)/gaussviz app
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
 lint: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .

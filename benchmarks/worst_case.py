@@ -1,4 +1,4 @@
-"""The worst case on 1,000 digits, beside AutoAttack's APGD-CE and APGD-T on the same model object.
+"""The worst case on 1,000 digits and on 20 photos, beside AutoAttack's APGD-CE and APGD-T on the same model object.
 
 Only accepted mistakes count.
 """
@@ -51,15 +51,17 @@ def apgd(model: Classifier, images: Tensor, labels: Tensor, eps: float = EPS, no
     return found
 
 
-def _compare(name: str, runs: int) -> None:
+def _compare(name: str, runs: int, count: int = 1000, eps: float = EPS) -> None:
     model = gaussviz.load(name)
-    images, labels = (part[:1000].to(model.device) for part in evaluation_split("mnist"))
+    images, labels = (part[:count].to(model.device) for part in evaluation_split(model.card.data))
     contestants: dict[str, Callable[..., Tensor]] = {
         "gaussviz, quick": partial(gaussviz.worst_case, thorough=False),
         "gaussviz, thorough": partial(gaussviz.worst_case, thorough=True),
         PEER: apgd,
     }
-    times = race({title: partial(attack, model, images, labels) for title, attack in contestants.items()}, runs)
+    times = race(
+        {title: partial(attack, model, images, labels, eps=eps) for title, attack in contestants.items()}, runs
+    )
     fooled = {
         title: outcomes(model, model(found), labels, model(images)) == Outcome.FOOLED
         for title, (_, found) in times.items()
@@ -75,3 +77,4 @@ def _compare(name: str, runs: int) -> None:
 def main(runs: int) -> None:
     for name in ("mnist-gauss", "mnist-softmax", "mnist-gauss-2d"):
         _compare(name, runs)
+    _compare("cifar10-gauss", runs, 20, 1 / 255)

@@ -26,7 +26,7 @@ from gaussviz.data.split import Split
 from gaussviz.detectors import OWN, detectors_for
 from gaussviz.detectors.metrics import Detection
 from gaussviz.evaluation.separation import Separation, made_familiar, separate
-from gaussviz.inference.features import ScoredFeatures, familiar_images, score_images
+from gaussviz.inference.features import ScoredFeatures, score_images
 from gaussviz.reporting.tables import DETECTION_CONVENTION
 
 UPLOADS = "own"
@@ -56,7 +56,11 @@ def show() -> None:
         "fashion-gauss",
     )
     if not model.familiar:
-        familiar_images(model.network)  # says what is missing
+        html.notice(
+            f"{model.name} comes without test images, so there is nothing to set outliers beside. Upload a photo on "
+            "Inspect to see whether it is rejected, or adopt the network with a folder of your own photos on Train."
+        )
+        return
     detector, strange = _controls(model)
     if strange is None:
         return

@@ -30,8 +30,8 @@ TABLE_2 = {
 
 _ONE_RUN = "Each model is one training run, and robustness varies widely with the recipe."
 _AUTHORS_WEIGHTS = (
-    "On the authors' own MNIST weights, which are not part of this project, an earlier worst-case search at L∞ 0.1 "
-    "fooled the Gauss network more often than softmax: 33.1% against 24.4%."
+    "On the authors' own MNIST weights, which are not part of this project, the quick search at L∞ 0.1 "
+    "fools the Gauss network more often than softmax: 38.9% against 26.5%."
 )
 
 Status = Literal["Holds", "Partly", "Unclear", "Fails"]
