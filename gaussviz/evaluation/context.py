@@ -81,6 +81,8 @@ class Context:
     @cached_property
     def smallest_attacks(self) -> Tensor:
         targets, steps = (3, 60) if self.thorough else (1, 30)
+        if defaults.sizes(self.model) is defaults.PHOTOS:
+            steps = 100  # the first success is many times too large there, and each step shrinks it only a little
         parts = zip(*(part.split(self.model.batch) for part in (self.sample.images, self.sample.labels)), strict=True)
         return torch.cat(
             [smallest_attack(self.model, images, labels, targets, steps).images for images, labels in parts]
