@@ -105,7 +105,8 @@ def test_a_network_keeps_its_own_probabilities_however_it_ends(network, probabil
     assert torch.equal(gaussviz.predict(model, IMAGES).label, expected.argmax(dim=1))
     red = torch.tensor(COLOURS["red"]).view(1, 3, 1, 1).expand(1, 3, 20, 20) / 255
     label = gaussviz.predict(model, red).label
-    assert probabilities(network(gaussviz.worst_case(model, red, label, eps=0.7))).argmax() != label
+    steps = gaussviz.attack(model, red, label, eps=0.7, steps=20, objective="pull")
+    assert any(probabilities(network(step.images)).argmax() != label for step in steps)
 
 
 def test_a_network_that_only_seems_linear_when_probed_is_caught_before_it_is_saved(colours, models_folder):

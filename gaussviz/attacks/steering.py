@@ -98,13 +98,20 @@ def _fast_copy(layers: nn.Module, inputs: Tensor, coarse: bool) -> nn.Module | N
     return None
 
 
+def _parts(backbone: nn.Sequential) -> tuple[nn.Sequential, nn.Sequential, nn.Sequential]:
+    """Only the middle is copied. Whitening would magnify the rounding of pixels, and the end needs its precision."""
+    names = list(backbone._modules)
+    first = names.index("whiten") + 1 if "whiten" in names else 0
+    last = len(names) - (names[-1] in ("project", "islands"))
+    return backbone[:first], backbone[first:last], backbone[last:]
+
+
 def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
     """For an attack of this budget and length on these images. It is `model` itself where a copy would gain nothing."""
     backbone, worthwhile = model.backbone, len(images) * steps >= FEWEST_GRADIENTS
     if not worthwhile or model.device.type != "cpu" or model.card.architecture.backbone == "lipschitz":
         return model
-    ending = [layer for name, layer in backbone.named_children() if name in ("project", "islands")]
-    body = backbone[: len(backbone) - len(ending)]
+    beginning, body, ending = _parts(backbone)
     lenet = model.card.architecture.backbone == "lenet" and fused.is_lenet(backbone, model.card.shape)
     large = len(images) >= _FEWEST_DIGITS if lenet else sum(map(torch.numel, body.parameters())) >= _FEWEST_WEIGHTS
     if not large or model.normalise.mean.dtype != torch.float32:
@@ -112,6 +119,6 @@ def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, ste
     values = images[0].numel()
     coarse = has_bfloat16(model.device) and ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
     with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
-        checked = model.normalise(images[: fused.FEWEST if lenet else _CHECKED_IMAGES].clone())
+        checked = beginning(model.normalise(images[: fused.FEWEST if lenet else _CHECKED_IMAGES].clone()))
         fast = _fast_copy(fused.FusedLeNet(body) if lenet else body, checked, coarse)
-    return model if fast is None else model.with_parts(backbone=nn.Sequential(fast, *ending))
+    return model if fast is None else model.with_parts(backbone=nn.Sequential(*beginning, fast, *ending))

@@ -66,7 +66,7 @@ def test_the_download_button_survives_a_refusal_and_a_cut_connection(visit, rigg
         settled(page)
         page.get_by_text("Overlay outliers").click()
         expect(page.locator(".gv-problem")).to_have_count(0)
-        expect(page.get_by_text("10,000 of 10,000 test images")).to_be_visible()
+        expect(page.get_by_text("10,000 of 10,000 test images").last).to_be_visible()
     mirror.behaviour = "serve"
     button.click()
     expect(page.get_by_text(f"{IMAGES} of {IMAGES} test images")).to_be_visible()
