@@ -23,3 +23,8 @@ def check_choice(what: str, name: str, choices: Collection[str]) -> str:
     if name not in choices:
         raise InputError(f"There is no {what} '{name}'; choose from {', '.join(choices)}.")
     return name
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message, without its full stop, so that it can end a sentence of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.adoption.weights import load_weights
+from gaussviz.data.class_names import distinct, loosely
 from gaussviz.data.files import read_file, readable_name
 from gaussviz.data.folder_scan import FolderScan
 from gaussviz.data.pixel_cache import tensor_shape, typical_shape
@@ -188,7 +189,7 @@ def _spellings(opened: Opened, found: Sequence[str], count: int) -> list[Sequenc
     """Lists of names for the outputs that the data may go by. The first is the one to show."""
     numbers = [str(k) for k in range(count)]
     if opened.classes is not None and len(opened.classes) == count:
-        short = pretrained.distinct([name.partition(",")[0] for name in opened.classes])
+        short = distinct([name.partition(",")[0] for name in opened.classes])
         more = pretrained.imagenet_classes() if count == pretrained.IMAGENET_CLASSES and short[0] == "tench" else ()
         return [short, opened.classes, *more, numbers]
     if count == pretrained.IMAGENET_CLASSES and (opened.published or len(found) != count):
@@ -196,10 +197,6 @@ def _spellings(opened: Opened, found: Sequence[str], count: int) -> list[Sequenc
     if len(found) == count:
         return [found]
     return [numbers if found and set(found) <= set(numbers) else [f"class {k}" for k in range(count)]]
-
-
-def _plain(name: str) -> str:
-    return name.casefold().replace("_", " ")
 
 
 def _in_order(classes: Mapping[Any, Any]) -> list[str]:
@@ -218,7 +215,7 @@ def classes_of(
         raise InputError(f"The network has {count} classes, so it needs {count} different class names.")
     spellings = _spellings(opened, found, count) if given is None else [given]
     names = tuple(readable_name(str(name)) for name in spellings[0])
-    readings: tuple[Callable[[str], str], ...] = (str, _plain)
+    readings: tuple[Callable[[str], str], ...] = (str, loosely)
     for read, spelling in itertools.product(readings, spellings):
         outputs = {read(readable_name(str(name))): k for k, name in enumerate(spelling)}
         if found and (read is str or len(outputs) == count) and outputs.keys() >= set(map(read, found)):

@@ -11,6 +11,7 @@ from gaussviz.data.split import Split, rank_in_class
 from gaussviz.data.synthetic import flat_colours, shuffled_values, smooth_noise
 from gaussviz.detectors.shore import conformal_threshold, set_shore
 from gaussviz.errors import InputError
+from gaussviz.inference.features import extract_features
 from gaussviz.listener import Listener
 from gaussviz.models.card import IslandSizes
 from gaussviz.models.classifier import Classifier
@@ -45,11 +46,8 @@ LinearFor = Callable[[Tensor], nn.Linear]  # the last layer, had only these rows
 
 
 def extract(model: Classifier, images: Split, title: str, listener: Listener) -> Features:
-    parts, trunk = [], model.trunk
-    for number, batch in enumerate(images.batches(model.batch, model.device)):
-        listener.stage(title, number * model.batch / len(images))
-        parts.append(trunk.embed_all(batch.images))
-    if not (features := torch.cat(parts)).isfinite().all():
+    features = extract_features(model, images, title, listener).to(model.device)
+    if not features.isfinite().all():
         raise InputError("The network's outputs are not finite numbers on these images.")
     return Features(features, images.labels.to(features.device))
 

@@ -3,7 +3,7 @@
 import argparse
 import pickle
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PosixPath
 from typing import Any
 
@@ -17,6 +17,7 @@ from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 from gaussviz.models.external import resize_outputs
 from gaussviz.models.last_layer import is_linear
+from gaussviz.reporting.formats import listed
 
 PICKLES = (".pth", ".pt", ".ckpt", ".bin", ".pth.tar", ".pt.tar")
 _SAFE_TORCH = "2.10"  # in earlier ones, a crafted file can get past weights_only
@@ -89,16 +90,12 @@ def _prefix(tensors: Mapping[str, Tensor], wanted: set[str], path: Path, listene
     plain = [prefix for prefix in best if "ema" not in prefix.lower()] or best
     if len(plain) > 1 and most >= len(wanted) - 2:
         raise InputError(
-            f"{path.name} holds several sets of weights, {_listed([prefix.rstrip('.') for prefix in plain])}: "
+            f"{path.name} holds several sets of weights, {listed([prefix.rstrip('.') for prefix in plain], _LISTED)}: "
             "save the one that you mean in a file of its own."
         )
     if len(plain) < len(best):
         listener.note(f"{path.name} also holds averaged weights (EMA), which were not used.")
     return min(plain, key=len)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
 
 
 def _rename_head(tensors: dict[str, Tensor], own: Mapping[str, Tensor]) -> None:
@@ -146,7 +143,7 @@ def _mismatches(tensors: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> lis
         if key in tensors and tensors[key].shape != value.shape
     ]
     found = {"the file lacks ": missing, "the network has no ": spare, "": reshaped}
-    return [start + _listed(keys) for start, keys in found.items() if keys]
+    return [start + listed(keys, _LISTED) for start, keys in found.items() if keys]
 
 
 def _counted(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -176,7 +173,7 @@ def _check_left_out(
         raise InputError(f"{path.name} has a further layer after the network, {heads[0]}: {_OWN_CODE}.")
     if unused := [key for key in beside if key.rpartition(".")[2].strip("_") in ("mean", "std", "temperature")]:
         listener.note(
-            f"{path.name} also holds {_listed(unused)}, which the network has no place for: "
+            f"{path.name} also holds {listed(unused, _LISTED)}, which the network has no place for: "
             f"give --mean and --std if they differ, or {_OWN_CODE}."
         )
 

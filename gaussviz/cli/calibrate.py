@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gaussviz.cli.console import Device, Force, Json, listening
-from gaussviz.cli.saving import Name, Output, print_result
-from gaussviz.errors import InputError
+from gaussviz.cli.saving import Name, Output, chosen_place, print_result
 
 
 def calibrate(
@@ -26,10 +25,8 @@ def calibrate(
     from gaussviz.models.catalogue import load
     from gaussviz.models.user_files import save_model
 
-    if name and output:
-        raise InputError("Give either --name or --out.")
-    name = name and name.removesuffix(".safetensors")
-    share, path = calibration.parse_share(reject), calibration.calibrated_destination(model, output or name, force)
+    place = chosen_place(name, output)
+    share, path = calibration.parse_share(reject), calibration.calibrated_destination(model, place, force)
     with listening() as listener:
         found = calibration.calibrate(load(model, device), share, data, listener)
     save_model(found.model, path, force=True)

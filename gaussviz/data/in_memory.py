@@ -10,6 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Subset
 
+from gaussviz.data.class_names import distinct
 from gaussviz.data.prepare.decode import shown
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
@@ -72,9 +73,7 @@ def from_dataset(dataset: Any, listener: Listener) -> Examples:
     inner = dataset
     while isinstance(inner, Subset | ConcatDataset):
         inner = inner.dataset if isinstance(inner, Subset) else inner.datasets[0]
-    classes = tuple(map(str, _listed(getattr(inner, "classes", None))))
-    if len(set(classes)) < len(classes):  # ImageNet has two cranes
-        classes = tuple(f"{name} ({k})" if classes.count(name) > 1 else name for k, name in enumerate(classes))
+    classes = distinct([str(name) for name in _listed(getattr(inner, "classes", None))])
     if not classes:
         labels = []
         for index in range(len(dataset)):

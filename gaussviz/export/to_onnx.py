@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, first_line
 from gaussviz.inference.features import images_of
 from gaussviz.inference.predict import Prediction
 from gaussviz.listener import QUIET, Listener
@@ -81,7 +81,7 @@ def _converted(model: Classifier, example: Tensor) -> bytes:
                 verbose=False,
             )
     except Exception as error:  # the exporter wraps whatever a network's own code raises in kinds of its own
-        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error.__cause__ or error)
         raise InputError(f"This network cannot be written as ONNX: {cause}.") from error
     assert program
     program.model.metadata_props.update(_metadata(model))

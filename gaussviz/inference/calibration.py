@@ -117,7 +117,7 @@ def _measured(moved: Classifier, test: ScoredFeatures, record: dict[str, float])
     """With its card brought up to date."""
     results = {key: value for key, value in moved.card.results.items() if not key.endswith("_rejected")}
     if len(test):
-        results |= held_out_results(moved, "test", test.penultimate, test.labels)
+        results |= held_out_results(moved, "test", score_features(moved, test.penultimate, test.labels))
     recipe = moved.card.recipe | {"calibrated": record}
     moved.card = moved.card.model_copy(update={"results": results | outlier_results(moved), "recipe": recipe})
     return moved

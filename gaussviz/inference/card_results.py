@@ -7,29 +7,28 @@ from torch import Tensor
 
 from gaussviz.data.image_sets import image_set
 from gaussviz.data.split import TrainingData
+from gaussviz.inference.features import ScoredFeatures, score_features, score_images
 from gaussviz.listener import Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
+from gaussviz.reporting.formats import listed
 
 _OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, and the most
 _NAMED_CLASSES = 12
 _COMMON = 0.9  # the share of the test images on one class at which a model has collapsed
 
 
-def _verdicts(model: Classifier, penultimate: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's nearest class, and whether it is at sea."""
-    scores = [model.scores_all(model.map_features(part.to(model.device))) for part in penultimate.split(1000)]
-    return torch.cat([part.argmax(dim=1) for part in scores]).cpu(), torch.cat([*map(model.is_outlier, scores)]).cpu()
-
-
 def _share(marked: Tensor) -> float:
     return int(marked.sum()) / len(marked)
 
 
-def held_out_results(model: Classifier, name: str, penultimate: Tensor, labels: Tensor) -> dict[str, float]:
-    predicted, at_sea = _verdicts(model, penultimate)
+def held_out_results(model: Classifier, name: str, scored: ScoredFeatures) -> dict[str, float]:
     right = "agreement" if model.card.model_labelled else "accuracy"
-    shares = {right: _share(predicted == labels.cpu()), "rejected": _share(at_sea), "images": len(labels)}
+    shares = {
+        right: _share(scored.predicted == scored.labels.cpu()),
+        "rejected": _share(scored.outlier),
+        "images": len(scored),
+    }
     return {f"{name}_{key}": value for key, value in shares.items()}
 
 
@@ -40,7 +39,7 @@ def outlier_results(model: Classifier) -> dict[str, float]:
     for key in ("noise", "photos") if model.head.has_sea else ():
         if found := image_set(key, model.card.shape):
             images = found.images.part(slice(count))
-            at_sea = _verdicts(model, model.trunk.embed_all(images))[1]
+            at_sea = score_images(model, images).outlier
             results |= {f"{key}_rejected": _share(at_sea), f"{key}_images": len(images)}
     return results
 
@@ -49,10 +48,11 @@ def outlier_results(model: Classifier) -> dict[str, float]:
 def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Tensor, listener: Listener) -> None:
     """Write the results on the card, given the penultimate features of the held-out images, and note any fault."""
     listener.stage("Measuring", 0)
-    results = held_out_results(model, "validation", validation, data.validation.labels) | outlier_results(model)
-    results |= held_out_results(model, "test", test, data.test.labels)
+    results = held_out_results(model, "validation", score_features(model, validation, data.validation.labels))
+    tested = score_features(model, test, data.test.labels)
+    results |= outlier_results(model) | held_out_results(model, "test", tested)
     results["test_commonest_class"] = int(data.test.labels.bincount().max()) / len(data.test)
-    results["test_commonest_answer"] = int(_verdicts(model, test)[0].bincount().max()) / len(data.test)
+    results["test_commonest_answer"] = int(tested.predicted.bincount().max()) / len(data.test)
     if data.test_copies:
         results["test_copies"] = data.test_copies
     model.card = model.card.model_copy(update={"results": model.card.results | results})
@@ -61,8 +61,7 @@ def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Ten
 
 
 def _classes_sentence(classes: tuple[str, ...]) -> str:
-    more = f" and {len(classes) - _NAMED_CLASSES:,} more" if len(classes) > _NAMED_CLASSES else ""
-    return f"{len(classes):,} classes: {', '.join(classes[:_NAMED_CLASSES])}{more}."
+    return f"{len(classes):,} classes: {listed(classes, _NAMED_CLASSES)}."
 
 
 def _accuracy_sentence(card: Card) -> str:

@@ -121,6 +121,15 @@ def _stored(weights_hash: str, key: str, images: ImageSet | None) -> tuple[Tenso
     return None
 
 
+def extract_features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:
+    """The penultimate features (N, d) on the CPU, with progress under this title."""
+    parts: list[Tensor] = []
+    for batch in images.batches(model.batch, model.device):
+        listener.stage(title, len(parts) * model.batch / len(images))
+        parts.append(model.trunk.embed_all(batch.images).cpu())
+    return torch.cat(parts)
+
+
 def score_set(model: Classifier, weights_hash: str, key: str, listener: Listener = QUIET) -> ScoredFeatures:
     """A set by its key; empty where there are neither pixels nor stored features."""
     return score_image_set(model, weights_hash, key, images_of(model, key), listener)
@@ -142,11 +151,7 @@ def score_image_set(
         return score_features(model, *stored)
     if images is None:
         return score_features(model, torch.zeros(0, model.penultimate_dim))
-    parts: list[Tensor] = []
-    for batch in images.images.batches(model.batch, model.device):
-        listener.stage(f"Placing {images.title}", len(parts) * model.batch / len(images.images))
-        parts.append(model.trunk.embed_all(batch.images).cpu())
-    features = torch.cat(parts)
+    features = extract_features(model, images.images, f"Placing {images.title}", listener)
     if store and model.card.preparation == "photo":
         _store(weights_hash, key, images, features, ship)
     return score_features(model, features, images.images.labels)

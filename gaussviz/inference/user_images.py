@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.data import folders
+from gaussviz.data.class_names import loosely
 from gaussviz.data.copies import find_copies
 from gaussviz.data.files import read_file
 from gaussviz.data.folder_scan import FolderScan
@@ -24,16 +25,9 @@ from gaussviz.listener import QUIET, Listener
 from gaussviz.models import pretrained
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
+from gaussviz.reporting.formats import listed
 
 _NAMED = 6  # classes that a message lists
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
-
-
-def _plain(name: str) -> str:
-    return name.casefold().replace("_", " ")
 
 
 def _spellings(card: Card) -> Iterator[Sequence[str]]:
@@ -61,11 +55,11 @@ def _outputs(card: Card, source: Source, listener: Listener) -> Tensor | None:
             raise InputError(f"The labels go up to {count - 1}, and the model has only {len(card.classes)} classes.")
         return torch.arange(count)
     for spelling in _spellings(card):
-        for read in (str, _plain):
+        for read in (str, loosely):
             outputs = {read(name): index for index, name in enumerate(spelling)}
             if len(outputs) == len(spelling) and all(read(name) in outputs for name in source.classes):
                 return torch.tensor([outputs[read(name)] for name in source.classes])
-    unknown = [name for name in source.classes if _plain(name) not in map(_plain, card.classes)]
+    unknown = [name for name in source.classes if loosely(name) not in map(loosely, card.classes)]
     if card.model_labelled and len(unknown) == count:
         listener.note("The images' classes are not the model's, so they count as unlabelled.")
         return None
@@ -73,7 +67,8 @@ def _outputs(card: Card, source: Source, listener: Listener) -> Tensor | None:
         listener.note("The Dataset names its classes otherwise than the model does, so they are matched by position.")
         return torch.arange(count)
     raise InputError(
-        f"The model has no class called {_listed(unknown or source.classes)}; its classes are {_listed(card.classes)}."
+        f"The model has no class called {listed(unknown or source.classes, _NAMED)}; "
+        f"its classes are {listed(card.classes, _NAMED)}."
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, first_line
 from gaussviz.models.plain import output_tensor, two_sided
 
 _MOST_HEADS = 16
@@ -59,7 +59,7 @@ def run_on(network: nn.Module, inputs: Tensor) -> Any:
     try:
         return network(inputs.clone())  # it may normalise them in place
     except (RuntimeError, AssertionError, ValueError, IndexError, TypeError) as error:
-        sides, cause = " × ".join(map(str, inputs.shape[1:])), str(error).partition("\n")[0].rstrip(".")
+        sides, cause = " × ".join(map(str, inputs.shape[1:])), first_line(error)
         raise InputError(f"The network does not take images of {sides}, so give another size: {cause}.") from error
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, first_line
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier, check_images, evaluating
 
@@ -57,7 +57,7 @@ def as_classifier(model: nn.Module, images: Tensor) -> Classifier:
     except InputError:
         raise
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
+        cause = first_line(error)
         raise InputError(f"The network does not take images of {channels} × {height} × {width}: {cause}.") from error
     card = Card(
         data="",

@@ -2,8 +2,7 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from gaussviz.data.class_names import distinct
 from gaussviz.data.downloads import download_cause
 from gaussviz.data.library_transform import Crop, LibraryTransform, transformers_size
 from gaussviz.data.split import Shape
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, first_line
 from gaussviz.models import external
 from gaussviz.models.card import Architecture
 
@@ -114,7 +114,7 @@ def downloading(name: str) -> Iterator[None]:
         raise
     except Exception as error:  # each hub's client has its own kinds
         if Path(name).is_dir():
-            raise InputError(f"{name} cannot be opened: {str(error).partition(chr(10))[0].rstrip('.')}.") from error
+            raise InputError(f"{name} cannot be opened: {first_line(error)}.") from error
         raise InputError(f"The weights of {name} could not be downloaded, because {download_cause(error)}.") from error
 
 
@@ -122,12 +122,6 @@ def download_network(architecture: Architecture) -> nn.Module:
     """With its usual weights, which the library fetches once and keeps."""
     with downloading(f"{architecture.backbone}/{architecture.name}"):
         return external.build(architecture, pretrained=True).eval()
-
-
-def distinct(names: Sequence[str]) -> tuple[str, ...]:
-    """With its index after each name that two classes share."""
-    counts = Counter(names)
-    return tuple(f"{name} ({k})" if counts[name] > 1 else name for k, name in enumerate(names))
 
 
 def imagenet_classes() -> tuple[tuple[str, ...], tuple[str, ...]]:

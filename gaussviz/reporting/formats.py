@@ -1,6 +1,7 @@
 """Numbers in words a person can picture. A certified figure is always rounded against us."""
 
 import math
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from statistics import NormalDist
 
@@ -77,3 +78,8 @@ def percent(count: int, total: int, *, proven: bool = False) -> str:
     decimals = 2 if total > 1000 else 1
     scale = 100 * 10**decimals
     return f"{count * scale // total / scale if proven else count / total:.{decimals}%}"
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
