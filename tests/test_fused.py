@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from standins import randn, untrained
 
 import gaussviz
-from gaussviz.attacks import fused
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.steering import steering_copy
+from gaussviz.models.fused_lenet import FusedLeNet
 from gaussviz.models.losses import head_loss
 
 
 def through_fused(model):
-    return lambda images: fused.FusedLeNet(model.backbone)(model.normalise(images))
+    return lambda images: FusedLeNet(model.backbone)(model.normalise(images))
 
 
 def gradient(embed, images, direction):
@@ -58,3 +58,17 @@ def test_an_attack_on_a_lenet_really_goes_through_it(unpadded, digits, monkeypat
         head_loss(model.head, step.features, batch.labels).mean()
         > head_loss(model.head, model.embed(batch.images), batch.labels).mean()
     )
+
+
+@given(st.integers(0, 10**6), st.booleans())
+def test_the_weights_get_torchs_gradient_also_from_a_gradient_penalty(seed, unpadded):
+    model = untrained(shape=(1, 20, 20), seed=seed, unpadded=unpadded).double().requires_grad_()
+
+    def weight_gradients(embed):
+        images = randn(40, 1, 20, 20, seed=seed).sigmoid().requires_grad_()
+        loss = embed(images).square().sum()
+        (slope,) = torch.autograd.grad(loss, images, create_graph=True)
+        return torch.autograd.grad(loss + 100 * slope.square().sum(), list(model.backbone.parameters()))
+
+    ours, torchs = weight_gradients(through_fused(model)), weight_gradients(model.embed)
+    assert all(torch.allclose(*pair, atol=1e-10) for pair in zip(ours, torchs, strict=True))

@@ -1,4 +1,4 @@
-"""The one loop behind FGSM, PGD, the worst case and adversarial training."""
+"""The one loop behind FGSM, PGD and the worst case, and the step that adversarial training shares with them."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator

@@ -14,9 +14,9 @@ from cachetools import LRUCache, cached
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from gaussviz.attacks import fused
 from gaussviz.attacks.geometry import Ball
 from gaussviz.device import has_bfloat16
+from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier, evaluating
 
 FEWEST_GRADIENTS = 40  # images times steps, below which making the copy takes longer than it saves
@@ -112,13 +112,13 @@ def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, ste
     if not worthwhile or model.device.type != "cpu" or model.card.architecture.backbone == "lipschitz":
         return model
     beginning, body, ending = _parts(backbone)
-    lenet = model.card.architecture.backbone == "lenet" and fused.is_lenet(backbone, model.card.shape)
+    lenet = model.card.architecture.backbone == "lenet" and fused_lenet.is_lenet(backbone, model.card.shape)
     large = len(images) >= _FEWEST_DIGITS if lenet else sum(map(torch.numel, body.parameters())) >= _FEWEST_WEIGHTS
     if not large or model.normalise.mean.dtype != torch.float32:
         return model
     values = images[0].numel()
     coarse = has_bfloat16(model.device) and ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
     with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
-        checked = beginning(model.normalise(images[: fused.FEWEST if lenet else _CHECKED_IMAGES].clone()))
-        fast = _fast_copy(fused.FusedLeNet(body) if lenet else body, checked, coarse)
+        checked = beginning(model.normalise(images[: fused_lenet.FEWEST if lenet else _CHECKED_IMAGES].clone()))
+        fast = _fast_copy(fused_lenet.FusedLeNet(body) if lenet else body, checked, coarse)
     return model if fast is None else model.with_parts(backbone=nn.Sequential(*beginning, fast, *ending))

@@ -1,6 +1,5 @@
 """Adversarial training."""
 
-from collections import deque
 from typing import ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
@@ -8,7 +7,7 @@ from torch import Generator, Tensor
 
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import LINF
-from gaussviz.attacks.pgd import pgd
+from gaussviz.attacks.pgd import gradient_at, step_within
 from gaussviz.data.split import Labelled
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
@@ -34,14 +33,11 @@ class Adversarial(Method):
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
         eps, steps = self.settings.eps * min(1, 10 * progress), self.settings.steps
-        path = pgd(
-            self.model,
-            batch.images,
-            objectives.push(self.model.head, batch.labels),
-            LINF,
-            eps,
-            [2.5 * eps / steps] * steps,
-            start=batch.images + eps * LINF.sample(batch.images, rng),
-        )
-        attacked = deque(path, maxlen=1)[0].images
+        step = min(2.5 / steps, 1.25) * eps  # a single step of the whole 2ε would overfit (Wong et al. 2020)
+        objective = objectives.push(self.model.head, batch.labels)
+        attacked = step_within(LINF, eps, batch.images, batch.images + eps * LINF.sample(batch.images, rng))
+        for _ in range(steps):
+            with self.precision():
+                _, gradient = gradient_at(self.stepped, attacked, objective)
+            attacked = step_within(LINF, eps, batch.images, attacked + step * LINF.steepest(gradient))
         return super().loss(Labelled(attacked, batch.labels), progress, rng)

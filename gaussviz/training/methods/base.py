@@ -1,17 +1,18 @@
 """What each method adds to the one loop: how it starts, its loss, and how it finishes."""
 
 import math
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
 from gaussviz.data.split import Labelled, Split
 from gaussviz.detectors.shore import set_shore
 from gaussviz.device import has_bfloat16
+from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import SoftmaxHead
 from gaussviz.models.losses import head_loss
@@ -45,6 +46,10 @@ class Method:
         self.mixed = has_bfloat16(device) and (device.type == "cuda" or backbone == "compact")
         if device.type == "cuda" and backbone not in ("lipschitz", "custom"):
             model.backbone.to(memory_format=torch.channels_last)
+        self.stepped = model  # the same weights, in the form in which a training step is quickest
+        if device.type == "cpu" and backbone == "lenet" and fused_lenet.is_lenet(model.backbone, model.card.shape):
+            fused = fused_lenet.FusedLeNet(model.backbone, torch.bfloat16 if has_bfloat16(device) else None)
+            self.stepped = model.with_parts(backbone=nn.Sequential(fused))
 
     def head_groups(self) -> list[dict[str, Any]]:
         fresh = self.recipe.fresh_learning_rate if isinstance(self.model.head, SoftmaxHead) else None
@@ -84,10 +89,14 @@ class Method:
     def before_step(self) -> None:
         self.model.zero_grad()
 
+    def precision(self) -> AbstractContextManager[Any]:
+        """bfloat16, where that is safe and fast."""
+        return torch.autocast(self.model.device.type, torch.bfloat16) if self.mixed else nullcontext()
+
     def embed(self, images: Tensor) -> Tensor:
-        """The backbone runs in bfloat16 where that is safe and fast. Distances and losses always get float32."""
-        with torch.autocast(self.model.device.type, torch.bfloat16) if self.mixed else nullcontext():
-            return self.model.embed(images).float()
+        """Distances and losses always get float32."""
+        with self.precision():
+            return self.stepped.embed(images).float()
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
         """The batch's mean loss, `progress` (0 to 1) of the way through training."""

@@ -42,14 +42,23 @@ class Duq(Method):
 
     @torch.no_grad()
     def begin(self, training: Split) -> None:
-        """Start from the warm start's clusters, with projections that make a typical one σ wide."""
+        """Start from the warm start's clusters, with projections that make a typical one σ wide.
+
+        An untrained network has no clusters, so it gets a random head. Smaller projections would learn nothing.
+        """
         classes, dim = self.head.sums.shape
+        self.head.length_scale.fill_(self.settings.length_scale)
+        self.head.counts.fill_(self.recipe.batch_size / classes)
+        if not (self.recipe.warmup_epochs or self.recipe.start or self.recipe.pretrained):
+            self.head.projections.copy_(torch.randn(classes, dim, dim) / dim**0.5)
+            self.head.sums.copy_(
+                self.settings.length_scale * torch.randn(classes, dim).to(self.head.sums) * self.head.counts[:, None]
+            )
+            return
         features, labels = distributed.fitting_features(self.model, training)
         means = class_means(features, labels, classes)
         scale = self.settings.length_scale / (features - means[labels]).std().clamp(min=1e-6)
-        self.head.length_scale.fill_(self.settings.length_scale)
         self.head.projections.copy_(scale * torch.eye(dim, device=features.device))
-        self.head.counts.fill_(self.recipe.batch_size / classes)
         self.head.sums.copy_(scale * means * self.head.counts[:, None])
 
     def before_step(self) -> None:
