@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench wheel-check derived results imagenet-gauss
+.PHONY: run test lint bench wheel-check derived runs results imagenet-gauss
 
 run: .venv/installed
 	$(BIN)/gaussviz app
@@ -27,6 +27,17 @@ derived: .venv/installed
 	$(BIN)/python -m gaussviz.training.shipping
 	$(BIN)/gaussviz evaluate --ship --recompute --full $(wildcard checkpoints/*.safetensors)
 	$(MAKE) results
+
+# The runs that ship as results without weights: further seeds, and two rows of CIFAR-100. It takes over an hour.
+SEEDS := $(foreach seed,1 2 3 4,paper-mnist-softmax-seed$(seed) paper-mnist-gauss-seed$(seed))
+runs: $(patsubst %,build/%.safetensors,$(SEEDS) cifar100-duq cifar100-at)
+	$(BIN)/gaussviz evaluate --ship --only accuracy,paper,certificates $(filter build/paper-%,$^)
+	$(BIN)/gaussviz evaluate --ship --only accuracy,outliers,worst-case $(filter build/cifar100-%,$^)
+	$(BIN)/python -m gaussviz.evaluation.shipped_runs $^
+	$(MAKE) results
+
+build/%.safetensors: | .venv/installed
+	$(BIN)/gaussviz train $(subst -seed, --seed ,$*) --out $@
 
 # The tables of docs/results.md, from the stored results.
 results: .venv/installed

@@ -4,35 +4,28 @@ Each table stands between `<!-- table: NAME -->` and `<!-- end -->`. The rest of
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from statistics import mean, stdev
 
 from gaussviz.attacks.paper import PAPER_ATTACKS
 from gaussviz.data.image_sets import title
 from gaussviz.data.sets import DATA_SETS
-from gaussviz.evaluation.claims import TABLE_1, TABLE_2, claims
+from gaussviz.evaluation.claims import judged
+from gaussviz.evaluation.published import ROWS, Published
 from gaussviz.evaluation.results import Evaluation, Share
+from gaussviz.evaluation.shipped_runs import shipped_runs
 from gaussviz.evaluation.stages.outliers import detector_title
-from gaussviz.evaluation.stored import stored_evaluation
-from gaussviz.models import checkpoint
+from gaussviz.models.catalogue import PAPER_PREFIX
 from gaussviz.reporting.formats import ceiled, floored, percent, ratio_text, stretch_text
-from gaussviz.reporting.tables import Evaluations, Table
-from gaussviz.storage import ROOT, SHIPPED
+from gaussviz.reporting.tables import Table
+from gaussviz.storage import ROOT
 
 PAGE = ROOT / "docs" / "results.md"
 Rows = Iterator[Mapping[str, str | None]]
+Runs = Mapping[str, Sequence[Evaluation]]  # by recipe, one for each seed
+_ATTACKED = ("mnist-softmax", "mnist-gauss", "mnist-softmax-2d", "mnist-gauss-2d", "mnist-certified")  # beside its rows
 _CERTIFIED = ("mnist-gauss", "cifar10-gauss")  # beside the models that were trained to be
-
-
-def shipped_evaluations() -> dict[str, Evaluation]:
-    """In the order of the data sets, and then by name."""
-    cards = {
-        path.stem: checkpoint.read_card(path)
-        for path in sorted(SHIPPED.glob(f"*{checkpoint.SUFFIX}"), key=lambda path: path.stem)
-    }
-    found = {
-        name: stored_evaluation(*cards[name]) for data in DATA_SETS for name in cards if cards[name][0].data == data
-    }
-    return {name: evaluation for name, evaluation in found.items() if evaluation}
 
 
 def _share(share: Share | None, *, proven: bool = False) -> str | None:
@@ -43,15 +36,16 @@ def _beside(ours: str | None, papers: float | None, form: str) -> str | None:
     return ours if papers is None else f"{ours} ({papers:{form}})"
 
 
-def _models(evaluations: Evaluations, colour: bool | None = None) -> Iterator[tuple[dict[str, str], str, Evaluation]]:
-    for name, evaluation in evaluations.items():
-        if colour in (None, DATA_SETS[evaluation.data].shape[0] == 3):
-            yield {"Model": f"`{name}`"}, name, evaluation
+def _models(runs: Runs, *data: str) -> Iterator[tuple[dict[str, str], str, Evaluation]]:
+    """The first seed of each recipe for these data sets. Without any, our own recipes for all but CIFAR-100."""
+    for name, (first, *_) in runs.items():
+        if first.data in data if data else first.data != "cifar100-sorted" and not name.startswith(PAPER_PREFIX):
+            yield {"Model": f"`{name}`"}, name, first
 
 
 def _clean(name: str, evaluation: Evaluation) -> dict[str, str | None]:
     assert evaluation.accuracy
-    accuracy, confidence = TABLE_1.get(name, (None, None))
+    accuracy, confidence, _ = ROWS.get(name, Published())
     return {
         "Accuracy": _beside(_share(evaluation.accuracy.correct), accuracy, ".1%"),
         "Mean confidence": _beside(f"{evaluation.accuracy.mean_confidence:.2f}", confidence, ".2f"),
@@ -59,8 +53,10 @@ def _clean(name: str, evaluation: Evaluation) -> dict[str, str | None]:
     }
 
 
-def _grey(evaluations: Evaluations) -> Rows:
-    for start, name, each in _models(evaluations, colour=False):
+def _grey(runs: Runs, *, papers: bool) -> Rows:
+    for start, name, each in _models(runs, "mnist", "mnist5", "fashion"):
+        if name.startswith(PAPER_PREFIX) != papers:
+            continue
         other, worst = each.outliers[DATA_SETS[each.data].outliers["other"]], each.worst_case["linf.0.1"]
         yield {
             **start,
@@ -73,30 +69,32 @@ def _grey(evaluations: Evaluations) -> Rows:
         }
 
 
-def _colour(evaluations: Evaluations) -> Rows:
-    for start, name, each in _models(evaluations, colour=True):
-        svhn, near, noise = (each.outliers[key] for key in ("svhn-recropped", "cifar100-test", "noise"))
+def _colour(runs: Runs, data: str) -> Rows:
+    for start, name, each in _models(runs, data):
+        svhn, near = (each.outliers[DATA_SETS[data].outliers[part]] for part in ("other", "near"))
+        worst = each.worst_case
         yield {
             **start,
             **_clean(name, each),
             "AUROC: SVHN": f"{svhn.auroc:.3f}",
-            "AUROC: CIFAR-100": f"{near.auroc:.3f}",
+            f"AUROC: {near.title}": f"{near.auroc:.3f}",
             "SVHN rejected": _share(svhn.rejected),
-            "Noise rejected": _share(noise.rejected),
-            **{f"Fooled at L∞ {eps}": _share(each.worst_case[f"linf.{eps}"].fooled) for eps in ("2/255", "8/255")},
+            "Noise rejected": _share(each.outliers["noise"].rejected),
+            **{f"Fooled at L∞ {eps}": _share(worst[f"linf.{eps}"].fooled) for eps in ("2/255", "8/255")},
+            "Held at L∞ 8/255": _share(worst["linf.8/255"].held),
         }
 
 
-def _detectors(evaluations: Evaluations) -> Rows:
-    for start, name, each in _models(evaluations):
+def _detectors(runs: Runs) -> Rows:
+    for start, name, each in _models(runs):
         for key, result in each.detectors.items() if name.endswith(("-gauss", "-softmax")) else ():
             if key != "noise":
                 aurocs = {detector_title(kind): f"{ranking.auroc:.3f}" for kind, ranking in result.scores.items()}
                 yield {**start, "Strange images": result.title, **aurocs}
 
 
-def _damage(evaluations: Evaluations) -> Rows:
-    for start, name, each in _models(evaluations):
+def _damage(runs: Runs) -> Rows:
+    for start, name, each in _models(runs):
         if name.endswith(("-gauss", "-softmax", "-certified")):
             middles = {damage.title: damage.severities[2] for damage in each.damage.values()}
             yield start | {
@@ -105,8 +103,8 @@ def _damage(evaluations: Evaluations) -> Rows:
             }
 
 
-def _certificates(evaluations: Evaluations) -> Rows:
-    for start, name, each in _models(evaluations):
+def _certificates(runs: Runs) -> Rows:
+    for start, name, each in _models(runs):
         if (proofs := each.certificates) and (each.method == "certified" or name in _CERTIFIED):
             other, ratio = each.outliers[DATA_SETS[each.data].outliers["other"]], proofs.median_attack_over_radius
             yield {
@@ -122,8 +120,8 @@ def _certificates(evaluations: Evaluations) -> Rows:
             }
 
 
-def _bounds(evaluations: Evaluations) -> Rows:
-    for start, _, each in _models(evaluations):
+def _bounds(runs: Runs) -> Rows:
+    for start, _, each in _models(runs):
         if (linf := each.bounds.get("linf")) and each.method != "certified" and DATA_SETS[each.data].shape[0] == 1:
             l2 = each.bounds.get("l2")
             yield {
@@ -137,8 +135,8 @@ def _bounds(evaluations: Evaluations) -> Rows:
             }
 
 
-def _smoothing(evaluations: Evaluations) -> Rows:
-    for start, _, each in _models(evaluations):
+def _smoothing(runs: Runs) -> Rows:
+    for start, _, each in _models(runs):
         if result := each.smoothing:
             yield {
                 **start,
@@ -150,37 +148,62 @@ def _smoothing(evaluations: Evaluations) -> Rows:
             }
 
 
-def _protocol(evaluations: Evaluations) -> Rows:
-    for start, name, each in _models(evaluations):
-        if each.paper and (
-            name in TABLE_2 or name == "mnist-certified" or (name.endswith("-2d") and each.data == "mnist")
-        ):
-            papers = {attack: fooled for attack, (fooled, _) in TABLE_2.get(name, {}).items()}
-            yield start | {
+def _seeds(runs: Runs) -> Rows:
+    for name, seeds in runs.items():
+        for seed, each in enumerate(seeds) if len(seeds) > 1 else ():
+            assert each.accuracy
+            assert each.paper
+            worst, matrices = each.paper.worst["pgd-linf"], each.accuracy.matrices
+            apart = matrices and each.method == "gauss" and matrices.centroid_distances
+            gaps = [row[k] for above, row in enumerate(apart or ()) for k in range(above)]
+            yield {
+                "Model": f"`{name}`",
+                "Seed": str(seed),
+                "Accuracy": _share(each.accuracy.correct),
+                "Mean confidence": f"{each.accuracy.mean_confidence:.3f}",
+                "Centroid distances": f"≥ {min(gaps):.1f}; {mean(gaps):.1f} ± {stdev(gaps):.1f}" if gaps else None,
+                "Fooled by the paper's PGD": _share(each.paper.protocol["pgd-linf"].fooled),
+                "Fooled, worst case": _share(worst.fooled),
+                "Held, worst case": _share(worst.held),
+            }
+
+
+def _protocol(runs: Runs) -> Rows:
+    for name, (each, *_) in runs.items():
+        if each.paper and (name in ROWS or name in _ATTACKED):
+            papers = {attack: fooled for attack, (fooled, _) in ROWS.get(name, Published()).attacks.items()}
+            yield {"Model": f"`{name}`"} | {
                 attack.title: _beside(_share(each.paper.protocol[key].fooled), papers.get(key), ".0%")
                 for key, attack in PAPER_ATTACKS.items()
             }
 
 
-def _claims(evaluations: Evaluations) -> Rows:
-    for claim in claims(evaluations):
-        yield {
-            "Data": title(claim.data),
-            "Claim": claim.claim,
-            "Here": claim.status,
-            "Evidence (Gauss first)": claim.evidence,
-        }
+def _sweep(runs: Runs) -> Rows:
+    for start, _, each in _models(runs):
+        for name, attack in PAPER_ATTACKS.items():
+            if fooled := {f"ε {run.eps:g}": _share(run.fooled) for run in each.paper_sweep_of(name)}:
+                yield {**start, "Attack": attack.title, **fooled}
 
 
-_TABLES: dict[str, Callable[[Evaluations], Rows]] = {
-    "grey": _grey,
-    "colour": _colour,
+def _claims(runs: Runs) -> Rows:
+    for data in DATA_SETS:
+        for claim in judged(data, runs):
+            yield {"Data": title(data), "Claim": claim.claim, "Here": claim.status, "Evidence": claim.evidence}
+
+
+_TABLES: dict[str, Callable[[Runs], Rows]] = {
+    "grey": partial(_grey, papers=False),
+    "paper": partial(_grey, papers=True),
+    "seeds": _seeds,
+    "cifar10": partial(_colour, data="cifar10"),
+    "cifar100": partial(_colour, data="cifar100-sorted"),
     "detectors": _detectors,
     "damage": _damage,
     "certificates": _certificates,
     "bounds": _bounds,
     "smoothing": _smoothing,
     "protocol": _protocol,
+    "sweep": _sweep,
     "claims": _claims,
 }
 
@@ -197,10 +220,10 @@ def _markdown(rows: Rows) -> str:
 
 def written(page: str) -> str:
     """The page, with each table as the stored results give it."""
-    evaluations = shipped_evaluations()
+    runs = {name: seeds for data in DATA_SETS for name, seeds in shipped_runs(data).items()}
 
     def table(found: re.Match[str]) -> str:
-        return f"<!-- table: {found[1]} -->\n\n{_markdown(_TABLES[found[1]](evaluations))}\n<!-- end -->"
+        return f"<!-- table: {found[1]} -->\n\n{_markdown(_TABLES[found[1]](runs))}\n<!-- end -->"
 
     return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.S)
 

@@ -62,8 +62,9 @@ def certified(_apart_from_the_user):
 @pytest.fixture
 def data_folder():
     folder = storage.data_folder()
-    if not all((folder / name).is_dir() for name in ("MNIST", "FashionMNIST", "cifar-10-batches-py", "svhn-recropped")):
-        pytest.skip("GAUSSVIZ_DATA does not hold MNIST, Fashion-MNIST, CIFAR-10 and the SVHN subset")
+    needed = ("MNIST", "FashionMNIST", "cifar-10-batches-py", "cifar100", "svhn-recropped")
+    if not all((folder / name).is_dir() for name in needed):
+        pytest.skip("GAUSSVIZ_DATA does not hold MNIST, Fashion-MNIST, CIFAR-10, CIFAR-100 and the SVHN subset")
     return folder
 
 

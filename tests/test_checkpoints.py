@@ -12,6 +12,8 @@ import gaussviz
 from gaussviz.device import choose_device
 from gaussviz.models.catalogue import catalogue
 from gaussviz.models.checkpoint import save
+from gaussviz.training.loop import round_weights
+from gaussviz.training.recipes import recipe
 
 FIXTURES = Path(__file__).with_name("fixtures")
 RAMP = torch.linspace(0, 1, 144).view(1, 1, 12, 12)
@@ -41,6 +43,18 @@ def test_weights_that_fit_in_float16_take_half_the_space_and_counters_stay_whole
     save(model.half().float(), tmp_path / "half.safetensors")
     assert (tmp_path / "half.safetensors").stat().st_size < 0.55 * (tmp_path / "full.safetensors").stat().st_size
     assert gaussviz.load(tmp_path / "half.safetensors").weights_hash() == model.weights_hash()
+
+
+def test_kernels_rounded_to_float8_take_a_quarter_and_come_back_whole(tmp_path):
+    model = untrained(backbone="compact", widths=(64,))
+    save(model, tmp_path / "full.safetensors")
+    whiten, kernel = model.backbone.whiten.weight.half(), model.backbone.block1.conv2.weight.clone()
+    round_weights(model, recipe("cifar10-at"))
+    save(model, tmp_path / "small.safetensors")
+    assert (tmp_path / "small.safetensors").stat().st_size < 0.3 * (tmp_path / "full.safetensors").stat().st_size
+    assert gaussviz.load(tmp_path / "small.safetensors").weights_hash() == model.weights_hash()
+    assert torch.equal(model.backbone.whiten.weight, whiten.float())
+    assert 0 < (model.backbone.block1.conv2.weight - kernel).norm() < 0.05 * kernel.norm()
 
 
 def with_card(content, path, **changes):

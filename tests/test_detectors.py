@@ -58,8 +58,7 @@ def test_a_conformal_threshold_is_passed_as_often_as_it_promises():
     [
         name
         for name, entry in catalogue()[0].items()
-        if entry.card.architecture.head == "gauss" and entry.path.parent.name == "checkpoints"
-        if not name.endswith("-plain")
+        if entry.path.parent.name == "checkpoints" and not entry.is_baseline
     ],
 )
 def test_every_shipped_gauss_network_but_the_baselines_rejects_noise(name):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from trees import COLOURS, picture, plant
 
 import gaussviz
 from gaussviz.adoption.frozen import FROZEN_BACKBONE
+from gaussviz.data import sets
 from gaussviz.data.prepare.photos import photo_pixels
 from gaussviz.data.sources import open_source
 from gaussviz.data.split import Split
@@ -200,6 +202,37 @@ def test_cifar100_comes_through_torchvision(run, models_folder, tmp_path, monkey
     model = gaussviz.load("my-paper-cifar100-softmax")
     assert model.classes == tuple(names)
     assert torch.equal(familiar_images(model).images.pixels.flatten(1), torch.from_numpy(images["data"]))
+
+
+def test_the_sorted_cifar100_is_the_same_from_the_official_files_and_from_folders(tmp_path, monkeypatch):
+    pixels, labels = np.random.default_rng(0).integers(0, 256, (24, 3, 32, 32), np.uint8), [0, 1] * 12
+    (official := tmp_path / "official" / "cifar-100-python").mkdir(parents=True)
+    (official / "meta").write_bytes(pickle.dumps({"fine_label_names": ["apple", "bee"]}))
+    for split in ("train", "test"):
+        (official / split).write_bytes(pickle.dumps({"data": pixels.reshape(24, -1), "fine_labels": labels}))
+        for number, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+            (folder := tmp_path / "tree" / "cifar100" / split / ("apple", "bee")[label]).mkdir(
+                parents=True, exist_ok=True
+            )
+            Image.fromarray(image.transpose(1, 2, 0)).save(folder / f"{100 - number}.png")
+    monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+    opened = []
+    for root in ("official", "tree"):
+        monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path / root))
+        assert sets.is_here("cifar100-sorted")
+        data = sets.training_data("cifar100-sorted", download=False)
+        assert (data.description.classes, len(data.validation)) == (("apple", "bee"), 2)
+        opened.append([part for split in (data.training, data.validation, data.test) for part in split.take()])
+    assert all(torch.equal(*pair) for pair in zip(*opened, strict=True))
+
+
+@pytest.mark.parametrize("method", ["softmax", "duq", "ddu"])
+def test_the_papers_recipes_learn_without_a_warm_start(method, data_folder):
+    data = sets.training_data("fashion")
+    data = replace(data, training=data.training.at_most(25_000), validation=data.validation.at_most(500))
+    model = train(recipe(f"paper-fashion-{method}", epochs=1), data, torch.device("cpu"))
+    images, labels = data.validation.take()
+    assert (model(images).argmax(dim=1) == labels).float().mean() > 0.6
 
 
 @pytest.fixture(scope="module")

@@ -57,7 +57,13 @@ def launch(*arguments):
     subprocess.run([*TWO, "--local-addr=127.0.0.1", *map(str, arguments)], check=True, env=settings, timeout=300)
 
 
-def test_two_processes_train_what_one_does(tmp_path):
+@pytest.fixture
+def in_float32(monkeypatch):
+    """bfloat16 rounds each piece of a batch its own way. Pieces of under 32 images, as two processes have, avoid it."""
+    monkeypatch.setattr("gaussviz.training.methods.base.has_bfloat16", lambda _: False)
+
+
+def test_two_processes_train_what_one_does(tmp_path, in_float32):
     (tmp_path / "job.py").write_text(RUN)
     launch(tmp_path / "job.py", tmp_path)
     names = {"__name__": "alone"}
@@ -89,7 +95,7 @@ def short_of_memory(monkeypatch, most):
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-duq"])
-def test_training_splits_a_batch_that_does_not_fit_and_ends_the_same(name, digits, monkeypatch):
+def test_training_splits_a_batch_that_does_not_fit_and_ends_the_same(name, digits, monkeypatch, in_float32):
     chosen = recipe(name, epochs=1, warmup_epochs=1, batch_size=50)
     data = data_of(digits.take(slice(200)), digits.take(slice(200, 300)))
     roomy = train(chosen, data, CPU).state_dict()

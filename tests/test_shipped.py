@@ -9,8 +9,8 @@ import gaussviz
 from gaussviz.attacks.outcomes import Outcome
 from gaussviz.attacks.paper import paper_attack
 from gaussviz.data.sets import evaluation_split
-from gaussviz.evaluation.claims import claims
 from gaussviz.evaluation.sample import Sample
+from gaussviz.evaluation.shipped_runs import shipped_cards
 from gaussviz.evaluation.stored import stored_evaluation
 from gaussviz.inference.features import familiar_images, score_images, score_set
 from gaussviz.maps import overview
@@ -44,19 +44,54 @@ ACCURACY = {
     "cifar10-ddu": 0.915,
     "cifar10-gauss-2d": 0.85,
     "cifar10-certified": 0.74,
+    "cifar10-duq": 0.91,
+    "cifar10-at": 0.72,
+    "cifar100-softmax": 0.70,
+    "cifar100-gauss": 0.70,
+    "paper-mnist-softmax": 0.99,
+    "paper-mnist-gauss": 0.99,
+    "paper-mnist-at": 0.988,
+    "paper-mnist-duq": 0.982,
+    "paper-fashion-softmax": 0.89,
+    "paper-fashion-gauss": 0.89,
+    "paper-fashion-duq": 0.88,
+    "paper-fashion-ddu": 0.89,
 }
+
+CIFAR100, DATA_THAT_SHIP = ("cifar100-softmax", "cifar100-gauss"), ("mnist", "fashion")
 
 
 def stored_for(model):
     return stored_evaluation(model.card, model.weights_hash())
 
 
-def test_every_checkpoint_has_a_recipe_and_they_fit_in_50_mb():
-    assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(tables("shipped")) == set(ACCURACY)
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 50e6
+def test_every_run_has_its_recipe_and_results_and_all_fit_in_52_mb():
+    cards = shipped_cards()
+    assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(ACCURACY)
+    assert set(cards) == {
+        *tables("shipped"),
+        *(name for name in tables("paper") if name.split("-")[1] in DATA_THAT_SHIP),
+    }
+    for name, runs in cards.items():
+        assert len(runs) == (5 if name in ("paper-mnist-softmax", "paper-mnist-gauss") else 1)
+        for seed, (card, weights_hash) in enumerate(runs):
+            assert Recipe.model_validate(card.recipe) == recipe(name, seed=seed)
+            correct = stored_evaluation(card, weights_hash).accuracy.correct.share
+            assert correct == pytest.approx(card.results["test_accuracy"], abs=2e-4)
+            assert correct >= ACCURACY.get(name, 0)
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 52e6
 
 
-@pytest.mark.parametrize("name", ACCURACY)
+@pytest.mark.parametrize("name", CIFAR100)
+def test_cifar100s_models_are_wrong_on_the_stored_images(name, data_folder):
+    """Their features do not ship, so only the attacked images are looked at again."""
+    model = gaussviz.load(name)
+    images, labels = familiar_images(model).images.take(slice(100))
+    ends = stored_for(model).worst_case["linf.2/255"].outcomes
+    assert (model(images).argmax(dim=1) != labels).tolist() == [end == Outcome.WRONG for end in ends]
+
+
+@pytest.mark.parametrize("name", [name for name in ACCURACY if name not in CIFAR100])
 def test_accuracy_recipe_and_stored_results(name, request):
     """The CIFAR models' features are stored too, so a sample of those is extracted again."""
     model, count = gaussviz.load(name), 40 if "cifar" in name else 200
@@ -69,7 +104,6 @@ def test_accuracy_recipe_and_stored_results(name, request):
     correct = int((scored.predicted == test.labels).sum())
     assert correct / len(test.labels) >= ACCURACY[name]
     assert correct / len(test.labels) == pytest.approx(model.card.results["test_accuracy"], abs=2e-4)
-    assert Recipe.model_validate(model.card.recipe) == recipe(name)
     assert (overview.stored_layout(model.weights_hash()) is None) == (model.card.architecture.dim == 2)
 
     assert stored.accuracy.correct.count == pytest.approx(correct, abs=1)
@@ -120,11 +154,14 @@ def test_certified_figures(name, radius, share, classless, auroc):
         assert (gaussviz.certify(model, strange).outlier_radius > 0.5).double().mean() >= 0.95
 
 
-def test_cifar10s_figures(data_folder):
+def test_the_cifar_figures(data_folder):
     gauss, softmax = (
         gaussviz.load(f"cifar10-{method}").card.results["test_accuracy"] for method in ("gauss", "softmax")
     )
     assert abs(gauss - softmax) <= 0.005
+    gauss, softmax = (gaussviz.load(name).card.results["test_accuracy"] for name in reversed(CIFAR100))
+    assert gauss >= softmax - 0.01
+    assert stored_for(gaussviz.load("cifar10-at")).worst_case["linf.8/255"].held.share >= 0.33
     model, (images, labels) = gaussviz.load("cifar10-certified"), evaluation_split("cifar10")
     proof = gaussviz.certify(model, images)
     certified = int(((proof.label == labels) & (proof.radius > 36 / 255)).sum())
@@ -145,25 +182,6 @@ def test_no_island_lies_where_outliers_land(name):
     features = model.embed_all(evaluation_split("fashion").images)
     assert model.is_outlier(model.head(features.median(dim=0, keepdim=True).values))
     assert model.is_outlier(model.head(features)).double().mean() > 0.8
-
-
-def test_a_claims_verdict_follows_the_measurements():
-    gauss, softmax = (stored_for(gaussviz.load(name)) for name in ("mnist-gauss", "mnist-softmax"))
-
-    def status(fooled_gauss, fooled_softmax, rejected=0):
-        runs = {}
-        for name, measured, fooled in (
-            ("mnist-gauss", gauss, fooled_gauss),
-            ("mnist-softmax", softmax, fooled_softmax),
-        ):
-            ends = [Outcome.FOOLED] * fooled + [Outcome.REJECTED] * rejected * (measured is gauss)
-            worst = measured.paper.worst["pgd-linf"].with_outcomes((ends + [Outcome.HELD] * 1000)[:1000])
-            paper = measured.paper.model_copy(update={"worst": measured.paper.worst | {"pgd-linf": worst}})
-            runs[name] = measured.model_copy(update={"paper": paper})
-        return next(claim.status for claim in claims(runs) if "in the worst case too" in claim.claim)
-
-    assert [status(100, 300), status(290, 300), status(300, 100)] == ["Holds", "Unclear", "Fails"]
-    assert status(100, 300, rejected=500) == "Partly"
 
 
 def test_the_report_is_self_contained_and_keeps_names_as_text(gauss):

@@ -3,7 +3,7 @@ from urllib.error import URLError
 
 import pytest
 import torch
-from standins import OnEpoch, data_of, pixels, randn, two_pixels
+from standins import OnEpoch, data_of, pixels, randn, two_pixels, untrained
 from test_lipschitz import exact_norm
 from torch import nn
 
@@ -15,7 +15,7 @@ from gaussviz.data.synthetic import OUTLIER_KINDS
 from gaussviz.training.constraints import bake, make_orthogonal
 from gaussviz.training.loop import train
 from gaussviz.training.methods.base import on_a_ring
-from gaussviz.training.methods.gauss import Gauss
+from gaussviz.training.methods.gauss import Gauss, _evened
 from gaussviz.training.optimisers import OrthonormalDescent
 from gaussviz.training.recipes import recipe
 
@@ -165,3 +165,19 @@ def test_the_shipped_images_are_the_official_test_set(name, source, data_folder)
         len(data.validation),
         len({*data.training.rows.tolist(), *data.validation.rows.tolist()}),
     ) == (55_000, 5_000, 60_000)
+
+
+def test_fixed_centroids_are_evened_out_and_stay():
+    points = torch.tensor([[4.0, 0], [-4, 0], [0, 1], [0, -1]]) + 7
+    spreads = torch.linalg.svdvals(_evened(points))
+    assert spreads.tolist() == pytest.approx([32**0.25, 2**0.25], rel=1e-5)
+    for fixed in (True, False):
+        model = untrained(classes=3).requires_grad_()
+        before = model.head.centroids.clone(), model.head.gamma.clone()
+        (optimiser,) = Gauss(model, recipe("mnist-gauss", gauss={"fixed_centroids": fixed})).optimisers()
+        model.head(randn(5, model.card.architecture.dim).float()).sum().backward()
+        optimiser.step()
+        assert (torch.equal(model.head.centroids, before[0]), torch.equal(model.head.gamma, before[1])) == (
+            fixed,
+            False,
+        )

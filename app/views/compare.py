@@ -1,6 +1,6 @@
 """Compare: a model's evaluation beside others of the same images, and the paper's claims about those images."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import streamlit as st
@@ -33,7 +33,7 @@ def show() -> None:
         "mnist-gauss",
     )
     entries = model_picker.listed()
-    tested = list(claims.claims(_stored(entries, claims.models_tested(model.data))))
+    tested = claims.claims(model.data)
     titles = ({"claims": "Claims"} if tested else {}) | {name: title for name, (title, _) in PARTS.items()}
     part = url_state.choice(url_state.segments, "Show", "part", titles, label_visibility="collapsed")
     evaluations = {}
@@ -48,7 +48,7 @@ def show() -> None:
     if evaluations or tested:
         st.download_button(
             "Download the report",
-            partial(html_report, evaluations, tested),
+            partial(html_report, evaluations, [model.data]),
             "gaussviz-report.html",
             "text/html",
             icon=":material/download:",
@@ -56,19 +56,13 @@ def show() -> None:
         )
 
 
-def _stored(entries: dict[str, Entry], names: Iterable[str]) -> dict[str, Evaluation]:
-    found = {
-        name: stored_evaluation(entries[name].card, entries[name].weights_hash) for name in names if name in entries
-    }
-    return {name: evaluation for name, evaluation in found.items() if evaluation}
-
-
 def _beside(model: Model) -> list[str]:
     """Only models of the same test images can stand beside it."""
-    options, alike = list(model_picker.relatives(model)), model_picker.relatives(model, flat=model.flat)
+    options, alike = list(model_picker.relatives(model)), model_picker.peers(model)
     if not options:
         return []
-    return url_state.several("Beside it", "against", options, list(_stored(alike, alike)))
+    usual = [name for name, entry in alike.items() if stored_evaluation(entry.card, entry.weights_hash)]
+    return url_state.several("Beside it", "against", options, usual)
 
 
 @st.fragment(run_every=2)
@@ -103,11 +97,7 @@ def _offer_evaluation(model: Model, entry: Entry, evaluation: Evaluation | None)
 
 
 def _claims(model: Model, tested: list[claims.Claim]) -> None:
-    judged = ", ".join(dict.fromkeys(name for claim in tested for name in claim.models))
-    html.section(
-        f"Which of the paper's claims hold on {model.title(model.data)}?",
-        f"Tested on {judged}. Gauss figures come first. “Unclear” means that the 95% intervals overlap.",
-    )
+    html.section(f"Which of the paper's claims hold on {model.title(model.data)}?", claims.tested_on(tested))
     badge = partial(html.markup, '<span class="gv-badge gv-{}">{}</span>')
     html.table(
         [
@@ -119,7 +109,7 @@ def _claims(model: Model, tested: list[claims.Claim]) -> None:
             for each in tested
         ]
     )
-    html.notice(claims.caveat(model.data))
+    html.note(claims.HOW_TO_READ)
 
 
 def _cell(cell: tables.Cell) -> str:
@@ -176,7 +166,7 @@ def _attacks(evaluations: Evaluations) -> None:
 
 def _budgets(evaluations: Evaluations) -> None:
     html.section(
-        "Held, rejected and fooled as the budget grows (after the paper's Figure 6)",
+        "Held, rejected and fooled as the budget grows",
         "The worst case found on the attacked test images. Those that were wrong from the start make up the rest.",
     )
     symbols = {name: ball.symbol for name, ball in BALLS.items()}
@@ -184,6 +174,13 @@ def _budgets(evaluations: Evaluations) -> None:
     drawn = {name: curves.sweep_curves(evaluation, norm) for name, evaluation in evaluations.items()}
     _charts("chart", drawn, f"budget ε ({symbols[norm]})")
     _table(evaluations, "worst-case", tables.worst_case_table(evaluations, norm))
+    if any((swept := {name: curves.paper_sweep_curves(each) for name, each in evaluations.items()}).values()):
+        html.section(
+            "Fooled by the paper's own attacks (its Figure 6)",
+            "These curves can fall, as a large step may throw an image out to sea. The worst case above never does.",
+        )
+        _charts("swept", swept, "budget ε", "share fooled")
+    _tables(evaluations, optional=["paper-sweep"])
 
 
 def _failure(evaluation: Evaluation, caption: str, example: Example) -> Markup:

@@ -141,7 +141,7 @@ def _bracket(model: Model, key: str, norm: str, _image: Tensor) -> Bracket:
 
 def _peers(model: Model) -> list[Model]:
     """The paper's network and softmax on the same data, with the same kind of map where there is a choice."""
-    entries = [*model_picker.relatives(model, flat=model.flat).values(), *model_picker.relatives(model).values()]
+    entries = [*model_picker.peers(model).values(), *model_picker.relatives(model).values()]
     methods = [method for method in ("gauss", "softmax", "certified") if method != model.network.card.method]
     firsts = [next((entry for entry in entries if entry.card.method == method), None) for method in methods]
     return model_picker.open_all([entry for entry in firsts if entry][:2])

@@ -163,11 +163,12 @@ def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int] | None:
 
 
 def _companions(model: Model) -> list[Model]:
-    offered = model_picker.relatives(model, flat=model.flat)
+    relatives = model_picker.relatives(model).items()
+    offered = {name: entry for name, entry in relatives if (entry.card.architecture.dim == 2) == model.flat}
     if not offered:
         html.notice("No other model has the same data and the same kind of map.")
         return []
-    names = url_state.several("Beside it", "beside", list(offered), list(offered)[:SIDE_BY_SIDE])
+    names = url_state.several("Beside it", "beside", list(offered), list(model_picker.peers(model))[:SIDE_BY_SIDE])
     return model_picker.open_all([offered[name] for name in names])
 
 

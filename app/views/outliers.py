@@ -97,7 +97,7 @@ def _figures(found: Detection) -> dict[str, str]:
 
 
 def _methods(model: Model, strange: Strange, names: tuple[str, str]) -> None:
-    others = model_picker.open_all(list(model_picker.relatives(model, flat=model.flat).values()))
+    others = model_picker.open_all(list(model_picker.peers(model).values()))
     if not others:
         return
     html.section(

@@ -23,6 +23,9 @@ _STROKES = {
     "fooled": (html.OUTCOME_COLOURS["fooled"], "dot"),
     "certified": (html.OUTCOME_COLOURS["held"], "solid"),
     "under attack": (html.OUTCOME_COLOURS["fooled"], "dot"),
+    "FGSM": (FAMILIAR, "solid"),
+    "PGD L∞": (STRANGE, "dash"),
+    "PGD L2": (GUIDE, "dot"),
 }
 
 

@@ -9,17 +9,17 @@ from app.widgets import html, progress
 from gaussviz import InputError
 from gaussviz.data import image_sets, sets
 from gaussviz.errors import check_choice
-from gaussviz.models.catalogue import Entry, catalogue, locate, unfetched
+from gaussviz.models.catalogue import PAPER_PREFIX, Entry, catalogue, locate, unfetched
 from gaussviz.storage import SHIPPED
 from gaussviz.training.methods import METHODS
 
 METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {"adopted": "Adopted classifier"}
-_PLAIN_SUFFIX = "-plain"
 _NAMING = "\n".join(
     [
         "Under each data set, the recommended model comes first, and the baselines to compare it with last. "
         "Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth. "
-        "**-plain** marks a baseline with the paper's loss alone, which has never seen an outlier.\n",
+        "**-plain** marks a baseline with the paper's loss alone, which has never seen an outlier. "
+        "**paper-** models follow the paper's own recipes in full.\n",
         *(f"- **{name}**: {method.summary}." for name, method in METHODS.items()),
         "- **adopted**: a classifier trained elsewhere, and given islands.",
     ]
@@ -35,15 +35,9 @@ def listed() -> dict[str, Entry]:
     return _in_order(catalogue()[0])
 
 
-def _is_baseline(entry: Entry) -> bool:
-    """A shipped model that is there to be compared with: a rival method of the paper's, or its loss alone."""
-    card = entry.card
-    return entry.path.parent == SHIPPED and (card.architecture.head != "gauss" or entry.name.endswith(_PLAIN_SUFFIX))
-
-
 def _group(entry: Entry) -> str:
     title = image_sets.title(entry.card.data, entry.card.title)
-    return f"{title}, baselines" if _is_baseline(entry) else title
+    return f"{title}, baselines" if entry.is_baseline else title
 
 
 def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
@@ -51,13 +45,14 @@ def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
     sets_first = {key: rank for rank, key in enumerate(sets.DATA_SETS)}
     ranks = {method: rank for rank, method in enumerate(METHOD_TITLES)}
 
-    def order(entry: Entry) -> tuple[int, str, bool, bool, bool, int]:
+    def order(entry: Entry) -> tuple[int, str, bool, bool, bool, bool, int]:
         card = entry.card
         return (
             sets_first.get(card.data, len(sets_first)),
             image_sets.title(card.data, card.title),
-            _is_baseline(entry),
+            entry.is_baseline,
             entry.path.parent != SHIPPED,
+            not entry.name.startswith(PAPER_PREFIX),
             card.architecture.dim == 2,
             ranks.get(card.method, len(ranks)),
         )
@@ -137,10 +132,11 @@ def _follow(model: Model) -> None:
 
 def _offer_download(model: Model) -> None:
     words, action = st.columns([3.4, 1], vertical_alignment="center")
+    lacking = "the maps and histograms, but not the pictures behind the dots" if model.familiar else "stored results"
     with words:
         html.notice(
-            f"{model.title(model.data)}'s images do not come with gaussviz. Without them you can upload your own and "
-            "see the maps and histograms, but not the pictures behind the dots."
+            f"{model.title(model.data)}'s images do not come with gaussviz. "
+            f"Without them you can upload your own and see {lacking}."
         )
     if is_private() and action.button("Download them (170 MB)", icon=":material/download:", width="stretch"):
         try:
@@ -152,12 +148,18 @@ def _offer_download(model: Model) -> None:
             st.rerun()
 
 
-def relatives(model: Model, *, flat: bool | None = None) -> dict[str, Entry]:
-    """The other models of the same data; with `flat`, only those with or without d = 2."""
+def relatives(model: Model) -> dict[str, Entry]:
+    """The other models of the same data."""
+    return {name: entry for name, entry in listed().items() if name != model.name and entry.card.data == model.data}
+
+
+def peers(model: Model) -> dict[str, Entry]:
+    """The relatives that are set beside it unasked: as flat as it is, and from the paper's recipes only if it is."""
+    kind = model.flat, model.name.startswith(PAPER_PREFIX)
     return {
         name: entry
-        for name, entry in listed().items()
-        if name != model.name and entry.card.data == model.data and flat in (None, entry.card.architecture.dim == 2)
+        for name, entry in relatives(model).items()
+        if (entry.card.architecture.dim == 2, name.startswith(PAPER_PREFIX)) == kind
     }
 
 

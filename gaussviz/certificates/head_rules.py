@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.certificates.lipschitz import matrix_bound
-from gaussviz.certificates.network import is_altered
+from gaussviz.models.alterations import is_altered
 from gaussviz.models.heads import DduHead, DuqHead, GaussHead, Head, SoftmaxHead, by_rows
 from gaussviz.models.losses import pick
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.modules import module as torch_module
 
 from gaussviz.certificates.tracing import LogProbabilities, Named, Opaque, trace
+from gaussviz.models.alterations import is_altered
 from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.heads import GaussHead, Head, SoftmaxHead
 from gaussviz.models.island_features import IslandFeatures
@@ -52,27 +52,6 @@ _KNOWN: dict[type[nn.Module], Callable[[Any], bool]] = {
     nn.Flatten: lambda it: (it.start_dim, it.end_dim) == (1, -1),
     nn.Dropout: lambda it: not it.training,
 }
-
-
-def is_altered(module: nn.Module) -> bool:
-    """Whether a hook, a replaced method or a special tensor can make the module compute what its type does not say."""
-    hooks = (
-        module._forward_hooks,
-        module._forward_pre_hooks,
-        torch_module._global_forward_hooks,
-        torch_module._global_forward_pre_hooks,
-    )
-    replaced = any(callable(getattr(type(module), name, None)) for name in vars(module))
-    tensors = (*module.parameters(recurse=False), *module.buffers(recurse=False))
-    special = any(type(tensor) not in (Tensor, nn.Parameter) for tensor in tensors)
-    return any(hooks) or replaced or special or _is_patched(type(module))
-
-
-def _is_patched(kind: type[nn.Module]) -> bool:
-    """Whether a class of torch's or ours has been given a `forward` from elsewhere."""
-    packages = ("torch.", "gaussviz.")
-    home = getattr(kind.forward, "__globals__", {}).get("__name__", "")
-    return kind.__module__.startswith(packages) and not home.startswith(packages)
 
 
 def is_known(layer: nn.Module) -> bool:

@@ -37,7 +37,6 @@ def evaluate(
 ) -> None:
     """Measure accuracy, outliers, everyday damage, the worst case and certificates. Each stage is stored as it ends."""
     from gaussviz.cli.evaluations import as_plain_data, gate, measure, parse_budgets, print_stage
-    from gaussviz.evaluation.claims import claims
     from gaussviz.evaluation.options import EvaluateOptions
     from gaussviz.evaluation.requirements import Requirement
     from gaussviz.evaluation.stages import STAGES
@@ -62,6 +61,7 @@ def evaluate(
     for stage in STAGES if len(models) > 1 and not as_json else ():
         print_stage(stage, evaluations)
     if report:
-        write_atomically(report, html_report(evaluations, list(claims(evaluations)), verdicts).encode())
+        data_sets = [evaluation.data for evaluation in evaluations.values()]
+        write_atomically(report, html_report(evaluations, data_sets, verdicts).encode())
         write_atomically(report.with_suffix(".json"), json.dumps(as_plain_data(evaluations, verdicts)).encode())
     gate(verdicts)

@@ -196,6 +196,7 @@ class Evaluation(Record):
     detectors: dict[str, DetectorsResult] = {}  # likewise
     damage: dict[str, DamageResult] = {}  # by its kind
     attacks: dict[str, AttackResult] = {}  # by name
+    paper_sweep: dict[str, AttackResult] = {}  # by attack and budget, such as "fgsm.0.03"
     paper: PaperResult | None = None
     worst_case: dict[str, AttackResult] = {}  # by norm and budget, such as "linf.2/255"
     certificates: CertificatesResult | None = None
@@ -211,6 +212,11 @@ class Evaluation(Record):
     def sweep(self, norm: str) -> list[AttackResult]:
         """The worst cases in one norm, by rising budget."""
         return sorted((run for run in self.worst_case.values() if run.norm == norm), key=lambda run: run.eps or 0)
+
+    def paper_sweep_of(self, attack: str) -> list[AttackResult]:
+        """One of the paper's attacks, by rising budget."""
+        runs = (run for name, run in self.paper_sweep.items() if name.startswith(f"{attack}."))
+        return sorted(runs, key=lambda run: run.eps or 0)
 
     def to_dict(self) -> dict[str, Any]:
         """What `gaussviz evaluate --json` prints: every figure, without pictures and per-image lists."""

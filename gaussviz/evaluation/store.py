@@ -3,6 +3,7 @@
 An entry records all else that it depends on, and is used only while all of that is the same.
 """
 
+import gzip
 import hashlib
 import json
 from contextlib import suppress
@@ -52,18 +53,18 @@ _ENTRIES = TypeAdapter(list[Entry])
 
 
 def _path(weights_hash: str, stage: str, shipped: bool) -> Path:
-    return derived_path(weights_hash, f"{stage}.json", shipped=shipped)
+    return derived_path(weights_hash, f"{stage}.json.gz" if shipped else f"{stage}.json", shipped=shipped)
 
 
-@lru_cache(256)
-def _parsed(content: bytes) -> list[Entry]:
-    return _ENTRIES.validate_json(content)
+@lru_cache(512)
+def _parsed(content: bytes, zipped: bool) -> list[Entry]:
+    return _ENTRIES.validate_json(gzip.decompress(content) if zipped else content)
 
 
 def _read(path: Path) -> list[Entry]:
     """Nothing for a file that is missing or damaged: its work can be done again."""
     with suppress(OSError, ValidationError):
-        return _parsed(path.read_bytes())
+        return _parsed(path.read_bytes(), path.suffix == ".gz")
     return []
 
 
@@ -75,7 +76,8 @@ def read_entries(weights_hash: str, stage: str, *, shipped: bool = False) -> lis
 def save_entry(weights_hash: str, stage: str, entry: Entry, *, shipped: bool = False) -> None:
     """It replaces only an entry for the very same work."""
     path = _path(weights_hash, stage, shipped)
-    write_atomically(path, _ENTRIES.dump_json([*(old for old in _read(path) if not old.is_same_work(entry)), entry]))
+    content = _ENTRIES.dump_json([*(old for old in _read(path) if not old.is_same_work(entry)), entry])
+    write_atomically(path, gzip.compress(content, mtime=0) if shipped else content)
 
 
 def without_pictures(value: Any) -> Any:

@@ -57,7 +57,8 @@ def assemble(empty: Evaluation, stages: Mapping[str, Iterable[Entry]]) -> Evalua
         if parts := {entry.part: entry.result for entry in entries}:
             fields[field_of(stage)] = parts.get("", parts)
     whole = Evaluation(**fields)
-    runs = [*whole.worst_case.values(), *whole.attacks.values(), *(whole.paper.worst.values() if whole.paper else ())]
+    searches = (whole.worst_case, whole.attacks, whole.paper_sweep, whole.paper.worst if whole.paper else {})
+    runs = [run for search in searches for run in search.values()]
     ordered = sorted(whole.worst_case.items(), key=lambda item: (item[1].norm != "linf", item[1].eps))
     return whole.model_copy(update={"worst_case": {name: _never_milder(run, runs) for name, run in ordered}})
 

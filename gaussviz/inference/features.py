@@ -20,6 +20,8 @@ from gaussviz.models.derived import derived_path, find_derived
 from gaussviz.models.heads import by_rows
 from gaussviz.storage import write_atomically
 
+_MOST_SHIPPED_FEATURES = 32  # of an image; more would make the package too large
+
 
 @dataclass(frozen=True)
 class ScoredFeatures:
@@ -117,7 +119,8 @@ def _stored(weights_hash: str, key: str, images: ImageSet | None) -> tuple[Tenso
         path = derived_path(weights_hash, _kind(key), shipped=shipped)
         with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
             if images is None or file.metadata()["images"] == images.digest:
-                return file.get_tensor("features"), images.images.labels if images else file.get_tensor("labels").long()
+                features = file.get_tensor("features") * float(file.metadata().get("unit", 1))
+                return features, images.images.labels if images else file.get_tensor("labels").long()
     return None
 
 
@@ -158,11 +161,15 @@ def score_image_set(
 
 
 def _store(weights_hash: str, key: str, images: ImageSet, features: Tensor, ship: bool) -> None:
-    tensors = {"features": features, "labels": images.images.labels.int()}
+    """Shipped features are 16-bit multiples of a unit: half the size of float32, and far finer than float16."""
+    tensors, metadata = {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
+    if ship := ship and features.shape[1] <= _MOST_SHIPPED_FEATURES:
+        unit = float(features.abs().max()) / torch.iinfo(torch.int16).max
+        tensors = {"features": (features / unit).round().short(), "labels": images.images.labels.short()}
+        metadata["unit"] = repr(unit)
     with suppress(OSError):
         write_atomically(
-            derived_path(weights_hash, _kind(key), shipped=ship),
-            safetensors.torch.save(tensors, {"images": images.digest}),
+            derived_path(weights_hash, _kind(key), shipped=ship), safetensors.torch.save(tensors, metadata)
         )
 
 

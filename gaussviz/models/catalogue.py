@@ -15,6 +15,7 @@ from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.storage import SHIPPED, check_free, models_folder
 
+PAPER_PREFIX = "paper-"  # of the models that follow the paper's own recipes
 _LONGEST_NAME = 200  # in bytes, which leaves a file name room for its ending
 
 
@@ -24,6 +25,12 @@ class Entry:
     path: Path
     card: Card
     weights_hash: str
+
+    @property
+    def is_baseline(self) -> bool:
+        """A shipped model that is there to be compared with: a rival method of the paper's, or its loss alone."""
+        papers = self.name.startswith((PAPER_PREFIX, "cifar100-")) or self.name.endswith("-plain")
+        return self.path.parent == SHIPPED and (papers or self.card.architecture.head != "gauss")
 
 
 def _paths() -> dict[str, Path]:

@@ -30,10 +30,11 @@ def _full(tensor: Tensor) -> Tensor:
 
 
 def _packed(tensor: Tensor) -> Tensor:
-    """In half the space, where that loses nothing."""
-    return (
-        tensor.half() if tensor.is_floating_point() and torch.equal(tensor.half().float(), tensor) else tensor.clone()
-    )
+    """In the narrowest type that loses nothing."""
+    for dtype in (torch.float8_e4m3fn, torch.float16) if tensor.is_floating_point() else ():
+        if torch.equal(tensor.to(dtype).float(), tensor):
+            return tensor.to(dtype)
+    return tensor.clone()
 
 
 def save(model: Classifier, path: str | Path) -> None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gaussviz.attacks.paper import PAPER_ATTACKS
 from gaussviz.evaluation.results import DamageResult, Evaluation, Tally
 
 
@@ -23,6 +24,15 @@ def sweep_curves(evaluation: Evaluation, norm: str) -> list[Curve]:
     """The worst case's share of each outcome against ε. None where no budget of this norm was measured."""
     runs = evaluation.sweep(norm)
     return _outcome_curves([run.eps or 0 for run in runs], runs)
+
+
+def paper_sweep_curves(evaluation: Evaluation) -> list[Curve]:
+    """The share that each of the paper's attacks fools, against ε."""
+    return [
+        Curve(attack.title, [run.eps or 0 for run in runs], [run.fooled.share for run in runs])
+        for name, attack in PAPER_ATTACKS.items()
+        if (runs := evaluation.paper_sweep_of(name))
+    ]
 
 
 def damage_curves(damage: DamageResult) -> list[Curve]:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from statistics import NormalDist
+from statistics import NormalDist, median_low
+from typing import Any
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -83,3 +85,16 @@ def percent(count: int, total: int, *, proven: bool = False) -> str:
 def listed(names: Sequence[str], most: int) -> str:
     """The first few, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """One figure from several runs. It is formatted as "23 (20–31)": the median, and the range if there is one."""
+
+    values: Sequence[Any]  # numbers, or words
+
+    def __format__(self, form: str) -> str:
+        if isinstance(self.values[0], str):
+            return " / ".join(dict.fromkeys(self.values))
+        low, middle, high = (format(pick(self.values), form) for pick in (min, median_low, max))
+        return middle if low == high else f"{middle} ({low.removesuffix('%')}–{high})"

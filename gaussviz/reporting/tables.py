@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.paper import PAPER_ATTACKS
-from gaussviz.evaluation.claims import TABLE_1, TABLE_2
+from gaussviz.evaluation.published import published
 from gaussviz.evaluation.results import AttackResult, BoundsResult, Evaluation, Share, Tally
 from gaussviz.evaluation.stages.outliers import OUTLIER_RADIUS, detector_title
 from gaussviz.reporting.formats import ceiled, floored, percent, ratio_text, size_text, stretch_text
@@ -82,9 +82,7 @@ def _noted(evaluations: Evaluations, *sentences: str) -> str:
 def accuracy_table(evaluations: Evaluations) -> Table:
     rows = []
     for start, name, clean in _having(evaluations, "accuracy"):
-        accuracy, confidence = TABLE_1.get(name, (None, None))
-        if not name.startswith(f"{evaluations[name].data}-"):
-            accuracy = confidence = None  # the paper's figures are for its own test images
+        accuracy, confidence, _ = published(name, evaluations[name].data)
         rows.append(
             start
             | {
@@ -170,13 +168,20 @@ def _budget(run: AttackResult) -> str:
     return f"{BALLS[run.norm].symbol} {size_text(run.eps or 0)}" if run.norm else "none"
 
 
+def _attack_rows(evaluations: Evaluations, stage: str) -> Iterator[Row]:
+    for start, _, results in _having(evaluations, stage):
+        for run in results.values():
+            yield {**start, "Attack": run.title, "Budget": _budget(run), **_tally_cells(run)}
+
+
 def attack_table(evaluations: Evaluations) -> Table:
-    rows = (
-        {**start, "Attack": run.title, "Budget": _budget(run), **_tally_cells(run)}
-        for start, _, results in _having(evaluations, "attacks")
-        for run in results.values()
-    )
-    return Table.of("Each attack on its own", _noted(evaluations, _OUTCOMES, SHARES), rows)
+    note = _noted(evaluations, _OUTCOMES, SHARES)
+    return Table.of("Each attack on its own", note, _attack_rows(evaluations, "attacks"))
+
+
+def paper_sweep_table(evaluations: Evaluations) -> Table:
+    note = _noted(evaluations, _OUTCOMES, SHARES)
+    return Table.of("The paper's attacks at each budget", note, _attack_rows(evaluations, "paper-sweep"))
 
 
 def worst_case_table(evaluations: Evaluations, norm: str | None = None) -> Table:
@@ -195,8 +200,7 @@ def paper_table(evaluations: Evaluations) -> Table:
     for attack in ("pgd-linf", "fgsm", "pgd-l2", "cw"):
         for start, name, result in _having(evaluations, "paper"):
             protocol, worst = result.protocol[attack], result.worst[attack]
-            published = TABLE_2.get(name, {}) if name.startswith(f"{evaluations[name].data}-") else {}
-            fooled, confidence = published.get(attack, (None, None))
+            fooled, confidence = published(name, evaluations[name].data).attacks.get(attack, (None, None))
             rows.append(
                 {"Attack": f"{PAPER_ATTACKS[attack].title}, {f'ε {protocol.eps:g}' if protocol.eps else 'no budget'}"}
                 | start
@@ -286,6 +290,7 @@ TABLES: dict[str, Callable[[Evaluations], Table]] = {
     "detectors": detector_table,
     "damage": damage_table,
     "attacks": attack_table,
+    "paper-sweep": paper_sweep_table,
     "paper": paper_table,
     "worst-case": worst_case_table,
     "certificates": certificate_table,

@@ -52,16 +52,19 @@ def train(
             if progress.epochs_done <= epochs.stop:
                 _run_stage(method, epochs, data, progress, listener, prepared)
     bake(model.backbone)
-    if recipe.half:
-        _round_to_half(model)
+    round_weights(model, recipe)
     stages[-1].finish(data.training, data.validation)
     return model.requires_grad_(False)
 
 
 @torch.no_grad()
-def _round_to_half(model: Classifier) -> None:
-    for parameter in model.backbone.parameters():
-        parameter.copy_(parameter.half())
+def round_weights(model: Classifier, recipe: Recipe) -> None:
+    """Whitening keeps its precision, as its filters cancel nearly all of an image."""
+    for name, parameter in model.backbone.named_parameters():
+        if recipe.half:
+            parameter.copy_(parameter.half())
+        if recipe.float8_kernels and parameter.ndim == 4 and not name.startswith("whiten."):
+            parameter.copy_(parameter.cpu().to(torch.float8_e4m3fn).float())
 
 
 def _stages(recipe: Recipe, model: Classifier) -> list[Method]:

@@ -33,13 +33,13 @@ def starting_model(recipe: Recipe, data: TrainingData) -> Classifier:
         input_spec = pretrained.input_spec(architecture.backbone, architecture.name)
         model.normalise.set(input_spec.mean, input_spec.std)
     elif architecture.backbone not in ("lenet", "lipschitz"):
-        _fit_to_pixels(model, data.training)
+        _fit_to_pixels(model, data.training, recipe.whitening_floor)
     for name in (*recipe.frozen, "whiten") if architecture.backbone == "compact" else recipe.frozen:
         model.backbone.get_submodule(name).requires_grad_(False)
     return model
 
 
-def _fit_to_pixels(model: Classifier, training: Split) -> None:
+def _fit_to_pixels(model: Classifier, training: Split, floor: float) -> None:
     images = training.at_most(max(1, _MEASURED_VALUES // training.pixels[0].numel())).take().images
     model.normalise.set(images.mean(dim=(0, 2, 3)), images.std(dim=(0, 2, 3)).clamp(min=0.01))
     if model.card.architecture.backbone != "compact":
@@ -47,7 +47,7 @@ def _fit_to_pixels(model: Classifier, training: Split) -> None:
     whiten, *others = (layer for layer in model.backbone.modules() if isinstance(layer, nn.Conv2d))
     patches = F.unfold(model.normalise(images), whiten.kernel_size).transpose(0, 1).flatten(1)
     variances, axes = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
-    filters = (axes / (variances.clamp(min=0) + 5e-4).sqrt()).T
+    filters = (axes / (variances.clamp(min=0) + floor).sqrt()).T
     whiten.weight.copy_(torch.cat([filters, -filters]).view_as(whiten.weight))  # both signs, so GELU loses nothing
     for layer in others:  # each starts by passing its input on, as far as it has the channels
         nn.init.dirac_(layer.weight[: layer.in_channels])

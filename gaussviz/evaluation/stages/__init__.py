@@ -1,6 +1,16 @@
 """The stages of an evaluation, in the order in which they run. Each fills the field of its name in `Evaluation`."""
 
-from gaussviz.evaluation.stages import accuracy, attacks, certificates, damage, outliers, paper, proofs, worst_case
+from gaussviz.evaluation.stages import (
+    accuracy,
+    attacks,
+    certificates,
+    damage,
+    outliers,
+    paper,
+    paper_sweep,
+    proofs,
+    worst_case,
+)
 from gaussviz.evaluation.stages.base import Stage
 
 STAGES = {
@@ -9,6 +19,7 @@ STAGES = {
     "detectors": Stage(outliers.detector_tasks),
     "damage": Stage(damage.tasks),
     "attacks": Stage(attacks.tasks, by_default=False),
+    "paper-sweep": Stage(paper_sweep.tasks, by_default=False),
     "paper": Stage(paper.tasks, by_default=False),
     "worst-case": Stage(worst_case.tasks),
     "certificates": Stage(certificates.tasks),

@@ -36,9 +36,17 @@ def _flattened(points: Tensor) -> Tensor:
     return torch.linalg.svd((points - points.mean(dim=0)).cpu(), full_matrices=False).U[:, :2].to(points)
 
 
-class GaussSettings(Record):
-    """Outlier exposure, which the paper does not have. Without any `outliers` the loss is the paper's alone."""
+def _evened(points: Tensor) -> Tensor:
+    """Centred, with the square root of their spread along each principal axis: classes that are alike move apart."""
+    left, spreads, right = torch.linalg.svd((points - points.mean(dim=0)).cpu(), full_matrices=False)
+    return (left * spreads.sqrt() @ right).to(points)
 
+
+class GaussSettings(Record):
+    """What the paper does not have. Without any `outliers` the loss is the paper's alone."""
+
+    # Centroids are evened out and then stay. With many classes, learned ones sink into fewer dimensions.
+    fixed_centroids: bool = False
     outliers: tuple[str, ...] = ()  # kinds of synthetic outlier
     share: PositiveFloat = 0.375  # so many outliers for each training image
     depth: PositiveFloat = 2.0  # they are pushed until their log-confidence is this far below the shore
@@ -67,8 +75,10 @@ class Gauss(Method):
         return self.model.head
 
     def head_groups(self) -> list[dict[str, Any]]:
+        centroids = {"lr": 0.0} if self.settings.fixed_centroids else {}
         return [
-            {"params": [self.head.centroids, self.head.gamma], "weight_decay": 0.0},
+            {"params": [self.head.centroids], "weight_decay": 0.0} | centroids,
+            {"params": [self.head.gamma], "weight_decay": 0.0},
             {"params": [self.head.delta], "weight_decay": 5e-3},
         ]
 
@@ -83,6 +93,7 @@ class Gauss(Method):
         else:
             centroids = means if project is None else project(means)
         if project is not None:
+            centroids = _evened(centroids) if self.settings.fixed_centroids else centroids
             _aim(project, inputs, centroids[labels])
         self.head.centroids.copy_(centroids)
         if project is not None and ring:  # islands start as wide as the classes are

@@ -1,6 +1,6 @@
 """Recipes are data: everything that decides what a training run produces.
 
-shipped.toml has one for each shipped model, paper.toml the paper's, and folder.toml the
+The shipped*.toml files have those of our own models, paper.toml the paper's, and folder.toml the
 defaults for a user's own images. A table with `like` starts as a copy of the one that it names.
 """
 
@@ -61,8 +61,12 @@ class Recipe(Record):
     rejected: Annotated[float, Field(gt=0, lt=1)] | None = (
         None  # share of validation images that the shore leaves at sea
     )
+    whitening_floor: PositiveFloat = (
+        5e-4  # added to each variance. Raise it, or an attack's faint patterns are magnified.
+    )
     norm_cap: PositiveFloat | None = None  # spectral normalisation's coefficient
     half: bool = False  # round the backbone's final weights to float16, which halves the checkpoint
+    float8_kernels: bool = False  # and then its trained convolutions to float8, which halves it again
 
     @model_validator(mode="after")
     def _only_the_methods_table(self) -> "Recipe":
@@ -106,7 +110,7 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def tables(source: Literal["shipped", "paper", "folder"]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
-    for path in sorted(_FOLDER.glob(f"{source}*.toml")):
+    for path in sorted(_FOLDER.glob(f"{source}*.toml"), key=lambda path: path.stem):
         for name, table in tomllib.loads(path.read_text(encoding="utf-8")).items():
             found[name] = _merged(found[table.pop("like")] if "like" in table else {}, table)
     return found
