@@ -10,7 +10,6 @@ from gaussviz.evaluation import findings
 from gaussviz.evaluation.findings import Finding, NotMeasuredError, Status
 from gaussviz.evaluation.results import Evaluation
 from gaussviz.evaluation.shipped_runs import shipped_runs
-from gaussviz.models.catalogue import PAPER_PREFIX
 from gaussviz.reporting.formats import Spread
 
 HOW_TO_READ = (
@@ -79,6 +78,12 @@ _COMPACT = (
     "These are compact networks with the paper's losses, not its ResNet-18. The Gauss and DUQ networks start from "
     "a finished softmax network, so they are not independent of it."
 )
+_BASIS = {
+    "mnist": _OWN_RECIPES,
+    "fashion": _OWN_RECIPES,
+    "cifar10": _COMPACT,
+    "cifar100-sorted": f"{_COMPACT} Unlike the paper's, this Gauss network keeps its centroids fixed.",
+}
 
 
 def _over_seeds(found: Sequence[Finding]) -> tuple[Status, str]:
@@ -109,4 +114,4 @@ def tested_on(listed: Sequence[Claim]) -> str:
     """What must be said beside one data set's claims."""
     seeds = {name: count for claim in listed for name, count in claim.seeds.items()}
     models = ", ".join(f"{name} ({f'{count} seeds' if count > 1 else 'one run'})" for name, count in seeds.items())
-    return f"Tested on {models}. {_OWN_RECIPES if all(name.startswith(PAPER_PREFIX) for name in seeds) else _COMPACT}"
+    return f"Tested on {models}. {_BASIS[listed[0].data]}"

@@ -52,6 +52,14 @@ def test_the_claims_and_the_models_beside_follow_the_data_set_and_the_report_hol
     expect(page.get_by_test_id("stMultiSelect")).not_to_contain_text("mnist")
 
 
+def test_cifar10_has_its_claim_about_duq_and_the_figure_behind_it(visit):
+    page = visit("/compare?model=cifar10-duq&against=cifar10-at")
+    expect(page.get_by_text("DUQ is fooled more by smaller budgets")).to_be_visible()
+    show(page, "Budgets")
+    expect(page.get_by_role("heading", name="Fooled by the paper's own attacks (its Figure 6)")).to_be_visible()
+    expect(page.get_by_role("heading", name="The paper's attacks at each budget")).to_be_visible()
+
+
 @pytest.fixture
 def colours(user_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
