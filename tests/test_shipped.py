@@ -168,6 +168,13 @@ def test_the_cifar_figures(data_folder):
     assert certified == stored_for(model).certificates.certified["36/255"].count >= 5600
 
 
+@pytest.mark.parametrize("name", [name for name in ACCURACY if name.startswith("cifar10-")])
+def test_cifar10s_maps_and_histograms_need_no_images(name, tmp_path, monkeypatch, models_folder):
+    monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path))
+    model, sizes = gaussviz.load(name), {"cifar10": 10_000, "cifar100-test": 10_000, "svhn-recropped": 1952}
+    assert {key: len(score_set(model, model.weights_hash(), key)) for key in sizes} == sizes
+
+
 def test_stored_features_give_way_to_other_pixels(tmp_path, monkeypatch, models_folder):
     model = gaussviz.load("cifar10-certified")
     monkeypatch.setenv("GAUSSVIZ_DATA", str(tmp_path))

@@ -113,9 +113,9 @@ def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
     return bool(find_derived(weights_hash, _kind(key)) or images_of(model, key))
 
 
-def _stored(weights_hash: str, key: str, images: ImageSet | None) -> tuple[Tensor, Tensor] | None:
-    """Not if they were made from other pixels than are here."""
-    for shipped in (False, True):
+def _stored(weights_hash: str, key: str, images: ImageSet | None, ship: bool) -> tuple[Tensor, Tensor] | None:
+    """Not if they were made from other pixels than are here. Features that are to `ship` count only once they do."""
+    for shipped in (True,) if ship else (False, True):
         path = derived_path(weights_hash, _kind(key), shipped=shipped)
         with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
             if images is None or file.metadata()["images"] == images.digest:
@@ -150,7 +150,7 @@ def score_image_set(
     ship: bool = False,
 ) -> ScoredFeatures:
     """Photos' features are slow to extract, so they are stored. The shipped ones also draw maps without the pixels."""
-    if not (renew and images) and (stored := _stored(weights_hash, key, images)):
+    if not (renew and images) and (stored := _stored(weights_hash, key, images, ship)):
         return score_features(model, *stored)
     if images is None:
         return score_features(model, torch.zeros(0, model.penultimate_dim))
