@@ -229,8 +229,8 @@ def test_the_sorted_cifar100_is_the_same_from_the_official_files_and_from_folder
 @pytest.mark.parametrize("method", ["softmax", "duq", "ddu"])
 def test_the_papers_recipes_learn_without_a_warm_start(method, data_folder):
     data = sets.training_data("fashion")
-    data = replace(data, training=data.training.at_most(25_000), validation=data.validation.at_most(500))
-    model = train(recipe(f"paper-fashion-{method}", epochs=1), data, torch.device("cpu"))
+    data = replace(data, validation=data.validation.at_most(500))
+    model = train(recipe(f"paper-fashion-{method}", epochs=2), data, torch.device("cpu"))
     images, labels = data.validation.take()
     assert (model(images).argmax(dim=1) == labels).float().mean() > 0.6
 

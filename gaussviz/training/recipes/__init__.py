@@ -61,9 +61,7 @@ class Recipe(Record):
     rejected: Annotated[float, Field(gt=0, lt=1)] | None = (
         None  # share of validation images that the shore leaves at sea
     )
-    whitening_floor: PositiveFloat = (
-        5e-4  # added to each variance. Raise it, or an attack's faint patterns are magnified.
-    )
+    whitening_floor: PositiveFloat = 5e-4  # added to each variance; a low one magnifies an attack's faint patterns
     norm_cap: PositiveFloat | None = None  # spectral normalisation's coefficient
     half: bool = False  # round the backbone's final weights to float16, which halves the checkpoint
     float8_kernels: bool = False  # and then its trained convolutions to float8, which halves it again
