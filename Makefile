@@ -20,20 +20,20 @@ bench: .venv/installed-dev
 
 # Builds a wheel, installs it in a new environment outside the checkout, and opens its app in Chromium.
 wheel-check: .venv/installed-dev
-	$(BIN)/python tests/installed.py
+	$(BIN)/python tools/check_wheel.py
 
 # Everything that is derived from the shipped weights: the features, the overviews and the evaluations. It takes hours.
 derived: .venv/installed
-	$(BIN)/python -m gaussviz.training.shipping
-	$(BIN)/gaussviz evaluate --ship --recompute --full $(wildcard checkpoints/*.safetensors)
+	$(BIN)/python -m tools.ship references
+	$(BIN)/python -m tools.ship results $(wildcard checkpoints/*.safetensors)
 	$(MAKE) results
 
 # The runs that ship as results without weights: further seeds, and two rows of CIFAR-100. It takes over an hour.
 SEEDS := $(foreach seed,1 2 3 4,paper-mnist-softmax-seed$(seed) paper-mnist-gauss-seed$(seed))
 runs: $(patsubst %,build/%.safetensors,$(SEEDS) cifar100-duq cifar100-at)
-	$(BIN)/gaussviz evaluate --ship --only accuracy,paper,certificates $(filter build/paper-%,$^)
-	$(BIN)/gaussviz evaluate --ship --only accuracy,outliers,worst-case $(filter build/cifar100-%,$^)
-	$(BIN)/python -m gaussviz.evaluation.shipped_runs $^
+	$(BIN)/python -m tools.ship results --only accuracy,paper,certificates $(filter build/paper-%,$^)
+	$(BIN)/python -m tools.ship results --only accuracy,outliers,worst-case $(filter build/cifar100-%,$^)
+	$(BIN)/python -m tools.ship cards $^
 	$(MAKE) results
 
 build/%.safetensors: | .venv/installed
@@ -41,13 +41,13 @@ build/%.safetensors: | .venv/installed
 
 # The tables of docs/results.md, from the stored results.
 results: .venv/installed
-	$(BIN)/python -m benchmarks.results_page
+	$(BIN)/python -m tools.results_page
 
 # The fitted part of imagenet-gauss, from a folder of ImageNet photos: make imagenet-gauss PHOTOS=folder
 imagenet-gauss: .venv/installed
 	$(BIN)/gaussviz adopt timm/resnet50.a1_in1k --data "$(PHOTOS)" --out build/$@.safetensors --force
 	$(BIN)/gaussviz calibrate build/$@.safetensors --reject 2%
-	$(BIN)/python -m gaussviz.training.shipping build/$@.safetensors
+	$(BIN)/python -m tools.ship fitted build/$@.safetensors
 
 .venv/installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

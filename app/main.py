@@ -14,8 +14,8 @@ st.logo(str(HERE / "logo.svg"), size="large")
 st.html(HERE / "style.css")
 
 from app import pages  # noqa: E402
+from app.frontend import html  # noqa: E402
 from app.state import url_state  # noqa: E402
-from app.widgets import html  # noqa: E402
 from gaussviz import InputError  # noqa: E402
 
 page = pages.navigate()

@@ -19,7 +19,7 @@ from gaussviz.detectors import build_detector
 from gaussviz.detectors.metrics import detection
 from gaussviz.device import choose_device
 from gaussviz.inference.features import score_images
-from gaussviz.inference.inspection import prepare_for
+from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.folder_recipe import TrainOptions

@@ -18,7 +18,7 @@ from benchmarks.timing import report, timed
 from gaussviz import InputError
 from gaussviz.data.prepare import to_picture
 from gaussviz.data.sets import evaluation_split
-from gaussviz.models.catalogue import locate
+from gaussviz.store.catalogue import locate
 from gaussviz.training.recipes import tables
 
 _RANDOM_IMAGES = 60

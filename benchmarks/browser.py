@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from gaussviz.storage import ROOT
+from gaussviz.filesystem import ROOT
 
 PAINTED = "document.querySelector('.gv-map[data-zoom]')"
 # Frames a second over two seconds, with `each` called in every frame.

@@ -21,7 +21,7 @@ from benchmarks.plain import LeNet, resnet
 from benchmarks.timing import report
 from benchmarks.worst_case import PEER, apgd_on
 from gaussviz.data.sets import evaluation_split
-from gaussviz.evaluation.sample import Sample
+from gaussviz.evaluation.context import Sample
 from gaussviz.inference.features import familiar_images
 from gaussviz.models.classifier import Classifier
 

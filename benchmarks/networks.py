@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torchvision.io import decode_image
 
 from gaussviz.data import sets
-from gaussviz.data.image_sets import image_set
-from gaussviz.data.split import Labelled, shuffled
-from gaussviz.storage import data_folder
+from gaussviz.data.images import Labelled, shuffled
+from gaussviz.filesystem import data_folder
+from gaussviz.store.samples import image_set
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 COUNT = 300  # of the familiar test images, and of each kind of outlier

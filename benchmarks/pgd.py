@@ -14,10 +14,10 @@ import gaussviz
 from benchmarks.plain import LeNet
 from benchmarks.timing import race, report
 from gaussviz.attacks.advertorch_attacks import attacks as advertorch
-from gaussviz.data.image_sets import image_set
 from gaussviz.data.sets import evaluation_split
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
+from gaussviz.store.samples import image_set
 
 STEPS = 40
 

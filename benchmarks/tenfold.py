@@ -14,11 +14,11 @@ import gaussviz
 from benchmarks.browser import chromium, click_to_details, frame_rate, rest, serving, visit
 from benchmarks.timing import race, report, timed
 from gaussviz.data.augment import jitter
-from gaussviz.data.image_sets import save_samples
+from gaussviz.data.images import Description, Split, TrainingData
 from gaussviz.data.prepare import to_picture
 from gaussviz.data.sets import evaluation_split
-from gaussviz.data.split import Description, Split, TrainingData
-from gaussviz.models.checkpoint import save
+from gaussviz.store.checkpoint import save
+from gaussviz.store.samples import save_samples
 
 _DRAG = """(frame) => {
   const { map } = document.querySelector('.gv-root:has(> .gv-map)').mounted;

@@ -13,13 +13,12 @@ from benchmarks.plain import LeNet
 from benchmarks.timing import race, report
 from gaussviz.data.sets import training_data
 from gaussviz.device import choose_device
+from gaussviz.filesystem import data_folder
 from gaussviz.listener import QUIET
-from gaussviz.models.heads import GaussHead
-from gaussviz.models.losses import head_loss
-from gaussviz.storage import data_folder
+from gaussviz.models.heads import GaussHead, head_loss
 from gaussviz.training.loop import train
+from gaussviz.training.pipeline import finish
 from gaussviz.training.recipes import recipe
-from gaussviz.training.run import finish
 
 PAPER_EPOCHS, EPOCHS = 60, 5
 

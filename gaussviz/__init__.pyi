@@ -1,11 +1,11 @@
 from . import data as data
 from .adoption.adopt import adopt as adopt
-from .attacks.run import attack as attack
+from .attacks.registry import attack as attack
 from .attacks.worst_case import worst_case as worst_case
 from .certificates.registry import certify as certify
 from .detectors import outlier_score as outlier_score
 from .errors import InputError as InputError
 from .evaluation.pipeline import evaluate as evaluate
-from .inference.predict import predict as predict
+from .inference.prediction import predict as predict
 from .maps.island_map import island_map as island_map
-from .models.catalogue import load as load
+from .store.catalogue import load as load

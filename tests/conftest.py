@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 import gaussviz
-from gaussviz import cli, storage
+from gaussviz import cli, filesystem
 from gaussviz.data.sets import evaluation_split
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -61,7 +61,7 @@ def certified(_apart_from_the_user):
 
 @pytest.fixture
 def data_folder():
-    folder = storage.data_folder()
+    folder = filesystem.data_folder()
     needed = ("MNIST", "FashionMNIST", "cifar-10-batches-py", "cifar100", "svhn-recropped")
     if not all((folder / name).is_dir() for name in needed):
         pytest.skip("GAUSSVIZ_DATA does not hold MNIST, Fashion-MNIST, CIFAR-10, CIFAR-100 and the SVHN subset")

@@ -1,22 +1,64 @@
-"""Attacks, recorded in the background. All visitors share them."""
+"""Attacks, recorded in a thread so that a page can show their steps as they come. All visitors share them."""
 
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import streamlit as st
 from torch import Tensor
 
-from app.state.background import Collector
 from app.state.model_cache import Model, cached
 from app.state.selected_image import SelectedImage
-from app.widgets import maps
 from gaussviz.attacks.defaults import default_eps
 from gaussviz.attacks.registry import DEFAULT_ATTACK, attack_named
 from gaussviz.attacks.trace import AttackConfig, AttackTrace, JudgedFrame, judged_frames, trace_of
 from gaussviz.certificates.registry import proven_against
-from gaussviz.inference.predictor import Verdicts
+from gaussviz.inference.prediction import Verdicts
+
+Item = TypeVar("Item")
+
+_THREADS = ThreadPoolExecutor(32, "gaussviz-background")
+_LINGER = 1.0  # seconds for which work goes on after the last wait for it, while a page draws what it has
+
+
+class Collector(Generic[Item]):
+    """Any number of visitors may share one. It pauses when nobody waits for it, and later goes on where it was."""
+
+    def __init__(self, start: Callable[[], Iterator[Item]]) -> None:
+        self._start, self._source = start, start()
+        self._items: list[Item] = []
+        self._complete, self._wanted_until = False, 0.0
+        self._work: Future[None] | None = None
+        self._lock = threading.Lock()
+
+    def so_far(self) -> tuple[list[Item], bool]:
+        """The items, and whether they are all."""
+        complete = self._complete  # read first, as an item may come between the two lines
+        return list(self._items), complete
+
+    def wait(self, seconds: float) -> None:
+        """Until all the items are there, or for `seconds`. If the work fails, that is raised and it starts afresh."""
+        with self._lock:
+            self._wanted_until = max(self._wanted_until, time.monotonic() + seconds + _LINGER)
+            if self._work and self._work.done() and (error := self._work.exception()):
+                self._source, self._items, self._work = self._start(), [], None
+                raise error
+            if not self._complete and (self._work is None or self._work.done()):
+                self._work = _THREADS.submit(self._collect)
+            work = self._work
+        if work:
+            wait([work], seconds)
+
+    def _collect(self) -> None:
+        for item in self._source:
+            self._items.append(item)
+            if time.monotonic() > self._wanted_until:
+                return
+        self._complete = True
+
 
 _PATIENCE = 0.4  # seconds for which a small network's attack is waited for, so that a quick one is drawn only once
 _GLANCE = 0.05  # seconds between two looks for new steps
@@ -76,10 +118,3 @@ def proven_limit(model: Model, image_key: str, label: int, norm: str, eps: float
 def default_config(model: Model) -> AttackConfig:
     eps = default_eps(model.network, attack_named(DEFAULT_ATTACK))
     return AttackConfig(DEFAULT_ATTACK, eps, model.effort.steps, "pull")
-
-
-def prefetch(model: Model, chosen: SelectedImage, verdict: Verdicts) -> None:
-    """Record the usual attack while the visitor is still reading, so that the Attack page opens at once."""
-    if model.effort.brisk:
-        *_, ((trace, _),) = watch([of_one(model, chosen, verdict, default_config(model))])
-        maps.exact_map(model, trace.pair(), trace.features[:, 0])

@@ -8,17 +8,16 @@ import streamlit as st
 
 import gaussviz
 from gaussviz.attacks import defaults
-from gaussviz.data import image_sets
-from gaussviz.data.image_sets import ImageSet
+from gaussviz.data import builtin
+from gaussviz.data.images import ImageSet
 from gaussviz.device import device_for_threads
-from gaussviz.evaluation.results import Evaluation
-from gaussviz.evaluation.stored import stored_evaluation
-from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, score_set
-from gaussviz.inference.outlier_sets import outlier_sets
-from gaussviz.inference.predictor import Predictor
+from gaussviz.evaluation.cache import stored_evaluation
+from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, outlier_sets, score_set
+from gaussviz.inference.prediction import Predictor
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.catalogue import Entry
 from gaussviz.models.classifier import Classifier
+from gaussviz.results import Evaluation
+from gaussviz.store.catalogue import Entry
 
 LOCAL_NAMES = {"localhost", "127.0.0.1", "::1", "[::1]"}
 
@@ -70,7 +69,7 @@ class Model:
         return self.network.head.tau
 
     def title(self, key: str) -> str:
-        return image_sets.title(key, self.network.card.title if key == self.data else None)
+        return builtin.title(key, self.network.card.title if key == self.data else None)
 
     def images(self, key: str) -> ImageSet | None:
         return images_of(self.network, key)

@@ -6,7 +6,7 @@ from app.state.model_cache import Model, cached
 from app.state.selected_image import SelectedImage
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.certificates.registry import best_proof
-from gaussviz.inference.predictor import Verdicts
+from gaussviz.inference.prediction import Verdicts
 
 Proofs = dict[str, Proof]  # by norm
 

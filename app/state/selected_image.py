@@ -7,14 +7,14 @@ from functools import partial
 import streamlit as st
 from torch import Tensor
 
+from app.frontend import html
 from app.state import url_state
 from app.state.model_cache import Model
 from app.state.uploads import File, prepared_for
-from app.widgets import html
 from gaussviz import InputError
-from gaussviz.data.files import read_file
-from gaussviz.data.image_sets import ImageSet
+from gaussviz.data.images import ImageSet
 from gaussviz.data.prepare import Prepared
+from gaussviz.data.sources.files import read_file
 
 OWN = "own"  # all that the address says of a visitor's own image
 _GONE = (

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,12 +15,13 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 from torch import Tensor
 
+from app.frontend import html
 from app.state.model_cache import Model, cached
-from app.widgets import html, progress
 from gaussviz import InputError
-from gaussviz.data.files import existing_folder, images_under, is_image_name, read_file, readable_name
 from gaussviz.data.prepare import Prepared, saved_model
-from gaussviz.inference import inspection
+from gaussviz.data.sources.files import existing_folder, is_image_name, read_file
+from gaussviz.data.sources.folders import loose_images
+from gaussviz.inference import file_verdicts
 
 MAX_FILES = 10_000
 _KEPT_READINGS = 3  # of one file, by different models
@@ -60,7 +60,7 @@ class Batch:
     def rows(self, model: Model, clean: bool) -> list[Row]:
         """A row for each file, with a progress bar. Interrupted by a click, it goes on where it was."""
         key, rows = (model.key, clean), []
-        with progress.bar() as listener:
+        with html.progress_bar() as listener:
             for number, file in enumerate(self.files, 1):
                 if (reading := file.readings.get(key)) is None:
                     reading = file.readings[key] = _read(model, clean, file)
@@ -91,12 +91,12 @@ def prepared_for(model: Model, clean: bool, content: bytes) -> Prepared:
 
 @cached(32)
 def _prepared(model: Model, clean: bool, digest: str, _content: bytes) -> Prepared:
-    return inspection.prepare_for(model.network.card, _content, clean)
+    return file_verdicts.prepare_for(model.network.card, _content, clean)
 
 
 def _read(model: Model, clean: bool, file: File) -> _Reading:
     source = file.name, partial(read_file, file.path)
-    (result,) = inspection.inspect(model.predictor, [source], partial(prepared_for, model, clean))
+    (result,) = file_verdicts.inspect(model.predictor, [source], partial(prepared_for, model, clean))
     if result.prepared is None:
         return _Reading(result.record, None, (None, None))
     small = result.prepared.preview.copy()
@@ -139,12 +139,9 @@ def _check_count(count: int) -> None:
 
 def from_folder(text: str) -> Batch:
     """The images under a folder on this computer, read where they lie."""
-    folder = existing_folder(text)
-    paths = sorted(islice(images_under(folder), MAX_FILES + 1))
-    _check_count(len(paths))
-    if not paths:
-        raise InputError(f"There are no image files in {folder}.")
-    return Batch([File(readable_name(path.relative_to(folder)), str(path), path) for path in paths])
+    scan = loose_images(existing_folder(text), MAX_FILES + 1)
+    _check_count(len(scan.items))
+    return Batch([File(scan.name_of(path), str(path), path) for path, *_ in scan.items])
 
 
 def release(files: list[UploadedFile]) -> None:

@@ -15,7 +15,7 @@ import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from app import frontend
-from app.widgets import html
+from app.frontend import html
 from gaussviz import InputError
 from gaussviz.errors import check_choice
 

@@ -8,12 +8,11 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from app.widgets import html
-from gaussviz.detectors.histogram import Histogram
-from gaussviz.detectors.metrics import Detection
-from gaussviz.jobs.registry import EpochMetrics
-from gaussviz.jobs.snapshots import Snapshot
+from app.frontend import html
+from gaussviz.detectors.metrics import Detection, Histogram
+from gaussviz.jobs.tracking import Snapshot
 from gaussviz.reporting.curves import Curve
+from gaussviz.store.runs import EpochMetrics
 
 FAMILIAR, STRANGE, GUIDE = "#1b97ac", "#e76300", "#8497a8"
 _SYMBOLS = {"●": "circle", "■": "square", "▲": "triangle-up", "◆": "diamond", "▼": "triangle-down"}

@@ -10,13 +10,15 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app import frontend
+from app.frontend import html
 from app.frontend.payloads import Picture
 from app.state import selected_image, uploads, url_state
 from app.state.model_cache import Model, cached, is_private
-from app.widgets import html, model_picker
+from app.widgets import model_picker
 from gaussviz import InputError
-from gaussviz.data.image_sets import WHOLE_PHOTOS, ImageSet
-from gaussviz.data.prepare.limits import MAX_PIXELS
+from gaussviz.data.builtin import WHOLE_PHOTOS
+from gaussviz.data.images import ImageSet
+from gaussviz.data.prepare.file_formats import MAX_PIXELS
 
 _HINTS = {
     "strokes": "A photo of a digit on paper works.",

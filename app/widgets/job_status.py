@@ -8,10 +8,11 @@ from typing import Any
 
 import streamlit as st
 
-from app.widgets import html
+from app.frontend import html
 from gaussviz import InputError
-from gaussviz.jobs import registry
-from gaussviz.jobs.registry import Job
+from gaussviz.jobs import control
+from gaussviz.store import runs
+from gaussviz.store.runs import Job
 
 # The command line's own messages for these speak of options that the app does not have.
 _EXPLANATIONS = {
@@ -35,7 +36,7 @@ def _live(seen: Job) -> None:
     job: Job | None = seen
     # As part of the whole page it never asks for another run, or quick epochs would keep the page from ever ending.
     if not st.session_state.pop(f"just_read_{seen.folder.name}", False):
-        job = registry.find(seen.kind, Path(seen.target))
+        job = runs.find(seen.kind, Path(seen.target))
     if job is None or (job.state, job.history, job.notes) != (seen.state, seen.history, seen.notes):
         st.rerun()
     html.show("{}", html.progress(job.stage + _time_left(job.left), job.done))
@@ -73,13 +74,13 @@ def status(job: Job) -> None:
         with words:
             _live(job)
         with actions:
-            button("Stop", job, registry.stop, "stop")
+            button("Stop", job, control.stop, "stop")
         return
     with words:
         _ending(job)
     with actions:
         if job.error == "StaleProgressError":
-            button("Start again", job, partial(registry.resume, restart=True), "restart_alt")
-        button("Resume" if job.state == "stopped" else "Try again", job, registry.resume, "play_arrow")
+            button("Start again", job, partial(control.resume, restart=True), "restart_alt")
+        button("Resume" if job.state == "stopped" else "Try again", job, control.resume, "play_arrow")
     if (log := job.log_tail()) and log != job.message:
         st.expander("Its last lines").code(log, language=None)

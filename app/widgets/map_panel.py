@@ -7,12 +7,13 @@ import streamlit as st
 from torch import Tensor
 
 from app import frontend, pages
+from app.frontend import html
 from app.frontend.payloads import Mark, OpenEvent, Overlay, SelectEvent
 from app.state import selected_image
 from app.state.model_cache import Model, is_private
-from app.widgets import html, maps
-from app.widgets.maps import Map
-from gaussviz.inference.predictor import Verdicts
+from app.widgets import map_data
+from app.widgets.map_data import Map
+from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps.overview import build_layout, has_use
 
 
@@ -53,7 +54,7 @@ def offer_overview(model: Model) -> Map | None:
     """The overview, if d > 2. Where it has not been laid out, the page says so and offers to do it."""
     if not has_use(model.familiar.features):
         return None
-    if chart := maps.overview_map(model):
+    if chart := map_data.overview_map(model):
         return chart
     html.note(f"The overview of {model.name} has not been laid out yet, so this map shows two of its classes.")
     if is_private() and st.button("Lay out all the classes (about a minute)", key=f"lay_out_{hash(model.name)}"):
@@ -68,4 +69,4 @@ def choose_map(
 ) -> Map:
     """The overview if it is wanted and d > 2; else the exact view, by default of the two classes confused most."""
     chart = offer_overview(model) if overview else None
-    return chart or maps.exact_map(model, pair or model.familiar.most_confused(), around)
+    return chart or map_data.exact_map(model, pair or model.familiar.most_confused(), around)

@@ -3,14 +3,13 @@
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from app.frontend import html
 from app.state import url_state
 from app.state.model_cache import Model, is_private, open_model
-from app.widgets import html, progress
 from gaussviz import InputError
-from gaussviz.data import image_sets, sets
+from gaussviz.data import builtin, sets
 from gaussviz.errors import check_choice
-from gaussviz.models.catalogue import PAPER_PREFIX, Entry, catalogue, locate, unfetched
-from gaussviz.storage import SHIPPED
+from gaussviz.store.catalogue import Entry, catalogue, locate, unfetched
 from gaussviz.training.methods import METHODS
 
 METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {"adopted": "Adopted classifier"}
@@ -36,7 +35,7 @@ def listed() -> dict[str, Entry]:
 
 
 def _group(entry: Entry) -> str:
-    title = image_sets.title(entry.card.data, entry.card.title)
+    title = builtin.title(entry.card.data, entry.card.title)
     return f"{title}, baselines" if entry.is_baseline else title
 
 
@@ -49,10 +48,10 @@ def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
         card = entry.card
         return (
             sets_first.get(card.data, len(sets_first)),
-            image_sets.title(card.data, card.title),
+            builtin.title(card.data, card.title),
             entry.is_baseline,
-            entry.path.parent != SHIPPED,
-            not entry.name.startswith(PAPER_PREFIX),
+            not entry.is_shipped,
+            not entry.follows_the_paper,
             card.architecture.dim == 2,
             ranks.get(card.method, len(ranks)),
         )
@@ -112,7 +111,7 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
     _follow(model)
     if model.data in sets.DATA_SETS and not sets.is_here(model.data):
         _offer_download(model)
-    with progress.bar() as listener:
+    with html.progress_bar() as listener:
         model.scored_set(model.data, listener)
     return model
 
@@ -155,11 +154,11 @@ def relatives(model: Model) -> dict[str, Entry]:
 
 def peers(model: Model) -> dict[str, Entry]:
     """The relatives that are set beside it unasked: as flat as it is, and from the paper's recipes only if it is."""
-    kind = model.flat, model.name.startswith(PAPER_PREFIX)
+    kind = model.flat, listed()[model.name].follows_the_paper
     return {
         name: entry
         for name, entry in relatives(model).items()
-        if (entry.card.architecture.dim == 2, name.startswith(PAPER_PREFIX)) == kind
+        if (entry.card.architecture.dim == 2, entry.follows_the_paper) == kind
     }
 
 

@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from PIL import Image
 
 from app import frontend
+from app.frontend import html
 from app.frontend.payloads import SpriteSheet
-from app.widgets import html
-from gaussviz.data.image_sets import ImageSet
+from gaussviz.data.images import ImageSet
 
 _LARGEST_TILE, _LARGEST_SHEET = 84, 6000  # pixels a side
 

@@ -8,27 +8,26 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.adoption import checks, inputs
+from gaussviz.adoption.frozen import tune_linear
 from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands
-from gaussviz.adoption.linear_probe import tune_linear
-from gaussviz.data import folders
-from gaussviz.data.image_sets import hold_samples
-from gaussviz.data.pixel_cache import PixelCache, build_pixel_cache
-from gaussviz.data.sources import DataSource, open_source
-from gaussviz.data.split import Description, Split, TrainingData, rank_in_class
-from gaussviz.data.split_names import Role
+from gaussviz.data.images import Description, Split, TrainingData, rank_in_class
+from gaussviz.data.sources import DataSource, open_source, splitting
+from gaussviz.data.sources.layout import Role
+from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
 from gaussviz.device import choose_device, full_precision
 from gaussviz.errors import InputError
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models import external
 from gaussviz.models.card import Architecture, Card
-from gaussviz.models.catalogue import destination
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.foreign.last_layer import LastLayer, find_last_layer
+from gaussviz.models.foreign.library import InputSpec, Opened
+from gaussviz.models.foreign.user_module import own_copy
 from gaussviz.models.hashing import tensors_hash
-from gaussviz.models.last_layer import LastLayer, find_last_layer
-from gaussviz.models.pretrained import InputSpec
-from gaussviz.models.user_files import save_model
+from gaussviz.store.catalogue import destination
+from gaussviz.store.samples import hold_samples
+from gaussviz.store.user_models import save_model
 
 _VALIDATION_SHARE = 1 / 4  # it sets the shore, and little else is fitted
 _FEWEST_UNSEEN = 19  # validation images that can set a shore at 5% on their own
@@ -76,23 +75,23 @@ def adopt(
         opened = inputs.open_network(model, builder, weights, sides, listener)
         input_spec = inputs.input_spec_of(opened, source, sides, mean, std)
         last = _probed(opened.network, input_spec)
-        names, outputs = inputs.classes_of(opened, source.classes, last.linear.out_features, classes)
+        names, outputs = inputs.classes_of(opened, source, last.linear.out_features, classes, listener)
         if opened.input_spec is None and mean is None and std is None:
             listener.note(
                 f"The network gets images of {' × '.join(map(str, input_spec.shape))} with pixels from 0 to 1: "
                 "if it was trained on others, give --size, --mean and --std."
             )
-        described = folders.description(source, names, input_spec.shape, input_spec.crop)
+        described = splitting.description(source, names, input_spec.shape, input_spec.crop)
         recipe = {"adopted": opened.architecture.name, "model_labelled": outputs is None}
         card = Card(**vars(described), method="adopted", architecture=_softmax(opened, last), recipe=recipe)
-        bare = Classifier(card, external.own_copy(opened.network))
+        bare = Classifier(card, own_copy(opened.network))
     bare.head.linear = last.linear
     bare.normalise.set(input_spec.mean, input_spec.std)
     bare = bare.to(chosen).eval().requires_grad_(False)
     checks.check_gradient(bare, torch.full((2, *input_spec.shape), 0.5))
 
     found = _with_validation(build_pixel_cache(source, input_spec.shape, input_spec.crop, listener))
-    split = folders.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE, listener=listener)
+    split = splitting.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE, listener=listener)
     inputs.note_gaps(names, source.classes, outputs, split.training.labels, listener)
     split, parts = _labelled(bare, split, outputs, listener)
     bare.card = card.model_copy(update=vars(split.description))
@@ -121,7 +120,7 @@ def _probed(network: nn.Module, input_spec: InputSpec) -> LastLayer:
     return find_last_layer(network, normalised)
 
 
-def _softmax(opened: inputs.Opened, last: LastLayer) -> Architecture:
+def _softmax(opened: Opened, last: LastLayer) -> Architecture:
     return Architecture.model_validate(
         opened.architecture.model_dump() | last.fields() | {"dim": last.linear.in_features}
     )

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from gaussviz.data.split import Split
+from gaussviz.data.images import Split
 from gaussviz.errors import InputError
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.last_layer import LastLayer, same_scores, scores_of, scores_shape
-from gaussviz.models.plain import two_sided
+from gaussviz.models.foreign.last_layer import LastLayer, same_scores, scores_of, scores_shape, two_sided
 
 _PROBABILITY_TOLERANCE = 5e-3
 _COMPARED = (12, 250)  # images of each split: the fewest, for a large network, and the most

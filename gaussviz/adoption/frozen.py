@@ -1,19 +1,59 @@
-"""A classifier for a few photos: a pretrained backbone that stays frozen, a linear layer, and fitted islands."""
+"""Training only a last layer: on an adopted network, or on a pretrained backbone that stays frozen for a few photos."""
 
 from dataclasses import replace
 
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, extract, fit_islands
-from gaussviz.adoption.linear_probe import fit_linear
-from gaussviz.data.split import TrainingData
+from gaussviz.data.images import TrainingData
 from gaussviz.device import full_precision
 from gaussviz.inference.card_results import measure
 from gaussviz.listener import Listener
-from gaussviz.models import pretrained
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.foreign.last_layer import linear_layer
+from gaussviz.models.foreign.timm_library import Timm
+
+_PENALTY = 0.005  # on the squared weights, beside the summed loss, with features of length 1 on average
+_ITERATIONS = 100
+_TUNING_BATCH, _TUNING_RATE = 32, 0.002
+
+
+@torch.enable_grad()
+def fit_linear(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+    """Logistic regression. An image of a class that is n times rarer than the commonest counts √n times."""
+    scale = features.norm(dim=1).mean().clamp(min=1e-12)
+    counts = labels.bincount(minlength=classes).clamp(min=1)
+    points, rarity = features / scale, (counts.max() / counts).sqrt()
+    weight, bias = (features.new_zeros(shape).requires_grad_() for shape in ((classes, features.shape[1]), (classes,)))
+    optimiser = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        summed = F.cross_entropy(F.linear(points, weight, bias), labels, rarity, reduction="sum")
+        value = (summed + _PENALTY * (weight.square().sum() + bias.square().sum())) / len(labels)
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    return linear_layer(weight.detach() / scale, bias.detach())
+
+
+@torch.enable_grad()
+def tune_linear(linear: nn.Linear, features: Tensor, labels: Tensor, epochs: int) -> nn.Linear:
+    """A copy after some epochs of cross-entropy, in steps that are small beside its weights."""
+    tuned = linear_layer(linear.weight.clone(), linear.bias.clone()).requires_grad_()
+    optimiser = torch.optim.Adam(tuned.parameters(), _TUNING_RATE * float(linear.weight.square().mean().sqrt()))
+    rng = torch.Generator().manual_seed(0)
+    for _ in range(epochs):
+        for rows in torch.randperm(len(labels), generator=rng).to(labels.device).split(_TUNING_BATCH):
+            optimiser.zero_grad()
+            F.cross_entropy(tuned(features[rows]), labels[rows]).backward()
+            optimiser.step()
+    return tuned.requires_grad_(False)
+
 
 FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # DINOv2-S, Apache-2.0
 FROZEN_MEGABYTES = 88
@@ -28,11 +68,11 @@ def input_side(usual: int, count: int) -> int:
 
 def download_backbone(side: int) -> torch.nn.Module:
     """In float16's precision, which halves each checkpoint."""
-    return pretrained.download_network(_architecture(side)).half().float()
+    return Timm().download(_architecture(side)).half().float()
 
 
 def _architecture(side: int) -> Architecture:
-    named = pretrained.named_architecture("timm", FROZEN_BACKBONE, side, headless=True)
+    named = Timm().architecture(FROZEN_BACKBONE, side, headless=True)
     return named.model_copy(update={"dim": _WIDTH, "widths": (_WIDTH,)})
 
 
@@ -58,7 +98,7 @@ def train_frozen(
     seed: int = 0,
 ) -> tuple[Classifier, Tensor]:
     """The model and its test images' penultimate features. `network` is from `download_backbone`."""
-    described, input_spec = data.description, pretrained.input_spec("timm", FROZEN_BACKBONE)
+    described, input_spec = data.description, Timm().input_spec(FROZEN_BACKBONE)
     recipe = {"frozen_backbone": FROZEN_BACKBONE, "flip": flip, "noise": noise}
     card = Card(
         **vars(described), method="gauss", architecture=_architecture(described.shape[1]), recipe=recipe, seed=seed

@@ -1,10 +1,9 @@
 """What a user hands over for adoption: the network, how it takes its images, and what its outputs mean."""
 
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -13,71 +12,25 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.adoption.weights import load_weights
-from gaussviz.data.class_names import distinct, loosely
-from gaussviz.data.files import read_file, readable_name
-from gaussviz.data.folder_scan import FolderScan
-from gaussviz.data.pixel_cache import tensor_shape, typical_shape
+from gaussviz.data.images import shuffled
 from gaussviz.data.prepare.decode import decode_image
+from gaussviz.data.prepare.pixels import Shape
 from gaussviz.data.sources import Source
-from gaussviz.data.split import Shape, shuffled
+from gaussviz.data.sources.classes import IMAGENET_CLASSES, distinct, imagenet_classes, match_classes, unknown_classes
+from gaussviz.data.sources.files import read_file, readable_name
+from gaussviz.data.sources.folders import FolderScan
+from gaussviz.data.sources.pixel_cache import tensor_shape, typical_shape
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
-from gaussviz.models import external, huggingface, pretrained
-from gaussviz.models.card import Architecture
-from gaussviz.models.last_layer import run_on
-from gaussviz.models.plain import output_tensor
-from gaussviz.models.pretrained import InputSpec
+from gaussviz.models.foreign import identify, library_of, open_module
+from gaussviz.models.foreign.last_layer import output_tensor, run_on
+from gaussviz.models.foreign.library import LARGEST_SIDE, InputSpec, Opened, check_side
 
 _LARGEST_GUESS = 224  # of a custom network's input
 _GLANCES = 12  # images whose sizes are compared
 
 Size = int | tuple[int, int]  # a square's side, or a height and a width
 Classes = Sequence[str] | Mapping[str, int] | Mapping[int, str]
-
-
-@dataclass(frozen=True)
-class Opened:
-    network: nn.Module  # a copy of our own
-    architecture: Architecture  # as far as it is known before the network has run
-    input_spec: InputSpec | None  # None where only the images can tell
-    classes: Sequence[str] | None = None  # the network's own names for its outputs
-    published: bool = False  # it has its library's weights
-
-
-def _custom(network: nn.Module, builder: str) -> Opened:
-    architecture = Architecture(backbone="custom", name=builder, head="softmax", dim=1)
-    settings = getattr(network, "pretrained_cfg", None)
-    return Opened(network, architecture, pretrained.timm_input_spec(settings) if settings else None)
-
-
-def _of_transformers(network: Any, processor: Any, name: str) -> Opened:
-    """A folder's path stays out of the checkpoint, which may be shared."""
-    shown = Path(name).name if Path(name).is_dir() else name
-    config = huggingface.config_of(network)
-    architecture = Architecture(backbone="transformers", name=shown, config=config, head="softmax", dim=1)
-    input_spec = None if processor is None else pretrained.transformers_input_spec(processor)
-    return Opened(network, architecture, input_spec, huggingface.class_names(network))
-
-
-def _given(model: nn.Module, builder: str | None) -> Opened:
-    network = external.own_copy(model)
-    if huggingface.is_classifier(network) and builder is None:
-        with pretrained.downloading(name := getattr(network, "name_or_path", "")):
-            return _of_transformers(network, huggingface.open_processor(name), name)
-    return _custom(network, builder or f"{type(network).__module__}:{type(network).__qualname__}")
-
-
-def _named(model: str, size: int | None, download: bool) -> Opened:
-    library, name = pretrained.identify(model)
-    if library == "custom":
-        return _custom(external.call_builder(name), name)
-    if library == "transformers":
-        with pretrained.downloading(name):
-            network = huggingface.open_network(name, trained=download)
-            return _of_transformers(network, huggingface.open_processor(name), name)
-    architecture, input_spec = pretrained.named_architecture(library, name, size), pretrained.input_spec(library, name)
-    network = pretrained.download_network(architecture) if download else external.build(architecture)
-    return Opened(network, architecture, input_spec, published=download)
 
 
 def open_network(
@@ -93,14 +46,15 @@ def open_network(
         raise InputError(f"The weights must be a file's path, not {type(weights).__name__}: load those yourself.")
     if not isinstance(model, nn.Module) and Path(model).suffix and Path(model).expanduser().is_file():
         raise InputError(f"{Path(model).name} is a file: name its network, such as resnet18, and give it as --weights.")
-    opened = (
-        _given(model, builder)
-        if isinstance(model, nn.Module)
-        else _named(str(model), sides[0] if sides else None, not weights)
-    )
+    if isinstance(model, nn.Module):
+        opened = open_module(model, builder)
+    else:
+        library, name = identify(str(model))
+        opened = library.open(name, sides[0] if sides else None, trained=not weights)
     if weights:
-        named = opened.architecture.backbone in ("timm", "torchvision")
-        load_weights(opened.network, Path(weights).expanduser(), listener, named=named)
+        load_weights(
+            opened.network, Path(weights).expanduser(), listener, named=library_of(opened.architecture).by_name
+        )
     return opened
 
 
@@ -138,7 +92,7 @@ def _guessed(network: nn.Module, source: Source, sides: tuple[int, int] | None) 
     first = next((layer.in_channels for layer in network.modules() if isinstance(layer, nn.Conv2d)), channels)
     side, shared = min(side, _LARGEST_GUESS), _shared_sides(source)
     sizes = [sides or (side, side)]
-    if shared and not sides and max(shared) <= pretrained.LARGEST_SIDE:
+    if shared and not sides and max(shared) <= LARGEST_SIDE:
         sizes.insert(0 if max(shared) <= _LARGEST_GUESS or tensor_shape(source) else 1, shared)
     shapes = list(dict.fromkeys((count, *size) for size in sizes for count in (first, 1, 3)))
     return InputSpec(next((shape for shape in shapes if _takes(network, shape)), shapes[0]), 1, (0,), (1,))
@@ -152,7 +106,7 @@ def sides_of(size: Size | None) -> tuple[int, int] | None:
     if len(sides) != 2 or not all(isinstance(side, Integral) for side in sides):
         raise InputError(f"The size must be a number of pixels, or a height and a width, not {size!r}.")
     for side in sides:
-        pretrained.check_side(side)
+        check_side(side)
     return int(sides[0]), int(sides[1])
 
 
@@ -164,7 +118,7 @@ def input_spec_of(
     std: Sequence[float] | None,
 ) -> InputSpec:
     """The library's, with whatever the user says in its place. At another size nothing is cropped but to that shape."""
-    unknown = opened.input_spec is None and opened.architecture.backbone == "transformers"
+    unknown = opened.input_spec is None and not library_of(opened.architecture).guess_input
     if unknown and any(given is None for given in (sides, mean, std)):
         raise InputError(
             "The network's preprocessing is unknown: save its image processor beside it, with save_pretrained, "
@@ -177,26 +131,24 @@ def input_spec_of(
     numbers, channels = (*input_spec.mean, *input_spec.std), input_spec.shape[0]
     if channels not in (1, 3):
         raise InputError(f"The network takes {channels} channels, and only grey and RGB images can be read.")
-    if max(input_spec.shape) > pretrained.LARGEST_SIDE:
-        pretrained.check_side(max(input_spec.shape))
+    if max(input_spec.shape) > LARGEST_SIDE:
+        check_side(max(input_spec.shape))
     counted = {len(input_spec.mean), len(input_spec.std)} <= {1, channels}
     if not (counted and all(map(math.isfinite, numbers))) or 0 in input_spec.std:
         raise InputError(f"The mean and std need one finite number each, or {channels}, and the std cannot be 0.")
     return input_spec
 
 
-def _spellings(opened: Opened, found: Sequence[str], count: int) -> list[Sequence[str]]:
-    """Lists of names for the outputs that the data may go by. The first is the one to show."""
-    numbers = [str(k) for k in range(count)]
+def _own_names(opened: Opened, found: Sequence[str], count: int) -> Sequence[str]:
+    """For the outputs, where the user gives none."""
     if opened.classes is not None and len(opened.classes) == count:
-        short = distinct([name.partition(",")[0] for name in opened.classes])
-        more = pretrained.imagenet_classes() if count == pretrained.IMAGENET_CLASSES and short[0] == "tench" else ()
-        return [short, opened.classes, *more, numbers]
-    if count == pretrained.IMAGENET_CLASSES and (opened.published or len(found) != count):
-        return [*pretrained.imagenet_classes(), numbers]
+        return distinct([name.partition(",")[0] for name in opened.classes])
+    if count == IMAGENET_CLASSES and (opened.published or len(found) != count):
+        return imagenet_classes()[0]
     if len(found) == count:
-        return [found]
-    return [numbers if found and set(found) <= set(numbers) else [f"class {k}" for k in range(count)]]
+        return found
+    numbers = [str(k) for k in range(count)]
+    return numbers if found and set(found) <= set(numbers) else [f"class {k}" for k in range(count)]
 
 
 def _in_order(classes: Mapping[Any, Any]) -> list[str]:
@@ -207,24 +159,18 @@ def _in_order(classes: Mapping[Any, Any]) -> list[str]:
 
 
 def classes_of(
-    opened: Opened, found: Sequence[str], count: int, given: Classes | None
+    opened: Opened, source: Source, count: int, given: Classes | None, listener: Listener
 ) -> tuple[tuple[str, ...], Tensor | None]:
     """The outputs' names, and the output that each of the data's classes stands for; None where that cannot be told."""
     given = _in_order(given) if isinstance(given, Mapping) else given
     if given is not None and not len(given) == len(set(given)) == count:
         raise InputError(f"The network has {count} classes, so it needs {count} different class names.")
-    spellings = _spellings(opened, found, count) if given is None else [given]
-    names = tuple(readable_name(str(name)) for name in spellings[0])
-    readings: tuple[Callable[[str], str], ...] = (str, loosely)
-    for read, spelling in itertools.product(readings, spellings):
-        outputs = {read(readable_name(str(name))): k for k, name in enumerate(spelling)}
-        if found and (read is str or len(outputs) == count) and outputs.keys() >= set(map(read, found)):
-            return names, torch.tensor([outputs[read(name)] for name in found])
-    if given is not None and found:
-        if list(found) == [str(k) for k in range(len(found))] and len(found) <= count:  # the outputs' numbers
-            return names, torch.arange(len(found))
-        raise InputError(f"The folder {min(set(found) - set(names))} is not among the class names.")
-    return names, None
+    shown = _own_names(opened, source.classes, count) if given is None else given
+    names = tuple(readable_name(str(name)) for name in shown)
+    outputs = match_classes(source, names, listener, None if given else opened.classes)
+    if outputs is None and given is not None and source.classes:
+        raise InputError(f"The folder {unknown_classes(source, names)[0]} is not among the class names.")
+    return names, outputs
 
 
 def note_gaps(

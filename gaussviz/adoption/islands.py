@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.data.split import Split, rank_in_class
-from gaussviz.data.synthetic import flat_colours, shuffled_values, smooth_noise
+from gaussviz.data.images import Split, rank_in_class
+from gaussviz.data.synthetic_outliers import flat_colours, shuffled_values, smooth_noise
 from gaussviz.detectors.shore import conformal_threshold, set_shore
 from gaussviz.errors import InputError
 from gaussviz.inference.features import extract_features

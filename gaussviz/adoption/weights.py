@@ -14,10 +14,10 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from gaussviz.errors import InputError
+from gaussviz.formats import listed
 from gaussviz.listener import Listener
-from gaussviz.models.external import resize_outputs
-from gaussviz.models.last_layer import is_linear
-from gaussviz.reporting.formats import listed
+from gaussviz.models.foreign.last_layer import is_linear
+from gaussviz.models.foreign.trunk import resize_outputs
 
 PICKLES = (".pth", ".pt", ".ckpt", ".bin", ".pth.tar", ".pt.tar")
 _SAFE_TORCH = "2.10"  # in earlier ones, a crafted file can get past weights_only

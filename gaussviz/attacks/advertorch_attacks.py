@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.losses import head_loss
+from gaussviz.models.heads import head_loss
 
 # advertorch imports this name, which torch has dropped. Only its Jacobian attacks call it, and we use none.
 vars(sys.modules["torch.autograd.gradcheck"]).setdefault("zero_gradients", None)

@@ -43,7 +43,6 @@ class Effort(NamedTuple):
     brisk: bool  # whether that search is quick enough to run unasked
 
 
-_HEAVY = ("compact", "timm", "torchvision", "transformers", "custom")
 _EFFORTS = (Effort(1000, 300, 40, 5, True), Effort(100, 30, 20, 2, True), Effort(10, 10, 10, 1, False))
 
 
@@ -56,7 +55,7 @@ def sizes(model: Classifier) -> Sizes:
 def effort(model: Classifier, *, gpu: bool = True) -> Effort:
     """With `gpu` off, as on a CPU wherever the model is."""
     _, height, width = model.card.shape
-    light = sizes(model) is DIGITS and model.card.architecture.backbone not in _HEAVY
+    light = sizes(model) is DIGITS and model.traits.cheap
     tier = 0 if light else 1 if height * width <= 64 * 64 else 2
     return _EFFORTS[max(0, tier - (gpu and model.device.type == "cuda"))]
 

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from gaussviz.attacks.pgd import Objective
 from gaussviz.detectors.base import Detector
-from gaussviz.models.heads import Head
-from gaussviz.models.losses import head_loss, own_class, pick
+from gaussviz.models.heads import Head, head_loss, own_class, pick
 
 
 def best_other(scores: Tensor, labels: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from gaussviz.data.split import NO_CLASS
+from gaussviz.data.images import NO_CLASS
 from gaussviz.models.classifier import Classifier
 
 SPARE = 1e-3  # float32 scores vary with the batch, so a search stops only at a success with this much to spare

@@ -18,7 +18,7 @@ from gaussviz.attacks.outcomes import SPARE, Outcome
 from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
 from gaussviz.attacks.steering import steering_copy
 from gaussviz.certificates.registry import certify
-from gaussviz.data.split import NO_CLASS
+from gaussviz.data.images import NO_CLASS
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import Head
 

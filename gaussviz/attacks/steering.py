@@ -89,7 +89,7 @@ def _fast_copy(layers: nn.Module, inputs: Tensor, coarse: bool) -> nn.Module | N
     true = _gradient(layers, inputs)
     for dtype in (torch.bfloat16, torch.float32) if coarse else (torch.float32,):
         for layout in (torch.channels_last, torch.contiguous_format):  # a network that calls view() needs the second
-            with suppress(Exception):  # whatever a user's network cannot do, the next kind is tried
+            with suppress(RuntimeError):  # torch's way to refuse a layout, a precision or a copy
                 own = copy.deepcopy(layers).eval()
                 _fold_batch_norm(own, inputs)
                 if _agree(true, _gradient(fast := _Cast(own, dtype, layout).requires_grad_(False), inputs)):
@@ -98,10 +98,10 @@ def _fast_copy(layers: nn.Module, inputs: Tensor, coarse: bool) -> nn.Module | N
     return None
 
 
-def _parts(backbone: nn.Sequential) -> tuple[nn.Sequential, nn.Sequential, nn.Sequential]:
+def _parts(backbone: nn.Sequential, whitening: str | None) -> tuple[nn.Sequential, nn.Sequential, nn.Sequential]:
     """Only the middle is copied. Whitening would magnify the rounding of pixels, and the end needs its precision."""
     names = list(backbone._modules)
-    first = names.index("whiten") + 1 if "whiten" in names else 0
+    first = names.index(whitening) + 1 if whitening in names else 0
     last = len(names) - (names[-1] in ("project", "islands"))
     return backbone[:first], backbone[first:last], backbone[last:]
 
@@ -109,10 +109,10 @@ def _parts(backbone: nn.Sequential) -> tuple[nn.Sequential, nn.Sequential, nn.Se
 def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
     """For an attack of this budget and length on these images. It is `model` itself where a copy would gain nothing."""
     backbone, worthwhile = model.backbone, len(images) * steps >= FEWEST_GRADIENTS
-    if not worthwhile or model.device.type != "cpu" or model.card.architecture.backbone == "lipschitz":
+    if not worthwhile or model.device.type != "cpu" or model.traits.keeps_lengths:
         return model
-    beginning, body, ending = _parts(backbone)
-    lenet = model.card.architecture.backbone == "lenet" and fused_lenet.is_lenet(backbone, model.card.shape)
+    beginning, body, ending = _parts(backbone, model.traits.whitening)
+    lenet = model.traits.fusable and fused_lenet.is_lenet(backbone, model.card.shape)
     large = len(images) >= _FEWEST_DIGITS if lenet else sum(map(torch.numel, body.parameters())) >= _FEWEST_WEIGHTS
     if not large or model.normalise.mean.dtype != torch.float32:
         return model

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from gaussviz.attacks.base import check_classes, check_eps
 from gaussviz.attacks.defaults import DIGITS, sizes
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.attacks.search import Search
-from gaussviz.attacks.settings import check_classes, check_eps
 from gaussviz.errors import check_choice
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.plain import as_classifier
+from gaussviz.models.module_wrapper import as_classifier
 
 
 @torch.no_grad()

@@ -17,8 +17,7 @@ from gaussviz.certificates.radii import Prover, top_class
 from gaussviz.certificates.relaxation import Relaxation
 from gaussviz.certificates.steps import has_steps, steps_at
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.heads import Head
-from gaussviz.models.losses import own_class, pick
+from gaussviz.models.heads import Head, own_class, pick
 
 MOST_VALUES = 2**18  # in any one layer; with more, a proof would take minutes
 MOST_PRODUCTS = 1e10  # the network's multiplications, times the linear functions that its head needs bounded

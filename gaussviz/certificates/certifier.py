@@ -1,4 +1,4 @@
-"""The interface of a certifier."""
+"""The interface of a certifier, and the quickest one: distances in feature space, divided by the Lipschitz bound."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -34,3 +34,11 @@ class Certifier(Record):
     def caveat(self, prover: Prover, listener: Listener = QUIET) -> str:
         """What must be said wherever its radii are shown."""
         return ""
+
+
+class Lipschitz(Certifier):
+    name = "lipschitz"
+    title = "the Lipschitz bound"
+
+    def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
+        return prover.lipschitz_proof(images).in_norm(norm, images.shape[1:].numel())

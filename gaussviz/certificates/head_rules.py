@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from gaussviz.certificates.lipschitz import matrix_bound
-from gaussviz.models.alterations import is_altered
-from gaussviz.models.heads import DduHead, DuqHead, GaussHead, Head, SoftmaxHead, by_rows
-from gaussviz.models.losses import pick
+from gaussviz.models.heads import DduHead, DuqHead, GaussHead, Head, SoftmaxHead, by_rows, pick
+from gaussviz.models.layers import is_altered
 
 _CANCELLATION = 1e-12  # of its terms, by which an expanded square may be off
 

@@ -132,8 +132,3 @@ def product(bounds: Iterable[float]) -> float:
     """The bound of layers in a row."""
     total = math.prod(bounds) * (1 + SLACK)
     return math.inf if math.isnan(total) else total
-
-
-def lipschitz_bound(model: Classifier) -> float:
-    """L, from pixels in [0, 1] to features. Infinite if there is no proof."""
-    return product(layer_bounds(model).values())

@@ -12,11 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaussviz.certificates.tracing import LogProbabilities, Named, Opaque, trace
-from gaussviz.models.alterations import is_altered
 from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.heads import GaussHead, Head, SoftmaxHead
 from gaussviz.models.island_features import IslandFeatures
-from gaussviz.models.layers import AddMirror, Fold, Lift, MeanOfMirrors, Normalise
+from gaussviz.models.layers import AddMirror, Fold, Lift, MeanOfMirrors, Normalise, is_altered
 
 MOST_TRACED_WEIGHTS = 20_000_000  # a larger network's proof would take minutes and say nothing
 _PIXELS_AT_ONCE = 2**16

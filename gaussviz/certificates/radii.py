@@ -10,10 +10,9 @@ from gaussviz.certificates.head_rules import Rules, rules_for
 from gaussviz.certificates.lipschitz import layer_bound, product
 from gaussviz.certificates.network import Network
 from gaussviz.certificates.proof import SLACK, Proof
-from gaussviz.data.split import Split
+from gaussviz.data.images import Split
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import Head, by_rows
-from gaussviz.models.losses import own_class, pick
+from gaussviz.models.heads import Head, by_rows, own_class, pick
 
 _ROWS_AT_ONCE = 512
 

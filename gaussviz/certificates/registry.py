@@ -8,15 +8,14 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from gaussviz.certificates.by_bounds import Bounds
-from gaussviz.certificates.by_lipschitz import Lipschitz
 from gaussviz.certificates.by_smoothing import Smoothing
-from gaussviz.certificates.certifier import Certifier
+from gaussviz.certificates.certifier import Certifier, Lipschitz
 from gaussviz.certificates.proof import CLASS, NORMS, PROMISES, Proof
 from gaussviz.certificates.radii import Prover
-from gaussviz.data.split import NO_CLASS
+from gaussviz.data.images import NO_CLASS
 from gaussviz.errors import InputError, check_choice
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.plain import as_classifier
+from gaussviz.models.module_wrapper import as_classifier
 
 # The quickest first.
 CERTIFIERS: dict[str, type[Certifier]] = {kind.name: kind for kind in (Lipschitz, Bounds, Smoothing)}

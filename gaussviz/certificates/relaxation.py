@@ -16,8 +16,7 @@ from torch import Tensor
 
 from gaussviz.certificates.intervals import Interval
 from gaussviz.certificates.lipschitz import overlap
-from gaussviz.certificates.patches import Patches, Window, total
-from gaussviz.certificates.steps import Convolution, Maximum, Scale, Step
+from gaussviz.certificates.steps import Convolution, Maximum, Patches, Scale, Step, Window, total
 
 _WORK = 2e8  # coefficients that one relaxation may go through to narrow its layers; the rest keep their intervals
 _VALUES_AT_ONCE = 2**20

@@ -7,20 +7,7 @@ import sys
 
 import typer
 
-from gaussviz.cli import (
-    adopt,
-    attack,
-    calibrate,
-    download,
-    evaluate,
-    export,
-    inspect,
-    manage,
-    mistakes,
-    models,
-    serve,
-    train,
-)
+from gaussviz.cli import adopt, attack, calibrate, evaluate, export, inspect, mistakes, models, serve, train
 from gaussviz.cli.console import say
 from gaussviz.errors import InputError
 
@@ -43,9 +30,9 @@ for command in (
     evaluate.evaluate,
     mistakes.mistakes,
     export.export,
-    manage.rename,
-    manage.remove,
-    download.download,
+    models.rename,
+    models.remove,
+    models.download,
 ):
     cli.command()(command)
 

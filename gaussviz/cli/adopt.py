@@ -8,8 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Device, Force, Json, listening, say
-from gaussviz.cli.saving import Name, Output, chosen_destination, print_result
+from gaussviz.cli.console import Device, Force, Json, Name, Output, chosen_destination, listening, print_result, say
 from gaussviz.errors import InputError
 
 
@@ -51,7 +50,7 @@ def adopt(
 ) -> None:
     """Give a trained classifier islands. It keeps its predictions, and can now say "I don't know"."""
     from gaussviz.adoption.adopt import adopt as adopt_network
-    from gaussviz.data.folders import name_for
+    from gaussviz.data.sources.splitting import name_for
     from gaussviz.inference.card_results import summary
     from gaussviz.jobs.tracking import track_job
 
@@ -74,6 +73,6 @@ def adopt(
             listener=listener,
         )
         listener.update(message="\n".join(summary(model.card)))
-    if model.card.architecture.backbone == "custom":
+    if model.traits.own_code:
         say(f"To open it, put its code on PYTHONPATH and set GAUSSVIZ_TRUST={network}")
     print_result(summary(model.card), model.card.results, path, as_json)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table
 from gaussviz.errors import check_choice
-from gaussviz.storage import check_free, write_atomically
+from gaussviz.filesystem import check_free, write_atomically
 
 
 def attack(
@@ -28,22 +28,22 @@ def attack(
     device: Device = None,
 ) -> None:
     """Attack one image, and say whether it ends held, rejected or fooled."""
+    from gaussviz.attacks.base import parse_eps
     from gaussviz.attacks.defaults import default_eps
     from gaussviz.attacks.outcomes import Outcome
     from gaussviz.attacks.registry import attack_named
-    from gaussviz.attacks.settings import parse_eps
     from gaussviz.attacks.trace import AttackConfig, trace_attack
     from gaussviz.cli.verdicts import verdict_row
-    from gaussviz.data.files import read_file
     from gaussviz.data.prepare import to_png
-    from gaussviz.inference import inspection
-    from gaussviz.inference.predictor import Predictor
-    from gaussviz.models.catalogue import load
+    from gaussviz.data.sources.files import read_file
+    from gaussviz.inference import file_verdicts
+    from gaussviz.inference.prediction import Predictor
+    from gaussviz.store.catalogue import load
 
     check_free(output, force)
     network = load(model, device)
     predictor, card = Predictor(network), network.card
-    image = inspection.prepare_for(card, read_file(file), clean).image[None]
+    image = file_verdicts.prepare_for(card, read_file(file), clean).image[None]
     before = predictor(image)
     aim = None if target is None else card.classes.index(check_choice("class", target, card.classes))
     budget = default_eps(network, attack_named(method)) if eps is None else parse_eps(eps)

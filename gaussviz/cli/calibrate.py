@@ -2,14 +2,13 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from gaussviz.cli.console import Device, Force, Json, listening
-from gaussviz.cli.saving import Name, Output, chosen_place, print_result
+from gaussviz.cli.console import Device, Force, Json, ModelArgument, Name, Output, chosen_place, listening, print_result
 
 
 def calibrate(
-    model: Annotated[str, Argument(help="A name from `gaussviz models`, or a checkpoint's path.")],
+    model: ModelArgument,
     reject: Annotated[str, Option(help="The share of familiar images to leave at sea, such as 2%.")],
     data: Annotated[
         str | None, Option(help="Familiar images, as a folder or a table. Default: the model's validation images.")
@@ -22,13 +21,15 @@ def calibrate(
 ) -> None:
     """Move a model's shore. No class changes. Your own model is changed in place, and a shipped one is copied."""
     from gaussviz.inference import calibration
-    from gaussviz.models.catalogue import load
-    from gaussviz.models.user_files import save_model
+    from gaussviz.store.catalogue import calibrated_destination, load
+    from gaussviz.store.user_models import save_model
 
     place = chosen_place(name, output)
-    share, path = calibration.parse_share(reject), calibration.calibrated_destination(model, place, force)
+    share, path = calibration.parse_share(reject), calibrated_destination(model, place, force)
     with listening() as listener:
         found = calibration.calibrate(load(model, device), share, data, listener)
     save_model(found.model, path, force=True)
-    count = found.model.card.recipe["calibrated"]["shore_images"]
-    print_result([f"The shore was set on {count:,} held-out images.", found.sentence()], found.figures(), path, as_json)
+    count = found.model.card.provenance.calibrated["shore_images"]
+    print_result(
+        [f"The shore was set on {count:,.0f} held-out images.", found.sentence()], found.figures(), path, as_json
+    )

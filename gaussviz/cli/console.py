@@ -1,15 +1,17 @@
-"""What the commands share: options, tables and progress."""
+"""What the commands share: options, tables, progress, and saving a model."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
-from typer import Option
+from typer import Argument, Option
 
+from gaussviz.errors import InputError
 from gaussviz.listener import Epoch, Listener
 
 # Markup is off: file and class names are text.
@@ -17,6 +19,7 @@ out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) f
 
 USUAL_MODEL = "mnist-certified"  # of `gaussviz inspect`
 Model = Annotated[str, Option(help="A name from `gaussviz models`, or a checkpoint's path.")]
+ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A name from `gaussviz models`, or a checkpoint's path.")]
 Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Clean = Annotated[bool, Option(help="Prepare images as the model expects them, or only resize them.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: GAUSSVIZ_DEVICE, else CUDA, else the CPU.")]
@@ -29,7 +32,7 @@ def progress_bar() -> Progress:
 
 
 def print_table(rows: Iterable[Mapping[str, str]], title: str | None = None) -> None:
-    table = Table(title=title, title_justify="left", box=None, header_style="bold")
+    table = Table(title=title, title_justify="left", min_width=len(title or ""), box=None, header_style="bold")
     for row in rows:
         for heading in () if table.columns else row:
             table.add_column(heading, overflow="fold")
@@ -84,3 +87,30 @@ class Terminal(Listener):
 def listening() -> Iterator[Terminal]:
     with progress_bar() as bar:
         yield Terminal(bar)
+
+
+Name = Annotated[str | None, Option("--name", help="Save it under this name in your models folder.")]
+Output = Annotated[Path | None, Option("--out", help="Or save it as this file.")]
+Size = Annotated[int | None, Option(help="The side of the network's input, in pixels.")]
+
+
+def chosen_place(name: str | None, output: Path | None) -> str | Path | None:
+    """A name is never a path, whatever it ends in."""
+    if name and output:
+        raise InputError("Give either --name or --out.")
+    return output or (name.removesuffix(".safetensors") if name else None)
+
+
+def chosen_destination(name: str | None, output: Path | None, usual: str, force: bool) -> Path:
+    from gaussviz.store.catalogue import destination
+
+    place = chosen_place(name, output)
+    return destination(usual if place is None else place, force)
+
+
+def print_result(sentences: list[str], results: dict[str, float], path: Path, as_json: bool) -> None:
+    if as_json:
+        print_json({"path": str(path)} | results)
+        return
+    for sentence in (*sentences, f"Saved as {path}"):
+        out.print(printable(sentence), soft_wrap=True)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from gaussviz.cli.console import Device, Force, Json, print_json, say
 from gaussviz.errors import InputError
-from gaussviz.storage import check_free, write_atomically
+from gaussviz.filesystem import check_free, write_atomically
 
 
 def evaluate(
@@ -30,18 +30,17 @@ def evaluate(
     full: Annotated[bool, Option("--full", help="Every stage and budget, searched thoroughly.")] = False,
     report: Annotated[Path | None, Option(help="Write this HTML file, and a .json file beside it.")] = None,
     recompute: Annotated[bool, Option("--recompute", help="Ignore stored results.")] = False,
-    ship: Annotated[bool, Option("--ship", help="Store the results beside the shipped checkpoints.")] = False,
     force: Force = False,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
     """Measure accuracy, outliers, everyday damage, the worst case and certificates. Each stage is stored as it ends."""
     from gaussviz.cli.evaluations import as_plain_data, gate, measure, parse_budgets, print_stage
-    from gaussviz.evaluation.options import EvaluateOptions
-    from gaussviz.evaluation.requirements import Requirement
+    from gaussviz.evaluation.gate import Requirement
+    from gaussviz.evaluation.pipeline import EvaluateOptions
     from gaussviz.evaluation.stages import STAGES
-    from gaussviz.models.catalogue import load
     from gaussviz.reporting.report import html_report
+    from gaussviz.store.catalogue import load
 
     if report and report.suffix.lower() == ".json":
         raise InputError("The report is an HTML file: name it .html, and the .json is written beside it.")
@@ -49,7 +48,7 @@ def evaluate(
         check_free(path, force)
     required, stages = [Requirement.parse(text) for text in require or ()], ",".join(only) if only else None
     options = EvaluateOptions(
-        data, stages, outliers, parse_budgets(eps or []), images, sigma, full, recompute, required, ship
+        data, stages, outliers, parse_budgets(eps or []), images, sigma, full, recompute, required
     )
     models, evaluations = {name: load(name, device) for name in names}, {}
     for name, model in models.items():

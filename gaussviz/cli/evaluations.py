@@ -5,17 +5,17 @@ from typing import Any
 
 from typer import Exit
 
+from gaussviz.attacks.base import parse_eps
 from gaussviz.attacks.geometry import LINF
-from gaussviz.attacks.settings import parse_eps
 from gaussviz.cli.console import listening, out, print_table, printable, say
-from gaussviz.evaluation.options import EvaluateOptions
-from gaussviz.evaluation.pipeline import evaluate_in_stages
-from gaussviz.evaluation.requirements import Verdict
-from gaussviz.evaluation.results import Evaluation
+from gaussviz.evaluation import tables
+from gaussviz.evaluation.gate import Verdict
+from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
+from gaussviz.evaluation.stages import STAGES
 from gaussviz.jobs import tracking
-from gaussviz.models.catalogue import locate
 from gaussviz.models.classifier import Classifier
-from gaussviz.reporting import tables
+from gaussviz.results import Evaluation
+from gaussviz.store.catalogue import locate
 
 NOT_MET = 3  # the exit status
 
@@ -30,7 +30,7 @@ def parse_budgets(texts: list[str]) -> dict[str, list[float]] | None:
 
 
 def print_stage(stage: str, evaluations: tables.Evaluations) -> None:
-    if (table := tables.TABLES[stage](evaluations)).rows:
+    if (table := STAGES[stage].table(evaluations)).rows:
         print_table(({heading: str(cell) for heading, cell in row.items()} for row in table.rows), table.title)
         lacking = tables.lacking(evaluations, stage)
         note = f"{table.note} Not measured for {', '.join(lacking)}." if lacking else table.note

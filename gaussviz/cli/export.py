@@ -3,23 +3,23 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from gaussviz.cli.console import Force, Json, listening, out, print_json, printable, say
+from gaussviz.cli.console import Force, Json, ModelArgument, listening, out, print_json, printable, say
 from gaussviz.errors import InputError
-from gaussviz.storage import check_free
+from gaussviz.filesystem import check_free
 
 
 def export(
-    name: Annotated[str, Argument(metavar="MODEL", help="A name from `gaussviz models`, or a checkpoint's path.")],
+    name: ModelArgument,
     path: Annotated[Path | None, Option("--out", help="The file to write. Default: MODEL.onnx, here.")] = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
     from gaussviz.export.to_onnx import INPUT, export_onnx
-    from gaussviz.inference.predict import Prediction
-    from gaussviz.models.catalogue import load
+    from gaussviz.inference.prediction import Prediction
+    from gaussviz.store.catalogue import load
 
     path = (path or Path(f"{Path(name).name.removesuffix('.safetensors')}.onnx")).expanduser()
     if path.suffix.lower() != ".onnx":

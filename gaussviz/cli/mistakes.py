@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from gaussviz.cli.console import Device, Json, listening, print_json, print_table, say
+from gaussviz.cli.console import Device, Json, ModelArgument, listening, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from gaussviz.data.image_sets import ImageSet
+    from gaussviz.data.images import ImageSet
     from gaussviz.evaluation.mistakes import Mistake
 
 _SHOWN, _NEIGHBOURS_SHOWN = 30, 3
@@ -39,7 +39,7 @@ def _row(record: dict[str, Any]) -> dict[str, str]:
 
 
 def mistakes(
-    name: Annotated[str, Argument(metavar="MODEL", help="A name from `gaussviz models`, or a checkpoint's path.")],
+    name: ModelArgument,
     data: Annotated[
         Path | None, Option(help="A folder or table, with all its splits. Default: the model's test images.")
     ] = None,
@@ -49,7 +49,7 @@ def mistakes(
 ) -> None:
     """List the images that a model gets wrong, with likely label errors first."""
     from gaussviz.evaluation.mistakes import mistakes_in
-    from gaussviz.models.catalogue import load
+    from gaussviz.store.catalogue import load
 
     model = load(name, device)
     with listening() as listener:

@@ -1,8 +1,12 @@
-"""`gaussviz models`."""
+"""`gaussviz models`, `rename`, `remove` and `download`: what is on this computer."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
 
 from gaussviz.cli.console import Json, print_json, print_table, say
+from gaussviz.errors import check_choice
+from gaussviz.filesystem import data_folder
 
 if TYPE_CHECKING:
     from gaussviz.models.card import Card
@@ -16,7 +20,7 @@ def _accuracy(card: "Card") -> str:
 
 def models(as_json: Json = False) -> None:
     """List the shipped models and your own."""
-    from gaussviz.models.catalogue import catalogue, unfetched
+    from gaussviz.store.catalogue import catalogue, unfetched
 
     entries, problems = catalogue()
     if as_json:
@@ -37,3 +41,29 @@ def models(as_json: Json = False) -> None:
         say(problem)
     for name, source in unfetched().items():
         say(f"{name} is fetched on first use, from {source}.")
+
+
+Own = Annotated[str, Argument(help="The name of one of your own models.")]
+
+
+def rename(old: Own, new: Annotated[str, Argument(help="Its new name.")]) -> None:
+    """Rename one of your models. It keeps its sample images, results and run records."""
+    from gaussviz.store import user_models
+
+    say(f"{old} is now {user_models.rename(old, new).stem}.")
+
+
+def remove(model: Own) -> None:
+    """Delete one of your models, with its run records and the sample images and results that no other one uses."""
+    from gaussviz.store import user_models
+
+    user_models.remove(model)
+    say(f"{model} was removed.")
+
+
+def download(name: Annotated[str, Argument(help="cifar10 or cifar100.")]) -> None:
+    """Fetch a data set whose images do not come with gaussviz."""
+    from gaussviz.data import sets
+
+    sets.download(check_choice("download", name, [key for key, known in sets.DATA_SETS.items() if known.unpacked]))
+    say(f"{sets.DATA_SETS[name].title} is in {data_folder()}.")

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from gaussviz.cli.console import Device
-from gaussviz.storage import ROOT
+from gaussviz.filesystem import ROOT
 
 
 def app(

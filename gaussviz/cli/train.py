@@ -4,8 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Device, Force, Json, listening
-from gaussviz.cli.saving import Name, Output, Size, chosen_destination, print_result
+from gaussviz.cli.console import Device, Force, Json, Name, Output, Size, chosen_destination, listening, print_result
 from gaussviz.errors import InputError
 from gaussviz.listener import SILENT
 
@@ -45,7 +44,7 @@ def train(
     device: Device = None,
 ) -> None:
     """Train from a recipe, or on your own images. Once interrupted, the same command resumes from the last epoch."""
-    from gaussviz.data.folders import name_for
+    from gaussviz.data.sources.splitting import name_for
     from gaussviz.device import choose_device
     from gaussviz.inference.card_results import summary
     from gaussviz.jobs.tracking import track_job

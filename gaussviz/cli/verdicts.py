@@ -1,6 +1,7 @@
 """Verdicts on files, and their table."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,15 @@ from gaussviz.certificates.certifier import Certifier
 from gaussviz.certificates.proof import NORMS
 from gaussviz.certificates.registry import QUICKEST
 from gaussviz.cli.console import USUAL_MODEL, print_json, print_table, progress_bar, say
-from gaussviz.data.files import expand, read_file
 from gaussviz.data.prepare import saved_model
+from gaussviz.data.sources.files import read_file
+from gaussviz.data.sources.folders import loose_images
 from gaussviz.errors import InputError, check_choice
-from gaussviz.inference import inspection
-from gaussviz.inference.predictor import Predictor, headline_radius
+from gaussviz.formats import floored
+from gaussviz.inference import file_verdicts
+from gaussviz.inference.prediction import Predictor, headline_radius
 from gaussviz.listener import Listener
-from gaussviz.models.catalogue import catalogue, load
-from gaussviz.reporting.formats import floored
+from gaussviz.store.catalogue import catalogue, load
 
 
 def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
@@ -79,10 +81,12 @@ class _Inspector:
             return {"file": str(path), "error": str(error)}
         name = model or saved_for or USUAL_MODEL
         predictor = self._open(name)
-        preparing = partial(inspection.prepare_for, predictor.model.card, clean=self._clean)
+        preparing = partial(file_verdicts.prepare_for, predictor.model.card, clean=self._clean)
         proving = partial(self._proof.prove, predictor, norm=self._norm, listener=self._listener)
         usual = (self._proof.name, self._norm) == (QUICKEST, "l2")
-        (result,) = inspection.inspect(predictor, [(str(path), lambda: content)], preparing, None if usual else proving)
+        (result,) = file_verdicts.inspect(
+            predictor, [(str(path), lambda: content)], preparing, None if usual else proving
+        )
         if result.prepared and name not in self.caveats:
             self.caveats[name] = self._proof.caveat(predictor, self._listener)
         return result.record | {"model": saved_for} if saved_for else result.record
@@ -95,13 +99,23 @@ def _saved_for(content: bytes) -> str | None:
     return name
 
 
+def _files_at(path: Path) -> list[Path]:
+    """Anything but a folder of images stands for itself, and reading it says what is wrong."""
+    with suppress(InputError):
+        return [item.path for item in loose_images(path).items]
+    return [path]
+
+
 def inspect_files(
     files: list[Path], model: str | None, chosen: Certifier, norm: str, clean: bool, as_json: bool, device: str | None
 ) -> bool:
     """Prints the verdicts, and returns whether every file could be read."""
     with progress_bar() as bar:
         inspector = _Inspector(device, clean, chosen, check_choice("norm", norm, NORMS), _Stages(bar))
-        verdicts = [inspector(path, model) for path in bar.track(list(expand(files)), description="Inspecting")]
+        verdicts = [
+            inspector(path, model)
+            for path in bar.track([each for path in files for each in _files_at(path)], description="Inspecting")
+        ]
     if as_json:
         print_json(verdicts)
     else:

@@ -11,21 +11,13 @@ import numpy as np
 import torch
 
 from gaussviz.data.downloads import download_cause
-from gaussviz.data.folder_scan import scan_folder
-from gaussviz.data.pixel_cache import build_pixel_cache
-from gaussviz.data.split import (
-    VALIDATION_SHARE,
-    Description,
-    Labelled,
-    Preparation,
-    Shape,
-    Split,
-    TrainingData,
-    shuffled,
-)
+from gaussviz.data.images import VALIDATION_SHARE, Description, Labelled, Split, TrainingData, shuffled
+from gaussviz.data.prepare.pixels import Preparation, Shape
+from gaussviz.data.sources.folders import scan_folder
+from gaussviz.data.sources.pixel_cache import build_pixel_cache
 from gaussviz.errors import InputError
+from gaussviz.filesystem import data_folder
 from gaussviz.listener import QUIET
-from gaussviz.storage import data_folder
 
 SAMPLES = Path(__file__).with_name("samples")
 
@@ -48,7 +40,7 @@ _CLOTHES = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt"
 _SVHN = {"other": "svhn-recropped"}
 _CIFAR100 = DataSet("CIFAR-100", "CIFAR100", _COLOUR, "photo", _SVHN | {"near": "cifar10"}, (), "cifar-100-python")
 # In the order in which lists show their models.
-DATA_SETS = {
+DATA_SETS: dict[str, DataSet] = {
     "mnist": DataSet("MNIST", "MNIST", _GREY, "strokes", {"other": "fashion"}, _DIGITS),
     "mnist5": DataSet(
         "MNIST 0–4", "MNIST", _GREY, "strokes", {"other": "fashion", "unseen": "unseen-digits"}, _DIGITS[:5]

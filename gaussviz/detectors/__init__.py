@@ -6,14 +6,13 @@ A new score is a `Detector` and its entry in `DETECTORS`.
 from torch import Tensor, nn
 
 from gaussviz.detectors.base import Detector
-from gaussviz.detectors.confidence import TopConfidence
-from gaussviz.detectors.density import Density
+from gaussviz.detectors.confidence import Density, TopConfidence
 from gaussviz.detectors.knn import Knn
 from gaussviz.detectors.logits import Energy, Entropy, MaxLogit, MaxSoftmax
 from gaussviz.detectors.mahalanobis import Mahalanobis
 from gaussviz.errors import InputError, check_choice
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.plain import as_classifier
+from gaussviz.models.module_wrapper import as_classifier
 
 OWN = "own"  # the name of a model's own score
 DETECTORS: dict[str, type[Detector]] = {

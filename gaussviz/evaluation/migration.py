@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from gaussviz.attacks.paper import PAPER_ATTACKS
-from gaussviz.data.image_sets import title
+from gaussviz.data.builtin import title
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.evaluation.stages.accuracy import class_matrices
 from gaussviz.evaluation.stages.worst_case import budget_name, worst_case_title
-from gaussviz.evaluation.store import Basis, Entry
 from gaussviz.models.card import Card
-from gaussviz.models.derived import find_derived
+from gaussviz.paper.protocol import PAPER_ATTACKS
+from gaussviz.store import derived
+from gaussviz.store.results import Basis, Entry
 
 Fields = dict[str, Any]
 
@@ -87,6 +87,6 @@ def _migrated(content: bytes, card_json: str) -> list[tuple[str, Entry]]:
 
 def migrated_entries(card: Card, weights_hash: str, stage: str) -> list[Entry]:
     """The old file is only read, so it goes on serving the release that wrote it."""
-    path = find_derived(weights_hash, "evaluation.json")
-    found = _migrated(path.read_bytes(), card.model_dump_json()) if path else []
+    content = derived.read(weights_hash, "evaluation.json")
+    found = _migrated(content, card.model_dump_json()) if content else []
     return [entry for own, entry in found if own == stage]

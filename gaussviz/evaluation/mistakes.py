@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks.objectives import best_other
-from gaussviz.data.image_sets import ImageSet
+from gaussviz.data.images import ImageSet
 from gaussviz.data.sources import DataSource
 from gaussviz.errors import InputError
 from gaussviz.inference.features import ScoredFeatures, familiar_images, logits_of, score_image_set
-from gaussviz.inference.user_images import labelled_images
+from gaussviz.inference.user_images import images_for
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.losses import pick
+from gaussviz.models.heads import pick
 
 NEIGHBOURS = 10
 _COMPARED = 20_000  # images among which neighbours are looked for
@@ -71,7 +71,7 @@ def mistakes_in(
     """All the images of `data`, by default the model's test images, and the mistakes among them."""
     if data is None and model.card.model_labelled:
         raise InputError("This model's images carry its own answers as labels: name a labelled folder with --data.")
-    images = familiar_images(model) if data is None else labelled_images(model, data, listener)
+    images = familiar_images(model) if data is None else images_for(model, data, listener)
     if not images.classes:
         raise InputError("These images have no labels to check: put them in a folder for each class, or in a table.")
     scored = score_image_set(model, model.weights_hash(), images.key, images, listener, store=data is None)

@@ -1,41 +1,95 @@
 """`evaluate`: run the stages that are asked for, reusing and storing each piece."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from gaussviz.attacks import defaults
+from gaussviz.attacks.base import check_eps
+from gaussviz.attacks.geometry import BALLS, LINF
 from gaussviz.attacks.worst_case import needs_thorough_search
-from gaussviz.certificates.noise import ship_noise_level
-from gaussviz.data.image_sets import ImageSet
-from gaussviz.data.sets import ships
+from gaussviz.certificates.by_smoothing import Smoothing
+from gaussviz.certificates.registry import certifier
+from gaussviz.data.images import ImageSet
 from gaussviz.data.sources import DataSource
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, check_choice
+from gaussviz.evaluation.cache import assemble, empty_evaluation, largest, stored_entries, valid_entries
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.options import Budgets, EvaluateOptions
-from gaussviz.evaluation.results import Evaluation
+from gaussviz.evaluation.gate import Requirement
 from gaussviz.evaluation.stages import STAGES, default_stages
 from gaussviz.evaluation.stages.base import Task
-from gaussviz.evaluation.stages.worst_case import budget_name
-from gaussviz.evaluation.store import Basis, Entry, save_entry, without_pictures
-from gaussviz.evaluation.stored import assemble, empty_evaluation, largest, stored_entries, valid_entries
-from gaussviz.inference.features import familiar_images, images_of
-from gaussviz.inference.outlier_sets import outlier_sets, usual_outlier_sets
-from gaussviz.inference.user_images import is_own_data, labelled_images, own_test_images, unlabelled_images
+from gaussviz.inference.features import familiar_images, images_of, outlier_sets, usual_outlier_sets
+from gaussviz.inference.user_images import images_for, is_own_data, own_test_images
 from gaussviz.listener import QUIET, Listener
 from gaussviz.maps import overview
-from gaussviz.models.catalogue import catalogue, load
 from gaussviz.models.classifier import Classifier
+from gaussviz.results import Evaluation
+from gaussviz.store.catalogue import catalogue, load
+from gaussviz.store.results import Basis, Entry, save_entry
+
+Budgets = float | Sequence[float] | Mapping[str, float | Sequence[float]]
+
+
+@dataclass(frozen=True)
+class EvaluateOptions:
+    """None takes the default. `evaluate` says what each means."""
+
+    data: DataSource | Tensor | None = None
+    only: str | Sequence[str] | None = None
+    outliers: DataSource | Tensor | None = None
+    eps: Budgets | None = None
+    images: int | None = None
+    sigma: float | None = None
+    full: bool = False
+    recompute: bool = False
+    require: Sequence[Requirement] = ()  # their stages and budgets are added to the rest
+
+    def __post_init__(self) -> None:
+        if self.images is not None and not (isinstance(self.images, Integral) and self.images >= 1):
+            raise InputError(f"The number of images must be a whole number of 1 or more, not {self.images}.")
+        if not self.stages():
+            raise InputError(f"Name at least one stage, from {', '.join(STAGES)}.")
+        certifier(Smoothing.name, sigma=self.sigma)
+
+    def stages(self) -> list[str]:
+        """In the order in which they run."""
+        names = self.only.split(",") if isinstance(self.only, str) else self.only
+        if names is None:
+            names = list(STAGES) if self.full else default_stages()
+        wanted = {check_choice("stage", str(name).strip().replace("_", "-"), STAGES) for name in names}
+        wanted |= {requirement.stage for requirement in self.require}
+        wanted |= {name for name, option in (("worst-case", self.eps), ("smoothing", self.sigma)) if option is not None}
+        return [name for name in STAGES if name in wanted]
+
+    def budgets(self, model: Classifier) -> dict[str, tuple[float, ...]]:
+        """Of the worst case, by norm and from the smallest."""
+        sizes, given = defaults.sizes(model), self.eps
+        if given is None:
+            asked = self.only is None or "worst-case" in EvaluateOptions(only=self.only).stages()
+            given = (sizes.budgets if self.full else sizes.few_budgets) if asked else {}
+        found: dict[str, set[float]] = {norm: set() for norm in BALLS}
+        by_norm = given if isinstance(given, Mapping) else {LINF.name: given}
+        for norm, values in (*by_norm.items(), *filter(None, (each.budget for each in self.require))):
+            ball = BALLS[check_choice("norm", norm, BALLS)]
+            listed = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
+            found[norm] |= {float(check_eps(eps, ball, model.card.shape)) for eps in listed}
+        return {norm: tuple(sorted(values)) for norm, values in found.items()}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether nothing narrows the evaluation, so that it also shows whatever else is stored."""
+        return all(choice is None for choice in (self.data, self.only, self.outliers, self.eps, self.images))
 
 
 def _test_images(model: Classifier, data: DataSource | Tensor | None, listener: Listener) -> ImageSet | None:
     if data is None:
         return images_of(model, model.card.data)
-    given = labelled_images(model, data, listener, held_out=True)
+    given = images_for(model, data, listener, held_out=True)
     if not is_own_data(model, given):
         return given
     if held_out := own_test_images(model, given):
@@ -50,7 +104,7 @@ def _context(model: Classifier, options: EvaluateOptions, listener: Listener, st
     test = _test_images(model, options.data, listener)
     strange: dict[str, ImageSet | None] = {}
     if options.outliers is not None:
-        own = unlabelled_images(model, options.outliers, listener)
+        own = images_for(model, options.outliers, listener, labelled=False)
         strange = {own.key: own, "noise": images_of(model, "noise")}
     elif {"outliers", "detectors"} & set(stages):
         keys = (*usual_outlier_sets(model.card).values(), *outlier_sets(model, weights_hash).values())
@@ -68,7 +122,6 @@ def _context(model: Classifier, options: EvaluateOptions, listener: Listener, st
         listener,
         options.recompute,
         store,
-        options.ship,
     )
 
 
@@ -89,7 +142,6 @@ def _stored(context: Context, stage: str, task: Task) -> Entry | None:
 
 @torch.no_grad()
 def _computed(context: Context, stage: str, task: Task) -> Entry:
-    result = task.compute().model_dump(mode="json", round_trip=True)
     entry = Entry(
         basis=Basis.of(context.model.card, context.data),
         version=STAGES[stage].version,
@@ -97,11 +149,11 @@ def _computed(context: Context, stage: str, task: Task) -> Entry:
         settings=task.settings,
         size=task.count or len(context.scored(context.data)),
         thorough=context.thorough or not task.searched,
-        result=without_pictures(result) if context.ship and not ships(context.data) else result,
+        result=task.compute().model_dump(mode="json", round_trip=True),
     )
     try:
         if context.store:
-            save_entry(context.weights_hash, stage, entry, shipped=context.ship)
+            save_entry(context.weights_hash, stage, entry)
     except OSError as error:
         context.listener.note(f"The results are not stored, as their folder cannot be written: {error.strerror}.")
         context.store = False
@@ -125,7 +177,7 @@ def _lay_out_overview(context: Context) -> None:
     features = context.scored(context.data).features
     if overview.has_use(features) and (context.renew or overview.stored_layout(context.weights_hash) is None):
         context.listener.stage("Laying out the overview", 0)
-        overview.build_layout(features, context.weights_hash, shipped=context.ship)
+        overview.build_layout(features, context.weights_hash)
 
 
 def evaluate_in_stages(
@@ -135,8 +187,6 @@ def evaluate_in_stages(
     context, card, done = _context(model, options, listener, store), model.card, dict[str, Iterable[Entry]]()
     if context.test is None and not any(valid_entries(card, context.weights_hash, name, card.data) for name in STAGES):
         familiar_images(model)  # raises, and says what is missing
-    if options.ship and "smoothing" in options.stages():
-        ship_noise_level(model, listener=listener)
     empty = empty_evaluation(card, context.weights_hash)
     if context.test:
         empty = empty.model_copy(
@@ -157,18 +207,10 @@ def unfinished_stages(model: Classifier, evaluation: Evaluation | None) -> list[
     """Those of a default evaluation that this one lacks, or has for fewer images or budgets than usual."""
     if evaluation is None:
         return default_stages()
-    unfinished = {name for name in default_stages() if not evaluation.stage(name)}
     usual = defaults.effort(model, gpu=False).evaluated
     usual = min(usual, evaluation.accuracy.rejected.total) if evaluation.accuracy else usual
-    for norm, budgets in defaults.sizes(model).few_budgets.items():
-        runs = [evaluation.worst_case.get(budget_name(norm, eps)) for eps in budgets]
-        if any(run is None or run.held.total < usual for run in runs):
-            unfinished.add("worst-case")
-    if any(damage.severities[0].held.total < usual for damage in evaluation.damage.values()):
-        unfinished.add("damage")
-    if evaluation.certificates and len(evaluation.certificates.radii) < usual:
-        unfinished.add("certificates")
-    return [name for name in STAGES if name in unfinished]
+    results = {name: evaluation.stage(name) for name in default_stages()}
+    return [name for name, result in results.items() if not result or STAGES[name].is_partial(result, model, usual)]
 
 
 def evaluate(

@@ -1,19 +1,34 @@
-"""How well a detector tells one set of strange images from the familiar ones."""
+"""How well a detector tells strange images from familiar ones, also once an attack has made them look familiar."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from gaussviz.attacks.attack_detector import attack_detector
+from gaussviz.attacks import objectives
 from gaussviz.attacks.defaults import effort
-from gaussviz.data.split import Split
+from gaussviz.attacks.geometry import LINF, round_to_8_bits
+from gaussviz.attacks.pgd import best_iterate
+from gaussviz.attacks.steering import steering_copy
+from gaussviz.data.images import Split
 from gaussviz.detectors import build_detector
 from gaussviz.detectors.base import Detector
-from gaussviz.detectors.histogram import Histogram
-from gaussviz.detectors.metrics import Detection, detection
+from gaussviz.detectors.metrics import Detection, Histogram, detection
 from gaussviz.inference.features import ScoredFeatures
 from gaussviz.models.classifier import Classifier
+
+
+@torch.no_grad()
+def attack_detector(model: Classifier, images: Tensor, eps: float, detector: str | None = None) -> Tensor:
+    """8-bit images within L∞ `eps` that a detector, by default the model's own, finds as familiar as can be."""
+    originals, head = images.to(model.device), model.head
+    nearest = head(model.embed_all(originals)).argmax(dim=1)
+    familiarity = objectives.familiarity(build_detector(model, detector))
+    steering = steering_copy(model, originals, LINF, eps, steps=30)
+    # Entropy is flat wherever softmax is sure, so climb toward the nearest class first and the score itself after.
+    found = best_iterate(steering, originals, objectives.confidence(head, nearest), LINF, eps, originals, steps=10)
+    found = best_iterate(steering.trunk, originals, familiarity, LINF, eps, found, steps=20)
+    return round_to_8_bits(found.cpu(), images, LINF, eps)
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.errors import InputError, first_line
+from gaussviz.filesystem import write_atomically
 from gaussviz.inference.features import images_of
-from gaussviz.inference.predict import Prediction
+from gaussviz.inference.prediction import Prediction
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
-from gaussviz.storage import write_atomically
 
 INPUT = "images"
 _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")

@@ -1,28 +1,24 @@
 """The user's own threshold: moving a model's shore, and saving the result."""
 
 import copy
-import itertools
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from gaussviz.data import sets
-from gaussviz.data.image_sets import ImageSet, validation_set
+from gaussviz.data.images import ImageSet
 from gaussviz.data.sources import DataSource
 from gaussviz.detectors.shore import set_shore
 from gaussviz.errors import InputError
+from gaussviz.formats import interval
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, score_features, score_image_set, score_images, score_set
-from gaussviz.inference.user_images import is_own_data, labelled_images
+from gaussviz.inference.user_images import images_for, is_own_data
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.catalogue import destination, locate, user_path
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.hub import SOURCES
-from gaussviz.reporting.formats import interval
-from gaussviz.storage import SHIPPED
+from gaussviz.store.samples import validation_set
 
 
 @dataclass(frozen=True)
@@ -67,25 +63,6 @@ def parse_share(text: str) -> float:
     return share
 
 
-def is_shipped(name: str) -> bool:
-    return locate(name).resolve().parent == SHIPPED.resolve() or name in SOURCES
-
-
-def calibrated_destination(name: str, chosen: str | Path | None, force: bool) -> Path:
-    """The user's own model is changed where it is, and a shipped one is copied."""
-    if chosen or is_shipped(name):
-        return destination(chosen or f"{locate(name).stem}-calibrated", force)
-    return locate(name)
-
-
-def free_destination(name: str) -> Path:
-    """As `calibrated_destination`, with a number after a copy's name if that is taken."""
-    if not is_shipped(name):
-        return locate(name)
-    paths = (user_path(f"{name}-calibrated{f'-{number}' if number > 1 else ''}") for number in itertools.count(1))
-    return next(path for path in paths if not path.exists())
-
-
 def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
     """The top log-confidences of the validation images that came with the model's data, if they are here."""
     card = model.card
@@ -100,7 +77,7 @@ def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
 
 def _new_images(model: Classifier, data: DataSource, listener: Listener) -> ImageSet | None:
     """None if they are the model's own data, most of which it has learnt and so finds too familiar."""
-    given = labelled_images(model, data, listener)
+    given = images_for(model, data, listener)
     if is_own_data(model, given):
         listener.note("The model was fitted to these images, so only those that were held out then set the shore.")
         return None

@@ -5,13 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from gaussviz.data.image_sets import image_set
-from gaussviz.data.split import TrainingData
+from gaussviz.data.images import TrainingData
+from gaussviz.formats import listed
 from gaussviz.inference.features import ScoredFeatures, score_features, score_images
 from gaussviz.listener import Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.reporting.formats import listed
+from gaussviz.store.samples import image_set
 
 _OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, and the most
 _NAMED_CLASSES = 12
@@ -68,7 +68,7 @@ def _accuracy_sentence(card: Card) -> str:
     results, count = card.results, f"{card.results['test_images']:,.0f}"
     if card.model_labelled:
         return f"Its {count} test images are model-labelled, so its accuracy is unknown."
-    unseen = "" if "adopted" not in card.recipe else " If the network was trained on them, that flatters it."
+    unseen = "" if card.provenance.adopted is None else " If the network was trained on them, that flatters it."
     return f"Test accuracy {results['test_accuracy']:.2%} on {count} images.{unseen}"
 
 
@@ -79,21 +79,21 @@ def _rejection_sentences(card: Card) -> list[str]:
     kinds = {"test": "familiar test images", "noise": "noise images", "photos": "unrelated photos"}
     shares = [f"{results[f'{key}_rejected']:.1%} of {results[f'{key}_images']:,.0f} {kinds[key]}" for key in kinds]
     sentences = [f"It rejects {shares[0]}, {shares[1]} and {shares[2]}."]
-    if rejected := card.recipe.get("rejected"):
-        count = card.recipe.get("shore_images", results["validation_images"])
+    if rejected := card.provenance.rejected:
+        count = card.provenance.shore_images or results["validation_images"]
         sentences.append(f"The shore was set on {count:,.0f} held-out images, to reject {100 * rejected:g}% of such.")
     return sentences
 
 
 def _far_more_rejected(card: Card) -> bool:
     """Than the shore was set for: by half again, and by over three standard errors."""
-    aim, count = card.recipe.get("rejected", 0.25), card.results["test_images"]
+    aim, count = card.provenance.rejected or 0.25, card.results["test_images"]
     return card.results["test_rejected"] > 1.5 * aim + 3 * math.sqrt(aim * (1 - aim) / count)
 
 
 def _faults(card: Card) -> list[str]:
     """What is wrong with a model, in a sentence each."""
-    results, adopted, found = card.results, "adopted" in card.recipe, []
+    results, adopted, found = card.results, card.provenance.adopted is not None, []
     remedy = "check the order of classes, size, mean and std" if adopted else "try more images or a lower learning rate"
     accuracy, commonest = results.get("test_accuracy", math.inf), results["test_commonest_class"]
     if results["test_commonest_answer"] >= _COMMON > commonest + 0.2:
@@ -115,6 +115,6 @@ def _faults(card: Card) -> list[str]:
 def summary(card: Card) -> list[str]:
     """Of a model that `measure` has just measured."""
     sentences = [_classes_sentence(card.classes), _accuracy_sentence(card), *_rejection_sentences(card)]
-    if (compared := card.results.get("compared_images")) and "epochs" not in card.recipe:
+    if (compared := card.results.get("compared_images")) and not card.provenance.epochs:
         sentences.append(f"It gives the network's own answer on all {compared:,.0f} images that were compared.")
     return sentences

@@ -1,26 +1,22 @@
 """A model's features for a set of images: extracted once, then scored and drawn many ways."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from gaussviz.data import image_sets
-from gaussviz.data.image_sets import ImageSet
+from gaussviz.data import builtin
+from gaussviz.data.images import ImageSet, Split
 from gaussviz.data.sets import DATA_SETS
-from gaussviz.data.split import Split
 from gaussviz.detectors import build_detector
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.derived import derived_path, find_derived
 from gaussviz.models.heads import by_rows
-from gaussviz.storage import write_atomically
+from gaussviz.store import derived, samples
 
-_MOST_SHIPPED_FEATURES = 32  # of an image; more would make the package too large
+STAND_IN = "photos"  # plays the "other" set where there is no better one
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ def logits_of(model: Classifier, scored: ScoredFeatures) -> Tensor:
 
 def images_of(model: Classifier, key: str) -> ImageSet | None:
     """A set's pixels, if they are on this computer and fit the model."""
-    found = image_sets.image_set(key, model.card.shape)
+    found = samples.image_set(key, model.card.shape)
     return None if found and key == model.card.data and len(found.classes) != len(model.classes) else found
 
 
@@ -98,30 +94,15 @@ def familiar_images(model: Classifier) -> ImageSet:
     """The test images of the model's own data."""
     if found := images_of(model, model.card.data):
         return found
-    title = image_sets.title(model.card.data, model.card.title)
+    title = builtin.title(model.card.data, model.card.title)
     remedy = f"`gaussviz download {model.card.data}` fetches them"
     if model.card.data not in DATA_SETS:
         remedy = "`gaussviz train --data` and `gaussviz adopt` keep some from the folder that they are given"
     raise InputError(f"This needs the test images of {title}, which are not on this computer: {remedy}.")
 
 
-def _kind(key: str) -> str:
-    return f"{key}.safetensors"
-
-
 def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
-    return bool(find_derived(weights_hash, _kind(key)) or images_of(model, key))
-
-
-def _stored(weights_hash: str, key: str, images: ImageSet | None, ship: bool) -> tuple[Tensor, Tensor] | None:
-    """Not if they were made from other pixels than are here. Features that are to `ship` count only once they do."""
-    for shipped in (True,) if ship else (False, True):
-        path = derived_path(weights_hash, _kind(key), shipped=shipped)
-        with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-            if images is None or file.metadata()["images"] == images.digest:
-                features = file.get_tensor("features") * float(file.metadata().get("unit", 1))
-                return features, images.images.labels if images else file.get_tensor("labels").long()
-    return None
+    return derived.has_features(weights_hash, key) or bool(images_of(model, key))
 
 
 def extract_features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:
@@ -147,36 +128,22 @@ def score_image_set(
     *,
     renew: bool = False,
     store: bool = True,
-    ship: bool = False,
 ) -> ScoredFeatures:
     """Photos' features are slow to extract, so they are stored. The shipped ones also draw maps without the pixels."""
-    if not (renew and images) and (stored := _stored(weights_hash, key, images, ship)):
+    if not (renew and images) and (stored := derived.read_features(weights_hash, key, images)):
         return score_features(model, *stored)
     if images is None:
         return score_features(model, torch.zeros(0, model.penultimate_dim))
     features = extract_features(model, images.images, f"Placing {images.title}", listener)
     if store and model.card.preparation == "photo":
-        _store(weights_hash, key, images, features, ship)
+        derived.write_features(weights_hash, images, features)
     return score_features(model, features, images.images.labels)
-
-
-def _store(weights_hash: str, key: str, images: ImageSet, features: Tensor, ship: bool) -> None:
-    """Shipped features are 16-bit multiples of a unit: half the size of float32, and far finer than float16."""
-    tensors, metadata = {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
-    if ship := ship and features.shape[1] <= _MOST_SHIPPED_FEATURES:
-        unit = float(features.abs().max()) / torch.iinfo(torch.int16).max
-        tensors = {"features": (features / unit).round().short(), "labels": images.images.labels.short()}
-        metadata["unit"] = repr(unit)
-    with suppress(OSError):
-        write_atomically(
-            derived_path(weights_hash, _kind(key), shipped=ship), safetensors.torch.save(tensors, metadata)
-        )
 
 
 def keep_test_features(model: Classifier, penultimate: Tensor) -> None:
     """Those that were extracted to measure a new model, so that its map opens at once."""
     if model.card.preparation == "photo" and (images := images_of(model, model.card.data)):
-        _store(model.weights_hash(), model.card.data, images, penultimate[: len(images.images)].cpu(), ship=False)
+        derived.write_features(model.weights_hash(), images, penultimate[: len(images.images)].cpu())
 
 
 def centroid_agreement(model: Classifier, scored: ScoredFeatures) -> int | None:
@@ -191,3 +158,16 @@ def centroid_agreement(model: Classifier, scored: ScoredFeatures) -> int | None:
         return distances.argmin(dim=1) == head(features).argmax(dim=1)
 
     return int(by_rows(head, agrees, scored.features.to(next(head.parameters()))).sum())
+
+
+def usual_outlier_sets(card: Card) -> dict[str, str]:
+    """Their keys by their part, whether or not they are on this computer."""
+    listed = DATA_SETS[card.data].outliers if card.data in DATA_SETS else {}
+    return {"other": STAND_IN} | listed | {"noise": "noise"}
+
+
+def outlier_sets(model: Classifier, weights_hash: str) -> dict[str, str]:
+    """The keys of the sets that can play the outliers here, by their part. There is always an "other"."""
+    usual = usual_outlier_sets(model.card).items()
+    here = {part: key for part, key in usual if key in (STAND_IN, "noise") or can_score_set(model, weights_hash, key)}
+    return {"other": STAND_IN} | here

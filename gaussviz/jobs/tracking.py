@@ -1,5 +1,6 @@
-"""What a running job writes about itself."""
+"""What a running job writes about itself, with a picture of some validation images after each epoch."""
 
+import copy
 import os
 import sys
 import time
@@ -8,11 +9,66 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import torch
+from pydantic import ValidationError
+
 from gaussviz.errors import InputError
-from gaussviz.jobs import registry
-from gaussviz.jobs.registry import EpochMetrics, Job, Kind
-from gaussviz.jobs.snapshots import write_snapshot
 from gaussviz.listener import Epoch, Listener
+from gaussviz.maps.projections import exact_view
+from gaussviz.models.card import Record
+from gaussviz.store import runs
+from gaussviz.store.runs import EpochMetrics, Job, Kind
+
+POINTS = 800
+Place = tuple[float, float]
+
+
+class Snapshot(Record):
+    shown: list[int]  # all classes at d = 2, and otherwise a pair
+    names: list[str]  # of those
+    axes: tuple[str, str]
+    places: list[Place]
+    labels: list[int]
+    centroids: list[Place]  # of the shown classes, where they have islands that are discs
+    radii: list[float]
+    floored: bool  # the vertical axis is a distance
+
+
+def snapshot(job: Job, number: int) -> Snapshot | None:
+    try:
+        return Snapshot.model_validate_json(job.attachment(f"{number}.json"))
+    except (OSError, ValidationError):
+        return None
+
+
+def _pair(epoch: Epoch) -> tuple[int, int]:
+    """The two commonest classes, which do not change from epoch to epoch."""
+    first, second = (
+        epoch.labels.bincount(minlength=epoch.head.classes).argsort(descending=True, stable=True)[:2].tolist()
+    )
+    return first, second
+
+
+def write_snapshot(job: Job, epoch: Epoch) -> None:
+    head, classes = copy.deepcopy(epoch.head).cpu().double().requires_grad_(False), epoch.classes
+    view, labels = exact_view(head, epoch.features.shape[1], _pair(epoch)), epoch.labels.cpu()
+    own = torch.isin(labels, torch.tensor(view.classes))
+    rows = (~own).argsort(stable=True)[:POINTS]  # those of the shown classes first
+    shores, centroids, radii = head.shore_radii(), [], []
+    if shores is not None and view.centroids is not None:
+        centroids, radii = view.centroids.tolist(), shores[view.classes].tolist()
+    taken = Snapshot(
+        shown=view.classes,
+        names=[classes[k] for k in view.classes],
+        axes=view.axes(classes),
+        places=view.place(epoch.features.cpu()[rows]).round(decimals=3).tolist(),
+        labels=labels[rows].tolist(),
+        centroids=centroids,
+        radii=radii,
+        floored=view.floor[1] == 0,
+    )
+    job.attach(f"{epoch.number}.json", taken.model_dump_json().encode())
+
 
 _PAUSE = 0.7  # seconds between writes of mere progress
 _NOTES = 200
@@ -57,8 +113,8 @@ class JobTracker(Listener):
 @contextmanager
 def track_job(kind: Kind, target: Path, echo: Listener) -> Iterator[JobTracker]:
     """A tracker for this process, which records how the work ends."""
-    registry.check_idle(kind, target)
-    tracker = JobTracker(registry.enter(kind, target, sys.argv[1:], os.getpid(), Path.cwd()), echo)
+    runs.check_idle(kind, target)
+    tracker = JobTracker(runs.enter(kind, target, sys.argv[1:], os.getpid(), Path.cwd()), echo)
     tracker.update()
     try:
         yield tracker

@@ -1,6 +1,7 @@
 """The approximate overview of d > 2: a UMAP layout of the test images, computed once and stored."""
 
 import io
+import math
 import warnings
 
 import numpy as np
@@ -8,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gaussviz.models.derived import derived_path, find_derived
-from gaussviz.storage import write_atomically
+from gaussviz.maps.projections import ExactView
+from gaussviz.models.classifier import Classifier
+from gaussviz.store import derived
 
 KIND = "overview.npy"
 RING = 1.25  # the layout fits the unit disc, and outliers are drawn outside this circle
@@ -22,7 +24,7 @@ def has_use(features: Tensor) -> bool:
     return features.shape[1] > 2 and len(features) >= FEWEST
 
 
-def build_layout(features: Tensor, weights_hash: str, *, shipped: bool = False) -> None:
+def build_layout(features: Tensor, weights_hash: str) -> None:
     from umap import UMAP  # can take a minute to import
 
     threads = torch.get_num_threads()
@@ -33,12 +35,12 @@ def build_layout(features: Tensor, weights_hash: str, *, shipped: bool = False) 
     layout -= (layout.max(axis=0) + layout.min(axis=0)) / 2
     file = io.BytesIO()
     np.save(file, (layout / np.linalg.norm(layout, axis=1).max()).astype(np.float16))
-    write_atomically(derived_path(weights_hash, KIND, shipped=shipped), file.getvalue())
+    derived.write(weights_hash, KIND, file.getvalue())
 
 
 def stored_layout(weights_hash: str) -> Tensor | None:
-    path = find_derived(weights_hash, KIND)
-    return None if path is None else torch.from_numpy(np.load(path)).float()
+    content = derived.read(weights_hash, KIND)
+    return None if content is None else torch.from_numpy(np.load(io.BytesIO(content))).float()
 
 
 class Overview:
@@ -75,3 +77,26 @@ class Overview:
         """Outliers go outside the ring, the stranger the farther, so that they never seem to be on an island."""
         depth = (-log_confidences.amax(dim=1).float()).clamp(min=0).log1p()
         return torch.where(outlier[:, None], F.normalize(places, dim=1) * (RING + 0.05 * depth[:, None]), places)
+
+
+View = ExactView | Overview
+
+
+def place(model: Classifier, view: View, features: Tensor, log_confidences: Tensor) -> Tensor:
+    """(..., 2) for features (..., d) and their log-confidences (..., c)."""
+    flat, scores = features.flatten(0, -2), log_confidences.flatten(0, -2)
+    places = view.place(flat, scores, model.is_outlier(scores)) if isinstance(view, Overview) else view.place(flat)
+    return places.view(*features.shape[:-1], 2)
+
+
+def disc_radius(view: View, lipschitz: float, l2_size: float) -> float | None:
+    """The farthest that a change of this size can move a point on the map. None on the overview, or without L."""
+    if isinstance(view, Overview) or math.isinf(lipschitz):
+        return None
+    return l2_size * lipschitz * view.stretch
+
+
+def class_middle(places: Tensor, labels: Tensor, index: int) -> Tensor | None:
+    """(2,): the median of one class's places (N, 2). None if it has none."""
+    own = places[labels == index]
+    return own.median(dim=0).values if len(own) else None

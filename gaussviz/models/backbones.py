@@ -2,11 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from typing import NamedTuple
 
 from torch import nn
 
-from gaussviz.data.split import Shape
-from gaussviz.models.card import Architecture
+from gaussviz.data.prepare.pixels import Shape
+from gaussviz.models.card import Architecture, Traits
+from gaussviz.models.foreign import library_of
 from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors
 
 
@@ -93,4 +95,18 @@ def compact(shape: Shape, architecture: Architecture) -> nn.Sequential:
     return nn.Sequential(OrderedDict(**layers, project=nn.Linear(inputs, architecture.dim)))
 
 
-BACKBONES = {"lenet": lenet, "lipschitz": lipschitz, "plain": plain, "compact": compact}
+class Backbone(NamedTuple):
+    build: Callable[[Shape, Architecture], nn.Sequential]
+    traits: Traits
+
+
+BACKBONES = {
+    "lenet": Backbone(lenet, Traits(cheap=True, standardised=False, fusable=True)),
+    "lipschitz": Backbone(lipschitz, Traits(cheap=True, standardised=False, keeps_lengths=True)),
+    "plain": Backbone(plain, Traits(cheap=True)),
+    "compact": Backbone(compact, Traits(whitening="whiten", cpu_bfloat16=True)),
+}
+
+
+def traits_of(architecture: Architecture) -> Traits:
+    return (BACKBONES.get(architecture.backbone) or library_of(architecture)).traits

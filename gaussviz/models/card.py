@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt, field_validator
 
-from gaussviz.data.library_transform import LibraryTransform
-from gaussviz.data.split import Preparation, SampleRange
+from gaussviz.data.prepare.library_transform import LibraryTransform
+from gaussviz.data.prepare.pixels import Preparation, SampleRange
 
 
 class Record(BaseModel):
@@ -30,14 +30,14 @@ class IslandSizes(Record):
 
 
 class Architecture(Record):
-    backbone: str  # a key of BACKBONES; or, for an external network, "timm", "torchvision", "transformers" or "custom"
+    backbone: str  # a key of BACKBONES or, for a foreign network, of LIBRARIES
     head: Literal["softmax", "gauss", "duq", "ddu"]
     dim: PositiveInt  # d, the length of φ(x)
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
-    widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of an external network's end
+    widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of a foreign network's end
     unpadded: bool = False  # a LeNet's first convolution has no padding, as in the paper's own runs
     mirrored: bool = False  # a compact backbone averages, after training, over an image and its mirror image
-    # An external network, which is one from timm, torchvision, transformers or the user:
+    # A foreign network, which comes from a library or from the user:
     name: str = ""  # in its library; for a custom one, the `module:function` that builds it
     config: dict[str, Any] = {}  # of a transformers network
     last: str = ""  # its last linear layer, or several with commas between
@@ -49,6 +49,32 @@ class Architecture(Record):
     small_stem: bool = False  # a ResNet for 32×32 images: a 3×3 first convolution, and no pooling after it
     islands: IslandSizes | None = None  # islands were fitted to its features, and d is c + 1
     lifted: bool = False  # adopted in format 2, where d is one more than the network's features
+
+
+class Traits(Record):
+    """What code may ask of a kind of backbone, in place of its name."""
+
+    cheap: bool = False  # on small grey images, so quick that a thousand can be attacked
+    keeps_lengths: bool = False  # its layers are orthogonal, and its weights are used exactly as they are
+    standardised: bool = True  # trained from scratch, it gets pixels with their mean and spread taken out
+    whitening: str | None = None  # the name of its first layer, if that is fitted to the pixels and then stays
+    cpu_bfloat16: bool = False  # on a CPU, torch 2.14 gets the bfloat16 gradient of a strided kernel wrong on tiny maps
+    fusable: bool = False  # `fused_lenet` has a faster form of it
+    own_code: bool = False  # it runs the user's code, which may call view() and so needs the usual memory layout
+
+
+class Provenance(Record):
+    """The parts of a card's `recipe` that are read again. The rest is only a record."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    adopted: str | None = None  # the network's name
+    model_labelled: bool = False  # its images' labels are its own answers, and agreeing with those is no accuracy
+    epochs: int | None = None  # of an adopted network: for so long its last layer was trained
+    rejected: float | None = None  # the share of familiar images that its first shore was set to leave at sea
+    shore_images: int | None = None  # how many set that shore, where those were not just the validation images
+    calibrated: dict[str, float] = {}  # how the shore was last moved
+    published_sha256: str | None = None  # of the downloaded weights that shipped islands were fitted to
 
 
 class Card(Record):
@@ -66,7 +92,16 @@ class Card(Record):
     recipe: dict[str, Any] = {}
     results: dict[str, FiniteFloat] = {}
 
+    @field_validator("recipe")
+    @classmethod
+    def _readable(cls, recipe: dict[str, Any]) -> dict[str, Any]:
+        Provenance.model_validate(recipe)
+        return recipe
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance.model_validate(self.recipe)
+
     @property
     def model_labelled(self) -> bool:
-        """Whether its images' labels are the network's own answers. Agreeing with those is no accuracy."""
-        return bool(self.recipe.get("model_labelled"))
+        return self.provenance.model_labelled

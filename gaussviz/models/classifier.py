@@ -9,12 +9,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from gaussviz.data.split import Split
+from gaussviz.data.images import Split
 from gaussviz.device import full_precision, is_out_of_memory
 from gaussviz.errors import InputError
-from gaussviz.models import external
-from gaussviz.models.backbones import BACKBONES
+from gaussviz.models.backbones import BACKBONES, traits_of
 from gaussviz.models.card import Card
+from gaussviz.models.foreign import library_of
+from gaussviz.models.foreign.trunk import foreign_backbone
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.heads import HEADS, Head, by_rows
 from gaussviz.models.island_features import IslandFeatures
@@ -31,18 +32,20 @@ class Classifier(nn.Module):
     """Images (N, C, H, W) in [0, 1] → log-confidences (N, c)."""
 
     def __init__(self, card: Card, network: nn.Module | None = None) -> None:
-        """`network` stands in for an external one that would otherwise be built by its name."""
+        """`network` stands in for a foreign one that would otherwise be built by its name."""
         super().__init__()
         architecture = card.architecture
-        self.card, self._halvings = card, 0
+        self.card, self.traits, self._halvings = card, traits_of(architecture), 0
         self.reference: Reference | None = None
         # Digits sit on a black ground. Left at zero, it matches the zero padding, which would otherwise draw a frame.
-        on_black = architecture.backbone == "lipschitz" and card.shape[0] == 1
+        on_black = self.traits.keeps_lengths and card.shape[0] == 1
         self.normalise = Normalise(card.shape[0], 0.0 if on_black else 0.5)
         if architecture.backbone in BACKBONES:
-            self.backbone = BACKBONES[architecture.backbone](card.shape, architecture)
+            self.backbone = BACKBONES[architecture.backbone].build(card.shape, architecture)
         else:
-            self.backbone = external.backbone(architecture, network)
+            self.backbone = foreign_backbone(
+                architecture, library_of(architecture).build(architecture) if network is None else network
+            )
         self.head: Head = HEADS[architecture.head](architecture.dim, len(card.classes))
         self.head.fitted = architecture.islands is not None
 
@@ -108,7 +111,7 @@ class Classifier(nn.Module):
     def embed(self, images: Tensor) -> Tensor:
         """φ, (N, d), on the model's device."""
         inputs = self.normalise(images.to(self.normalise.mean))
-        if self.card.architecture.backbone == "custom":  # it may call view(), which needs the usual layout
+        if self.traits.own_code:
             return self.backbone(inputs.contiguous())
         # Pooling and narrow convolutions run several times faster with the channels innermost.
         return self.backbone(inputs.to(memory_format=torch.channels_last))

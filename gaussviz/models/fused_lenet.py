@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaussviz.models.alterations import is_altered
+from gaussviz.models.layers import is_altered
 
 FEWEST = 32  # images; for fewer, the extra calls cost more than they save
 _STAGE = [nn.Conv2d, nn.MaxPool2d, nn.ReLU]

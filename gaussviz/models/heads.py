@@ -1,10 +1,12 @@
-"""Heads turn features φ (N, d) into log-confidences (N, c)."""
+"""Heads turn features φ (N, d) into log-confidences (N, c). Training descends each one's loss, and attacks climb it."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import singledispatch
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaussviz.errors import InputError
@@ -217,3 +219,36 @@ HEADS: dict[str, type[SoftmaxHead | GaussHead | DuqHead]] = {
     "duq": DuqHead,
     "ddu": DduHead,
 }
+
+
+def pick(values: Tensor, labels: Tensor) -> Tensor:
+    """(N, c) → (N,): each row's value for its label."""
+    return values.gather(1, labels[:, None].clone())[:, 0]  # a gradient cannot keep a tensor from inference mode
+
+
+def own_class(values: Tensor, labels: Tensor) -> Tensor:
+    """(N, c): true in each row's label's column."""
+    return labels[:, None] == torch.arange(values.shape[1], device=values.device)
+
+
+@singledispatch
+def head_loss(head: Head, features: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy."""
+    return F.cross_entropy(head.scores(features), labels, reduction="none")
+
+
+@head_loss.register
+def _gauss_loss(head: GaussHead, features: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy over (ℓ_y, δ_k ℓ_k for k ≠ y), minus δ_y ℓ_y. The paper prints a plus, which repels."""
+    scores = head.scores(features)
+    widened = head.delta * scores
+    logits = torch.where(own_class(scores, labels), scores, widened)
+    return F.cross_entropy(logits, labels, reduction="none") - pick(widened, labels)
+
+
+@head_loss.register
+def _duq_loss(head: DuqHead, features: Tensor, labels: Tensor) -> Tensor:
+    """Binary cross-entropy, averaged over the classes and taken from log-confidences so that it cannot underflow."""
+    scores = head.scores(features)
+    log_doubt = (-scores.clamp(max=-1e-7).expm1()).log()
+    return -torch.where(own_class(scores, labels), scores, log_doubt).mean(dim=1)

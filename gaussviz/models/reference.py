@@ -2,16 +2,11 @@
 
 from typing import NamedTuple
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from gaussviz.models.derived import derived_path
-from gaussviz.storage import write_atomically
-
 _MOST_IMAGES, _MOST_VALUES = 2000, 2**21
 _PREFIX = "reference/"  # of its tensors in a file; no weight's name has a slash
-_KIND = "reference.safetensors"
 
 
 class Reference(NamedTuple):
@@ -31,15 +26,6 @@ class Reference(NamedTuple):
     def fits(self, dim: int) -> bool:
         shaped = self.labels.ndim == 1 and len(self.labels) > 0 and self.features.shape == (len(self.labels), dim)
         return shaped and bool(self.features.isfinite().all())
-
-    @classmethod
-    def shipped(cls, weights_hash: str) -> "Reference | None":
-        """That of a shipped checkpoint whose format has no place for it."""
-        path = derived_path(weights_hash, _KIND, shipped=True)
-        return cls.pop_from(safetensors.torch.load(path.read_bytes())) if path.is_file() else None
-
-    def ship(self, weights_hash: str) -> None:
-        write_atomically(derived_path(weights_hash, _KIND, shipped=True), safetensors.torch.save(self.tensors()))
 
     def tensors(self) -> dict[str, Tensor]:
         return {f"{_PREFIX}features": self.features, f"{_PREFIX}labels": self.labels.to(torch.int32)}

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussviz.attacks.paper import PAPER_ATTACKS
-from gaussviz.evaluation.results import DamageResult, Evaluation, Tally
+from gaussviz.evaluation.stages.damage import DamageResult
+from gaussviz.paper.protocol import PAPER_ATTACKS
+from gaussviz.results import Evaluation, Tally
 
 
 class Curve(NamedTuple):

@@ -1,14 +1,35 @@
-"""Evaluations as one HTML file that needs nothing from outside."""
+"""Evaluations in a minute, and as one HTML file that needs nothing from outside."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gaussviz.attacks.geometry import BALLS
-from gaussviz.data.image_sets import title
-from gaussviz.evaluation.claims import HOW_TO_READ, claims, tested_on
-from gaussviz.evaluation.requirements import Verdict
-from gaussviz.reporting import curves, summary, tables
+from gaussviz.data.builtin import title
+from gaussviz.evaluation import tables
+from gaussviz.evaluation.cache import claims
+from gaussviz.evaluation.gate import Verdict
+from gaussviz.evaluation.stages import STAGES
+from gaussviz.evaluation.tables import Finding, Gallery
+from gaussviz.paper.claims import HOW_TO_READ, tested_on
+from gaussviz.reporting import curves
+from gaussviz.results import Evaluation
+
+
+def summary(evaluation: Evaluation) -> list[Finding]:
+    asked = ((stage.question, stage.finding(evaluation)) for stage in STAGES.values() if stage.question)
+    return [found or Finding(question, "not measured", "") for question, found in asked]
+
+
+def failures(evaluation: Evaluation) -> list[Gallery]:
+    return [gallery for stage in STAGES.values() for gallery in stage.galleries(evaluation) if gallery.examples]
+
+
+def without_pictures_note(evaluation: Evaluation) -> str:
+    """Empty unless some failures come without their pictures."""
+    if all(example.png for gallery in failures(evaluation) for _, example in gallery.examples):
+        return ""
+    return "These pictures may not be redistributed; `gaussviz evaluate MODEL --full --recompute` makes them."
 
 
 def html_report(
@@ -18,7 +39,7 @@ def html_report(
     environment = Environment(
         loader=PackageLoader("gaussviz.reporting", "."), autoescape=True, undefined=StrictUndefined
     )
-    measured = {stage: table(evaluations) for stage, table in tables.TABLES.items()}
+    measured = {name: stage.table(evaluations) for name, stage in STAGES.items()}
     return environment.get_template("report.html.jinja").render(
         evaluations=evaluations,
         verdicts=verdicts,
@@ -31,4 +52,6 @@ def html_report(
         balls=BALLS,
         curves=curves,
         summary=summary,
+        failures=failures,
+        without_pictures_note=without_pictures_note,
     )

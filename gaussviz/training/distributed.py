@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from gaussviz.data.split import Split
+from gaussviz.data.images import Split
 from gaussviz.models.classifier import Classifier
 
 _FITTED_VALUES = 2**27  # at most so many features are held at once to fit a head

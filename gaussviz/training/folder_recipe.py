@@ -8,17 +8,18 @@ import torch
 from torch import nn
 
 from gaussviz.adoption.frozen import input_side
-from gaussviz.data.folder_scan import FolderScan
-from gaussviz.data.folders import folder_data
-from gaussviz.data.pixel_cache import typical_shape
+from gaussviz.data.images import TrainingData
+from gaussviz.data.prepare.pixels import Shape
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.sources import Source
-from gaussviz.data.split import Shape, TrainingData
+from gaussviz.data.sources.folders import FolderScan
+from gaussviz.data.sources.pixel_cache import typical_shape
+from gaussviz.data.sources.splitting import folder_data
 from gaussviz.errors import InputError, check_choice
 from gaussviz.listener import Listener
-from gaussviz.models import external, pretrained
-from gaussviz.models.last_layer import find_last_layer, run_on
-from gaussviz.models.pretrained import SMALLEST_SIDE, check_side
+from gaussviz.models.foreign import identify
+from gaussviz.models.foreign.last_layer import find_last_layer, run_on
+from gaussviz.models.foreign.library import SMALLEST_SIDE, InputSpec, check_side
 from gaussviz.training.methods import METHODS, folder_methods, method_named
 from gaussviz.training.recipes import Recipe, checked, tables
 
@@ -77,17 +78,17 @@ def _own_network(options: TrainOptions, source: Source) -> tuple[dict[str, Any],
 
 
 def _borrowed_network(options: TrainOptions, backbone: str) -> tuple[dict[str, Any], Shape, float]:
-    library, name = pretrained.identify(backbone)
-    if library not in ("timm", "torchvision"):
+    library, name = identify(backbone)
+    if not library.by_name:
         raise InputError(
             "Only timm's and torchvision's networks are trained here: train this one yourself, and adopt it."
         )
-    own = pretrained.input_spec(library, name).shape[1]
-    too_large = own > _LARGEST_NAMED_SIDE and pretrained.named_architecture(library, name, 224).image_size
+    own = (library.input_spec(name) or InputSpec()).shape[1]
+    too_large = own > _LARGEST_NAMED_SIDE and library.architecture(name, 224).image_size
     side = options.size or (224 if too_large else own)
-    named, shape = pretrained.named_architecture(library, name, side, headless=True), (3, side, side)
+    named, shape = library.architecture(name, side, headless=True), (3, side, side)
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        network, probe = external.build(named).eval(), torch.rand(2, *shape)
+        network, probe = library.build(named).eval(), torch.rand(2, *shape)
         end = (
             {"widths": [run_on(network, probe).shape[1]]}
             if named.headless
@@ -139,7 +140,7 @@ def on_folder(recipe: Recipe, source: Source, size: int | None, listener: Listen
     """A named recipe on other images, at the size that its network was made for."""
     check_side(size)
     named = DATA_SETS.get(recipe.data)
-    usual = pretrained.InputSpec(named.shape, crop=1) if named else pretrained.InputSpec()
+    usual = InputSpec(named.shape, crop=1) if named else InputSpec()
     channels, side = usual.shape[:2]
     if method_named(recipe.method).own_backbone and size:
         raise InputError("This recipe's network is made for one size of image, so leave the size out.")

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The one training loop, and the network that it starts from."""
 
 import math
 from collections.abc import Iterator
@@ -6,23 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import Generator, Tensor
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
 from torch.optim import Optimizer
 
 from gaussviz.data import augment
-from gaussviz.data.split import Labelled, Split, TrainingData
+from gaussviz.data.images import Labelled, Split, TrainingData
 from gaussviz.device import send
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Epoch, Listener
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.foreign import library_of
+from gaussviz.models.foreign.library import InputSpec
 from gaussviz.models.heads import SoftmaxHead
+from gaussviz.store.catalogue import load, locate
+from gaussviz.store.checkpoint import read_card
 from gaussviz.training import distributed
 from gaussviz.training.constraints import bake
 from gaussviz.training.methods import method_named
 from gaussviz.training.methods.base import Method
 from gaussviz.training.recipes import Recipe
 from gaussviz.training.resume import Progress
-from gaussviz.training.start import continues_a_model, starting_model
 from gaussviz.training.step import SMALLEST_PIECE, Gradient
 
 GRADIENT_CLIP = 2.0
@@ -63,7 +67,7 @@ def round_weights(model: Classifier, recipe: Recipe) -> None:
     for name, parameter in model.backbone.named_parameters():
         if recipe.half:
             parameter.copy_(parameter.half())
-        if recipe.float8_kernels and parameter.ndim == 4 and not name.startswith("whiten."):
+        if recipe.float8_kernels and parameter.ndim == 4 and name.partition(".")[0] != model.traits.whitening:
             parameter.copy_(parameter.cpu().to(torch.float8_e4m3fn).float())
 
 
@@ -162,3 +166,45 @@ def _steps(
             optimiser.step()
         method.after_step()
         yield epoch + (step + 1) / len(batches), loss
+
+
+_MEASURED_VALUES = 2**24  # of pixels, for the input's statistics
+
+
+def continues_a_model(recipe: Recipe) -> bool:
+    """Whether the recipe starts from a model of its very own architecture, whose head then needs no setting up."""
+    return recipe.start is not None and read_card(locate(recipe.start))[0].architecture == recipe.architecture
+
+
+@torch.no_grad()
+def starting_model(recipe: Recipe, data: TrainingData) -> Classifier:
+    """On the CPU. Draws on the global random state."""
+    architecture = recipe.architecture
+    network = library_of(architecture).download(architecture) if recipe.pretrained else None
+    model = Classifier(recipe.card(data.description), network)
+    if recipe.start:
+        own, earlier = model.state_dict(), load(recipe.start, "cpu").state_dict()
+        fitting = {name: value for name, value in earlier.items() if name in own and own[name].shape == value.shape}
+        model.load_state_dict(fitting, strict=False)
+    elif recipe.pretrained:
+        input_spec = library_of(architecture).input_spec(architecture.name) or InputSpec()
+        model.normalise.set(input_spec.mean, input_spec.std)
+    elif model.traits.standardised:
+        _fit_to_pixels(model, data.training, recipe.whitening_floor)
+    for name in filter(None, (*recipe.frozen, model.traits.whitening)):
+        model.backbone.get_submodule(name).requires_grad_(False)
+    return model
+
+
+def _fit_to_pixels(model: Classifier, training: Split, floor: float) -> None:
+    images = training.at_most(max(1, _MEASURED_VALUES // training.pixels[0].numel())).take().images
+    model.normalise.set(images.mean(dim=(0, 2, 3)), images.std(dim=(0, 2, 3)).clamp(min=0.01))
+    if not model.traits.whitening:
+        return
+    whiten, *others = (layer for layer in model.backbone.modules() if isinstance(layer, nn.Conv2d))
+    patches = F.unfold(model.normalise(images), whiten.kernel_size).transpose(0, 1).flatten(1)
+    variances, axes = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
+    filters = (axes / (variances.clamp(min=0) + floor).sqrt()).T
+    whiten.weight.copy_(torch.cat([filters, -filters]).view_as(whiten.weight))  # both signs, so GELU loses nothing
+    for layer in others:  # each starts by passing its input on, as far as it has the channels
+        nn.init.dirac_(layer.weight[: layer.in_channels])

@@ -8,20 +8,47 @@ import torch
 from torch import Tensor
 
 from gaussviz.adoption import frozen
-from gaussviz.data.folders import folder_data
+from gaussviz.data.images import Split, TrainingData
 from gaussviz.data.sets import DATA_SETS, training_data
 from gaussviz.data.sources import DataSource, Source, open_source
-from gaussviz.data.split import TrainingData
+from gaussviz.data.sources.splitting import folder_data
 from gaussviz.errors import InputError
+from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
 from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.user_files import save_model
+from gaussviz.models.reference import Reference
+from gaussviz.store.runs import discard_progress, progress_file
+from gaussviz.store.user_models import save_model
 from gaussviz.training import distributed, folder_recipe
 from gaussviz.training.folder_recipe import TrainOptions
+from gaussviz.training.loop import train
 from gaussviz.training.recipes import Recipe, recipe
-from gaussviz.training.resume import check_progress, progress_file
-from gaussviz.training.run import run
+from gaussviz.training.resume import check_progress
+
+
+def reference_of(model: Classifier, training: Split) -> Reference:
+    sample = training.at_most(Reference.capacity(model.penultimate_dim))
+    return Reference.of(distributed.features(model, sample), sample.labels)
+
+
+def finish(model: Classifier, data: TrainingData, listener: Listener) -> Tensor:
+    """Keep what detectors need of the training images, and write the results on the card. Gives the test features."""
+    listener.stage("Measuring", 0)
+    model.reference = reference_of(model, data.training)
+    validation, test = (distributed.features(model, split) for split in (data.validation, data.test))
+    measure(model, data, validation, test, listener)
+    return test
+
+
+def run(
+    recipe: Recipe, data: TrainingData, progress: Path, device: torch.device, listener: Listener
+) -> tuple[Classifier, Tensor]:
+    """The model, and its test images' features."""
+    with distributed.process_group(device) as own_device:
+        model = train(recipe, data, own_device, listener, progress)
+        return model, finish(model, data, listener)
+
 
 _MOST_FEATURES = 4096
 
@@ -114,6 +141,6 @@ def train_and_save(
         if not distributed.is_main():
             return None
     save_model(model, path, force, data)
-    progress_file(path).unlink(missing_ok=True)
+    discard_progress(progress_file(path))
     keep_test_features(model, test)
     return model

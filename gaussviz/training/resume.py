@@ -2,38 +2,24 @@
 
 import json
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gaussviz.errors import StaleProgressError
 from gaussviz.listener import Listener
-from gaussviz.storage import write_atomically
+from gaussviz.store.runs import discard_progress, progress_metadata, read_progress, write_progress
 from gaussviz.training import distributed
 from gaussviz.training.recipes import Recipe
 
 
-def progress_file(checkpoint: Path) -> Path:
-    """Until a run's model is saved, its progress is kept beside where that will be."""
-    return checkpoint.with_name(f"{checkpoint.name}.progress")
-
-
-def _metadata(path: Path | None) -> dict[str, str]:
-    if path and path.is_file():
-        with suppress(SafetensorError), safe_open(path, "pt") as file:
-            return file.metadata() or {}
-    return {}
-
-
 def check_progress(path: Path, recipe: Recipe, restart: bool, listener: Listener) -> None:
     """Before a run that cannot go on from the saved progress, and so would discard it."""
-    saved = _metadata(path)
+    saved = progress_metadata(path)
     if restart:
-        path.unlink(missing_ok=True)
+        discard_progress(path)
     elif "recipe" in saved and saved["recipe"] != recipe.model_dump_json():
         earlier = json.loads(saved["recipe"])
         if earlier["data"] != recipe.data:
@@ -52,8 +38,8 @@ class Progress:
         self.epochs_done, self._content = distributed.broadcast(self._read() if distributed.is_main() else None)
 
     def _read(self) -> tuple[int, bytes]:
-        if self._path and (metadata := _metadata(self._path)).get("recipe") == self.recipe.model_dump_json():
-            return int(metadata["epochs_done"]), self._path.read_bytes()
+        if self._path and (metadata := progress_metadata(self._path)).get("recipe") == self.recipe.model_dump_json():
+            return int(metadata["epochs_done"]), read_progress(self._path)
         return 0, b""
 
     def record(self, model: nn.Module, optimisers: list[Optimizer]) -> None:
@@ -66,7 +52,7 @@ class Progress:
                 tensors |= {f"{number}.{index}/{name}": value for name, value in state.items()}
         metadata = {"recipe": self.recipe.model_dump_json(), "epochs_done": str(self.epochs_done)}
         plain = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
-        write_atomically(self._path, safetensors.torch.save(plain, metadata))
+        write_progress(self._path, plain, metadata)
 
     def restore(self, model: nn.Module, optimisers: list[Optimizer]) -> None:
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from gaussviz.data.split import Labelled
+from gaussviz.data.images import Labelled
 from gaussviz.device import is_out_of_memory
 from gaussviz.errors import InputError
 from gaussviz.training import distributed

@@ -15,13 +15,14 @@ from urllib.parse import urlsplit
 
 import pytest
 import torch
-from cifar_mirror import Mirror
 from playwright.sync_api import expect, sync_playwright
 
 import gaussviz
-from gaussviz.jobs import registry
-from gaussviz.models.checkpoint import save
-from gaussviz.storage import ROOT
+from gaussviz.filesystem import ROOT
+from gaussviz.jobs import control
+from gaussviz.store import runs
+from gaussviz.store.checkpoint import save
+from tests.browser.cifar_mirror import Mirror
 
 expect.set_options(timeout=60_000)
 
@@ -103,11 +104,11 @@ def rigged_server(tmp_path_factory, mirror, gates):
 def jobs(user_folder, monkeypatch):
     """Lists the server's jobs. They would outlive it, so they are ended after the test."""
     monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
-    listed = partial(registry.jobs, "train", "adopt")
+    listed = partial(runs.jobs, "train", "adopt")
     yield listed
     for job in listed():
-        registry.stop(job)
-        registry.forget(job)
+        control.stop(job)
+        runs.forget(job)
 
 
 @pytest.fixture(scope="session")

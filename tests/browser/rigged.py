@@ -12,9 +12,9 @@ from torchvision.datasets import CIFAR10
 from gaussviz.attacks.base import Attack
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.registry import ATTACKS
-from gaussviz.inference import inspection
+from gaussviz.inference import file_verdicts
 
-prepare_for = inspection.prepare_for
+prepare_for = file_verdicts.prepare_for
 
 
 def slowly(card, content, clean=True):
@@ -44,7 +44,7 @@ class Gated(Brighten):
 
 
 if __name__ == "__main__":
-    inspection.prepare_for = slowly
+    file_verdicts.prepare_for = slowly
     ATTACKS.update(brighten=Brighten(), gated=Gated())
     for name, value in json.loads(os.environ["CIFAR_MIRROR"]).items():
         setattr(CIFAR10, name, value)

@@ -2,15 +2,25 @@ import re
 from pathlib import Path
 
 import pytest
-from actions import choose, downloaded_csv, field, on_paper, pixel_of, recorded, settled, to_the_end, upload
 from playwright.sync_api import expect
 
 import gaussviz
 from gaussviz.attacks.trace import AttackConfig, trace_attack
 from gaussviz.data.prepare import prepare, to_png
-from gaussviz.evaluation.stored import stored_evaluation
-from gaussviz.inference.predictor import Predictor
-from gaussviz.reporting.formats import confidence_text, floored
+from gaussviz.evaluation.cache import stored_evaluation
+from gaussviz.formats import confidence_text, floored
+from gaussviz.inference.prediction import Predictor
+from tests.browser.actions import (
+    choose,
+    downloaded_csv,
+    field,
+    on_paper,
+    pixel_of,
+    recorded,
+    settled,
+    to_the_end,
+    upload,
+)
 
 
 def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, certified):

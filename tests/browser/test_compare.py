@@ -2,12 +2,13 @@ import re
 from html import unescape
 
 import pytest
-from actions import downloaded, settled
-from evaluated import colour_model
 from playwright.sync_api import expect
 
-from gaussviz.jobs import registry
-from gaussviz.models.catalogue import user_path
+from gaussviz.jobs import control
+from gaussviz.store import runs
+from gaussviz.store.catalogue import user_path
+from tests.browser.actions import downloaded, settled
+from tests.helpers.evaluated import colour_model
 
 PARTS = {
     "Summary": "99.54% right",
@@ -65,8 +66,8 @@ def colours(user_folder, tmp_path, monkeypatch):
     monkeypatch.setenv("GAUSSVIZ_MODELS", str(user_folder))
     colour_model(tmp_path / "colours", "hues")
     yield
-    if job := registry.find("evaluate", user_path("hues")):
-        registry.stop(job)
+    if job := runs.find("evaluate", user_path("hues")):
+        control.stop(job)
     user_path("hues").unlink()
 
 

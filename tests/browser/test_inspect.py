@@ -1,10 +1,10 @@
 """Inspect's proofs."""
 
-from actions import choose, field, settled
 from playwright.sync_api import expect
 
 import gaussviz
-from gaussviz.reporting.formats import floored
+from gaussviz.formats import floored
+from tests.browser.actions import choose, field, settled
 
 
 def test_an_ordinary_network_gets_its_best_radii_a_bracket_in_each_norm_and_smoothing(visit, gauss, digits):

@@ -5,10 +5,10 @@ from operator import itemgetter
 
 import pytest
 import torch
-from actions import downloaded_csv, painted, settled
 from playwright.sync_api import expect
 
 import gaussviz
+from tests.browser.actions import downloaded_csv, painted, settled
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,9 @@
 import re
 from urllib.parse import parse_qs, urlsplit
 
-from actions import choose, painted, pixel_of, settled
 from playwright.sync_api import expect
+
+from tests.browser.actions import choose, painted, pixel_of, settled
 
 
 def test_one_press_of_back_returns_to_the_page_as_it_was(visit):

@@ -1,10 +1,10 @@
 import pytest
-from actions import choose, settled
 from playwright.sync_api import expect
 from sklearn.metrics import roc_auc_score
 
 import gaussviz
 from gaussviz.data.sets import evaluation_split
+from tests.browser.actions import choose, settled
 
 
 @pytest.fixture

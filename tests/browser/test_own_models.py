@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 import torchvision
-from actions import field, settled, to_the_end, upload
 from playwright.sync_api import expect
-from trees import COLOURS, picture, plant
 
-from gaussviz.jobs import registry
-from gaussviz.training.resume import progress_file
+from gaussviz.store import runs
+from gaussviz.store.runs import progress_file
+from tests.browser.actions import field, settled, to_the_end, upload
+from tests.helpers.trees import COLOURS, picture, plant
 
 
 def start_training(page, folder, epochs):
@@ -67,7 +67,7 @@ def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path, jobs):
 
 def test_clear_and_resume_act_on_the_run_on_the_screen(visit, user_folder, jobs):
     def record(name):
-        job = registry.enter("train", user_folder / f"{name}.safetensors", [f"no-{name}"], os.getpid(), user_folder)
+        job = runs.enter("train", user_folder / f"{name}.safetensors", [f"no-{name}"], os.getpid(), user_folder)
         job.model_copy(update={"state": "stopped"}).write()
 
     record("first")

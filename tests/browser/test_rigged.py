@@ -3,10 +3,11 @@
 import io
 import re
 
-from actions import choose, downloaded, on_paper, painted, recorded, settled, to_the_end, upload
-from cifar_mirror import IMAGES
 from PIL import Image
 from playwright.sync_api import expect
+
+from tests.browser.actions import choose, downloaded, on_paper, painted, recorded, settled, to_the_end, upload
+from tests.browser.cifar_mirror import IMAGES
 
 
 def test_a_click_while_files_are_being_read_loses_none_of_them(visit, rigged_server, digits):

@@ -2,11 +2,11 @@
 
 import re
 
-from actions import downloaded, downloaded_csv, field, settled, to_the_end, upload
 from playwright.sync_api import expect
 
 from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
+from tests.browser.actions import downloaded, downloaded_csv, field, settled, to_the_end, upload
 
 
 def test_a_saved_attack_opens_with_its_own_model_and_a_reload_says_that_it_is_gone(visit, digits, odd_name):

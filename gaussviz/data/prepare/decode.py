@@ -7,9 +7,8 @@ from contextlib import nullcontext, suppress
 from PIL import ExifTags, Image, ImageOps
 
 from gaussviz.data.prepare.deep_samples import DeepImage, Scaling, deep_picture, deep_png, deep_tiff
-from gaussviz.data.prepare.formats import TIFF_SIGNATURES, open_image
-from gaussviz.data.prepare.limits import MAX_BYTES, MAX_PIXELS, check_size
-from gaussviz.data.split import SampleRange
+from gaussviz.data.prepare.file_formats import MAX_BYTES, MAX_PIXELS, TIFF_SIGNATURES, check_size, open_image
+from gaussviz.data.prepare.pixels import SampleRange
 from gaussviz.errors import InputError
 
 KEPT_PIXELS = 1_500_000  # a larger picture is reduced by a whole factor, to no fewer pixels than this

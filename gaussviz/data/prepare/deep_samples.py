@@ -12,8 +12,8 @@ from PIL import Image
 from PIL.ExifTags import Base
 from PIL.TiffImagePlugin import TiffImageFile
 
-from gaussviz.data.prepare.limits import check_size
-from gaussviz.data.split import SampleRange
+from gaussviz.data.prepare.file_formats import check_size
+from gaussviz.data.prepare.pixels import SampleRange
 
 _BAND = 1_000_000  # samples that are floats at once
 _WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2  # TIFF's photometric interpretations

@@ -1,17 +1,25 @@
-"""From a file's bytes to a network's input: decoding, and the preparation that the model asks for."""
+"""From a file's bytes to a network's input: decoding, then a photo's crop and resize, or a figure's clean-up."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
-from gaussviz.data.library_transform import Crop
-from gaussviz.data.prepare.decode import decode_image, scaling_of
-from gaussviz.data.prepare.photos import cropped, kept_pixels, stretched
-from gaussviz.data.prepare.pixels import flatten, is_grey, levels, resized, rim, to_bytes
-from gaussviz.data.prepare.saved_input import is_saved_input
-from gaussviz.data.split import Preparation, SampleRange, Shape
+from gaussviz.data.prepare.decode import KEPT_PIXELS, decode_image, scaling_of
+from gaussviz.data.prepare.library_transform import Crop, LibraryTransform
+from gaussviz.data.prepare.pixels import (
+    Preparation,
+    SampleRange,
+    Shape,
+    flatten,
+    is_grey,
+    is_saved_input,
+    levels,
+    resized,
+    rim,
+    to_bytes,
+)
 
 PREVIEW_SIDE = 256
 _DARK = 0.35  # black still counts as dark after an L∞ attack of 0.3
@@ -67,15 +75,15 @@ def _figure(
     picture: Image.Image, size: tuple[int, int], preparation: Preparation, *, clean: bool, fits: bool
 ) -> tuple[Image.Image, list[str]]:
     """For a model of digits or garments. Only these need scipy and scikit-image, which are slow to import."""
-    from gaussviz.data.prepare.background import refuse_blank
+    from gaussviz.data.prepare.cleanup.background import refuse_blank
 
     refuse_blank(picture)
     if fits and _is_on_dark(picture):
         return picture, []
     if not clean:
         return stretched(picture, size)
-    from gaussviz.data.prepare.digits import clean_strokes
-    from gaussviz.data.prepare.garments import clean_object
+    from gaussviz.data.prepare.cleanup.digits import clean_strokes
+    from gaussviz.data.prepare.cleanup.garments import clean_object
 
     if found := (clean_strokes if preparation == "strokes" else clean_object)(picture, size):
         return found
@@ -86,3 +94,40 @@ def _figure(
 def _is_on_dark(picture: Image.Image) -> bool:
     """As the training images are. Garments cover much of their rim."""
     return bool(np.percentile(rim(levels(picture.convert("L"))), 20) <= _DARK)
+
+
+_KEPT_FOR_A_LIBRARY = 16_000_000  # so that up to four times as many pixels reach its transform unreduced
+
+
+def kept_pixels(crop: Crop) -> int:
+    """How far decoding may reduce a picture that is cropped in this way."""
+    return _KEPT_FOR_A_LIBRARY if isinstance(crop, LibraryTransform) else KEPT_PIXELS
+
+
+def photo_pixels(picture: Image.Image, shape: Shape, crop: Crop) -> Tensor:
+    """Bytes (C, H, W) for a training image: what `prepare` makes of the same photo."""
+    size, opaque = (shape[2], shape[1]), flatten(picture) if picture.mode == "RGBA" else picture
+    exact = picture.size == size and is_saved_input(picture)
+    return to_bytes(opaque if exact else cropped(opaque, size, crop)[0], shape[0])
+
+
+def cropped(picture: Image.Image, size: tuple[int, int], crop: Crop = 1) -> tuple[Image.Image, list[str]]:
+    """The picture at `size` (W, H), and what was done."""
+    if isinstance(crop, LibraryTransform):
+        result, library = crop.apply(picture.convert("RGB"), size), crop.library.removesuffix("-pil")
+        unchanged = picture.size == size and crop.crop_pct == 1
+        return result, [] if unchanged else [f"resized and cropped it to {size[0]} × {size[1]} as {library} does"]
+    if picture.size == size:
+        return picture, []
+    steps = ["cropped it to the centre"] if crop < 1 or picture.width * size[1] != picture.height * size[0] else []
+    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC, bleed=(1 - crop) / 2), [*steps, _resizing(size)]
+
+
+def stretched(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:
+    if picture.size == size:
+        return picture, []
+    return picture.resize(size, Image.Resampling.BICUBIC), [_resizing(size)]
+
+
+def _resizing(size: tuple[int, int]) -> str:
+    return f"resized it to {size[0]} × {size[1]}"

@@ -1,30 +1,29 @@
-"""The stages of an evaluation, in the order in which they run. Each fills the field of its name in `Evaluation`."""
+"""The stages of an evaluation, in the order in which they run. A new one is a file here, and its entry in `STAGES`."""
 
 from gaussviz.evaluation.stages import (
     accuracy,
     attacks,
+    bounds,
     certificates,
     damage,
     outliers,
     paper,
-    paper_sweep,
-    proofs,
+    smoothing,
     worst_case,
 )
-from gaussviz.evaluation.stages.base import Stage
 
 STAGES = {
-    "accuracy": Stage(accuracy.tasks),
-    "outliers": Stage(outliers.tasks),
-    "detectors": Stage(outliers.detector_tasks),
-    "damage": Stage(damage.tasks),
-    "attacks": Stage(attacks.tasks, by_default=False),
-    "paper-sweep": Stage(paper_sweep.tasks, by_default=False),
-    "paper": Stage(paper.tasks, by_default=False),
-    "worst-case": Stage(worst_case.tasks),
-    "certificates": Stage(certificates.tasks),
-    "bounds": Stage(proofs.bounds_tasks, by_default=False),
-    "smoothing": Stage(proofs.smoothing_tasks, by_default=False),
+    "accuracy": accuracy.STAGE,
+    "outliers": outliers.STAGE,
+    "detectors": outliers.DETECTORS_STAGE,
+    "damage": damage.STAGE,
+    "attacks": attacks.STAGE,
+    "paper-sweep": paper.SWEEP_STAGE,
+    "paper": paper.STAGE,
+    "worst-case": worst_case.STAGE,
+    "certificates": certificates.STAGE,
+    "bounds": bounds.STAGE,
+    "smoothing": smoothing.STAGE,
 }
 
 

@@ -1,21 +1,59 @@
 """Accuracy, confidence and calibration on the clean test images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.results import AccuracyResult, ClassMatrices, Example, Share
-from gaussviz.evaluation.sample import example
-from gaussviz.evaluation.stages.base import Task
+from gaussviz.evaluation.context import Context, example
+from gaussviz.evaluation.stages.base import Stage, Task
+from gaussviz.evaluation.tables import (
+    SHARES,
+    Evaluations,
+    Finding,
+    Gallery,
+    Table,
+    having,
+    optional,
+    share_cell,
+    share_text,
+)
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, logits_of
 from gaussviz.maps.projections import centroid_distances
+from gaussviz.models.card import Record
+from gaussviz.paper.published import published
+from gaussviz.results import Evaluation, Example, Share
 
 MATRIX_CLASSES = 14
 _MISTAKES = 12
+
+
+class ClassMatrices(Record):
+    """For all the classes or, where that would be unreadable, for those of the pairs that are confused most."""
+
+    classes: list[int]
+    confusions: list[list[int]]  # [true class][nearest class]
+    centroid_distances: list[list[float]] | None
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        return [names[index] for index in self.classes]
+
+
+class AccuracyResult(Record):
+    """On all the test images. Where they have no labels, or only the model's own, whatever needs labels is None."""
+
+    correct: Share | None  # the most confident class is the true one, at sea or not
+    rejected: Share
+    confident: Share  # above 0.5
+    mean_confidence: float
+    calibration_error: float | None  # expected, over 15 equal bins of confidence
+    probability_calibration_error: float | None = None  # the same for an adopted network's own probabilities
+    correct_if_accepted: Share | None = None  # of the images that are not rejected
+    matrices: ClassMatrices | None
+    nearest_centroid_agrees: int | None
+    mistakes: list[Example] = []
 
 
 def calibration_error(confidence: Tensor, correct: Tensor, bins: int = 15) -> float:
@@ -77,3 +115,69 @@ def _measure(context: Context) -> AccuracyResult:
 
 def tasks(context: Context) -> Iterator[Task]:
     yield Task("", "Accuracy", partial(_measure, context), bool(context.test))
+
+
+def accuracy_table(evaluations: Evaluations) -> Table:
+    rows = []
+    for start, name, clean in having(evaluations, "accuracy"):
+        accuracy, confidence, _ = published(name, evaluations[name].data)
+        rows.append(
+            start
+            | {
+                "Accuracy": share_cell(clean.correct),
+                "Paper's accuracy": optional(accuracy, ".1%"),
+                "Rejected": share_cell(clean.rejected),
+                "Accuracy if accepted": share_cell(clean.correct_if_accepted) if clean.rejected.count else None,
+                "Mean confidence": f"{clean.mean_confidence:.3f}",
+                "Paper's confidence": optional(confidence, ".2f"),
+                "Calibration error": optional(clean.calibration_error, ".3f"),
+                "Of the network's probabilities": optional(clean.probability_calibration_error, ".3f"),
+            }
+        )
+    titles = " and ".join(dict.fromkeys(each.title for each in evaluations.values()))
+    if not any(each.labelled for each in evaluations.values()):
+        return Table.of("Confidence", f"Test images: {titles}. They have no true labels to check. {SHARES}", rows)
+    note = (
+        f"Test images: {titles}. An image counts as correct if its nearest class is right, even when it is rejected. "
+        f"Calibration error is the mean gap between confidence and accuracy over 15 bins. {SHARES}"
+    )
+    return Table.of("Accuracy and confidence", note, rows)
+
+
+def _finding(evaluation: Evaluation) -> Finding | None:
+    if (clean := evaluation.accuracy) is None:
+        return None
+    images = f"{clean.rejected.total:,} test images of {evaluation.title}"
+    if clean.correct is None:
+        sentence = f"That is of {images}. They have no true labels, so nothing says how often it is right."
+        return Finding("Familiar images", f"{share_text(clean.rejected)} rejected", sentence)
+    low, high = clean.correct.interval
+    sentence = f"On {images}; the 95% interval is {100 * low:.1f}–{high:.1%}. It rejects {share_text(clean.rejected)}"
+    if clean.rejected.count and clean.correct_if_accepted:
+        sentence += f", and is right on {share_text(clean.correct_if_accepted)} of the rest"
+    return Finding("Accuracy", f"{share_text(clean.correct)} right", f"{sentence}.")
+
+
+_FIGURES = {
+    "accuracy": "correct",
+    "accuracy_if_accepted": "correct_if_accepted",
+    "rejected": "rejected",
+    "calibration_error": "calibration_error",
+}
+
+
+def _galleries(evaluation: Evaluation) -> Iterator[Gallery]:
+    if clean := evaluation.accuracy:
+        yield Gallery("Its most confident mistakes", [(each.file or "", each) for each in clean.mistakes])
+
+
+STAGE = Stage(
+    tasks,
+    AccuracyResult,
+    accuracy_table,
+    figures=lambda result: ((name, getattr(result, field)) for name, field in _FIGURES.items()),
+    shares=tuple(_FIGURES),
+    question="Accuracy",
+    finding=_finding,
+    galleries=_galleries,
+)

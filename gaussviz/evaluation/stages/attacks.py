@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from gaussviz.attacks.defaults import default_eps
-from gaussviz.attacks.registry import ATTACKS
-from gaussviz.attacks.run import attack
+from gaussviz.attacks.registry import ATTACKS, attack
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.results import AttackResult
-from gaussviz.evaluation.stages.base import Task
+from gaussviz.evaluation.stages.base import Stage, Task
+from gaussviz.evaluation.tables import OUTCOMES, SHARES, Evaluations, Table, attack_rows, noted
+from gaussviz.results import AttackResult
 
 
 def _measure(context: Context, name: str, eps: float | None) -> AttackResult:
@@ -26,3 +26,11 @@ def tasks(context: Context) -> Iterator[Task]:
             eps = default_eps(context.model, chosen)
             compute = partial(_measure, context, name, eps if math.isfinite(eps) else None)
             yield Task(name, chosen.title, compute, bool(context.test), context.count(), settings={"eps": f"{eps:g}"})
+
+
+def attack_table(evaluations: Evaluations) -> Table:
+    note = noted(evaluations, OUTCOMES, SHARES)
+    return Table.of("Each attack on its own", note, attack_rows(evaluations, "attacks"))
+
+
+STAGE = Stage(tasks, AttackResult, attack_table, in_parts=True, by_default=False)

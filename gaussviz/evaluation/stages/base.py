@@ -2,9 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from gaussviz.evaluation.context import Context
+from gaussviz.evaluation.tables import Evaluations, Finding, Gallery, Table
 from gaussviz.models.card import Record
+from gaussviz.models.classifier import Classifier
+from gaussviz.results import Evaluation, Share, Tally
+
+Figures = Iterable[tuple[str, float | Share | None]]  # by the name that a requirement gives
+GATED_OUTCOMES = ("held", "rejected", "fooled")
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,26 @@ class Task:
 
 @dataclass(frozen=True)
 class Stage:
+    """All that the pipeline, the gate, the terminal, the app and the report know about it."""
+
     tasks: Callable[[Context], Iterable[Task]]
+    result: type[Record]  # of each task
+    table: Callable[[Evaluations], Table]
+    in_parts: bool = False  # its field holds a result for each task's `part`
     version: int = 1  # raise it when the stage would give other figures, and stored ones are no longer used
     by_default: bool = True
+    # For the gate:
+    figures: Callable[[Any], Figures] = lambda _: ()  # of its field
+    shares: tuple[str, ...] = ()  # the first words of their names, for those that run from 0 to 1
+    sizes: tuple[str, ...] = ()  # and for the others
+    checked_name: Callable[[str], str] = str  # refuses a name that it can never give, and spells any other its way
+    # For the summary:
+    question: str = ""
+    finding: Callable[[Evaluation], Finding | None] = lambda _: None
+    galleries: Callable[[Evaluation], Iterable[Gallery]] = lambda _: ()
+    # Whether its field falls short of a default evaluation of this model, which attacks so many images:
+    is_partial: Callable[[Any, Classifier, int], bool] = lambda *_: False
+
+
+def tallied(prefix: str, tally: Tally) -> Figures:
+    return ((f"{prefix}.{outcome}", getattr(tally, outcome)) for outcome in GATED_OUTCOMES)

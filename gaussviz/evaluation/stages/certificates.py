@@ -1,20 +1,44 @@
 """The Lipschitz radii of all test images, beside the smallest attacks found on the sample."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from statistics import median
 
 import torch
+from pydantic import computed_field
 from torch import Tensor
 
 from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import L2
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.results import CertificatesResult, Share
-from gaussviz.evaluation.stages.base import Task
-from gaussviz.reporting.formats import size_text
+from gaussviz.evaluation.stages.base import Figures, Stage, Task
+from gaussviz.evaluation.tables import SHARES, Evaluations, Finding, Table, certified_cells, having, noted, optional
+from gaussviz.formats import ceiled, floored, ratio_text, size_text, stretch_text
+from gaussviz.models.card import Record
+from gaussviz.results import Evaluation, Share
 
 _ROUND_THE_MEDIAN = 25  # images on either side
+
+
+class CertificatesResult(Record):
+    lipschitz: float | None
+    median_radius: float  # of the test images that are classified correctly
+    certified: dict[str, Share]  # by L2 radius: test images that are correct and proven to stay so
+    # For each attacked image, both 0 if it is wrong from the start:
+    radii: list[float]
+    smallest_attacks: list[float | None]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def median_smallest_attack(self) -> float | None:
+        return _median([size for size in self.smallest_attacks if size])
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def median_attack_over_radius(self) -> float | None:
+        pairs = zip(self.smallest_attacks, self.radii, strict=True)
+        return _median([size / radius for size, radius in pairs if size and radius])
 
 
 def _floored(radii: Tensor) -> Tensor:
@@ -68,3 +92,57 @@ def _measure(context: Context) -> CertificatesResult:
 
 def tasks(context: Context) -> Iterator[Task]:
     yield Task("", "Certificates", partial(_measure, context), bool(context.test), context.count(), searched=True)
+
+
+def _median(values: Sequence[float]) -> float | None:
+    return median(values) if values else None
+
+
+def certificate_table(evaluations: Evaluations) -> Table:
+    rows = []
+    for start, _, result in having(evaluations, "certificates"):
+        proven = result.lipschitz is not None
+        cells = {
+            "L": stretch_text(result.lipschitz) if proven else "no proof",
+            "Median certified radius": floored(result.median_radius) if proven else None,
+            "Median smallest attack": optional(result.median_smallest_attack, ceiled),
+            "Attack ÷ radius": optional(result.median_attack_over_radius, ratio_text),
+        }
+        rows.append(start | cells | (certified_cells(result.certified) if proven else {}))
+    note = (
+        "Sizes are L2 norms, with pixels from 0 to 1. Certified means correct and proven to stay so by the Lipschitz "
+        "bound L. The smallest attack is the least change found that makes another class the nearest, for the attacked "
+        "images that start out correct."
+    )
+    return Table.of("Certificates", noted(evaluations, note, SHARES), rows)
+
+
+def _finding(evaluation: Evaluation) -> Finding | None:
+    if (proofs := evaluation.certificates) is None:
+        return None
+    size = proofs.median_smallest_attack
+    attack = f" The median smallest attack found is {ceiled(size)} in L2." if size else ""
+    if (bounds := evaluation.bounds.get("l2")) and bounds.median_radius > 1.5 * proofs.median_radius:
+        sentence = f"The median certified L2 radius, by linear bounds on {bounds.images:,} images.{attack}"
+        return Finding("Proof", f"radius {floored(bounds.median_radius)}", sentence)
+    if proofs.lipschitz is None:
+        return Finding("Proof", "none", f"This network has no Lipschitz proof.{attack}")
+    return Finding("Proof", f"radius {floored(proofs.median_radius)}", f"The median certified L2 radius.{attack}")
+
+
+def _figures(result: CertificatesResult) -> Figures:
+    yield from (("median_radius", result.median_radius), ("median_smallest_attack", result.median_smallest_attack))
+    yield from ((f"certified.{radius}", share) for radius, share in result.certified.items())
+
+
+STAGE = Stage(
+    tasks,
+    CertificatesResult,
+    certificate_table,
+    figures=_figures,
+    shares=("certified",),
+    sizes=("median_radius", "median_smallest_attack"),
+    question="Proof",
+    finding=_finding,
+    is_partial=lambda result, _, usual: len(result.radii) < usual,
+)

@@ -6,18 +6,41 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from gaussviz.data.image_sets import ImageSet, title
-from gaussviz.data.split import Split
+from gaussviz.data.builtin import FOLDERS, title
+from gaussviz.data.images import ImageSet, Split
 from gaussviz.detectors import DETECTORS, OWN, build_detector, detectors_for
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.metrics import detection
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.results import DetectorsResult, OutlierResult, Ranking, Share
-from gaussviz.evaluation.stages.base import Task
+from gaussviz.evaluation.stages.base import Figures, Stage, Task
+from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Finding, Table, having, share_cell, share_text
 from gaussviz.inference.features import ScoredFeatures, can_score_set
+from gaussviz.models.card import Record
 from gaussviz.models.hashing import tensors_hash
+from gaussviz.results import Evaluation, Share
 
 OUTLIER_RADIUS = 0.5
+
+
+class Ranking(Record):
+    """How well a score ranks strange images above familiar ones."""
+
+    auroc: float
+    aupr: float
+    fpr95: float
+
+
+class OutlierResult(Ranking):
+    title: str
+    rejected: Share
+    confident: Share  # above 0.5
+    mean_confidence: float
+    certified: Share  # proven to stay outliers at L2 0.5
+
+
+class DetectorsResult(Record):
+    title: str  # of the strange images
+    scores: dict[str, Ranking]  # by detector
 
 
 def _ranking(familiar: Tensor, strange: Tensor) -> Ranking:
@@ -49,7 +72,7 @@ def measure_outliers(context: Context, name: str, strange: ScoredFeatures, image
 
 def _pixels(images: ImageSet | None) -> dict[str, str]:
     """A folder can hold other images under the same name."""
-    return {"pixels": images.digest} if images and images.can_change else {}
+    return {"pixels": images.digest} if images and images.key in FOLDERS else {}
 
 
 def _has_features(context: Context, key: str, images: ImageSet | None) -> bool:
@@ -89,3 +112,75 @@ def detector_tasks(context: Context) -> Iterator[Task]:
 
 def detector_title(name: str) -> str:
     return DETECTORS[name].title if name in DETECTORS else "Own score" if name == OWN else name
+
+
+DETECTION_CONVENTION = (
+    "Strange images are the positive class. AUPR is average precision. "
+    "FPR at 95% is the share of familiar images flagged when 95% of the strange ones are caught."
+)
+
+
+def outlier_table(evaluations: Evaluations) -> Table:
+    rows = []
+    for start, name, results in having(evaluations, "outliers"):
+        paper = evaluations[name].paper
+        rows += [
+            start
+            | {
+                "Strange images": strange.title,
+                "AUROC": f"{strange.auroc:.4f}",
+                "AUPR": f"{strange.aupr:.4f}",
+                "FPR at 95%": f"{strange.fpr95:.1%}",
+                "Mean confidence": f"{strange.mean_confidence:.2f}",
+                "Rejected": share_cell(strange.rejected),
+                f"Certified outliers at L2 {OUTLIER_RADIUS}": (
+                    share_cell(strange.certified, proven=True) if strange.certified.count else None
+                ),
+            }
+            for strange in (*results.values(), *([paper.attacked_outliers] if paper else []))
+        ]
+    return Table.of("Telling strange images from familiar ones", f"{DETECTION_CONVENTION} {SHARES}", rows)
+
+
+def detector_table(evaluations: Evaluations) -> Table:
+    rows = []
+    for start, _, results in having(evaluations, "detectors"):
+        for result in results.values():
+            aurocs = {detector_title(name): round(ranking.auroc, 4) for name, ranking in result.scores.items()}
+            cells = {
+                title: Cell(f"{auroc:.4f}", strong=auroc == max(aurocs.values())) for title, auroc in aurocs.items()
+            }
+            rows.append(start | {"Strange images": result.title} | cells)
+    note = (
+        "AUROC on the same features, where 1 is perfect and 0.5 is chance. Only the model's own score rejects images."
+    )
+    return Table.of("The model's own outlier score beside other detectors", note, rows)
+
+
+def _finding(evaluation: Evaluation) -> Finding | None:
+    if not (results := list(evaluation.outliers.values())):
+        return None
+    each = "; ".join(f"{one.title}: {share_text(one.rejected)} rejected, AUROC {one.auroc:.3f}" for one in results)
+    least = min((one.rejected for one in results), key=lambda share: share.share)
+    start = "That is for the hardest set. " if len(results) > 1 else ""
+    return Finding("Strange images", f"{share_text(least)} rejected", f"{start}{each}.")
+
+
+def _figures(results: dict[str, OutlierResult]) -> Figures:
+    yield "auroc", min(result.auroc for result in results.values())
+    yield "outliers_rejected", min(result.rejected.share for result in results.values())
+    for key, result in results.items():
+        yield from ((f"auroc.{key}", result.auroc), (f"outliers_rejected.{key}", result.rejected))
+
+
+STAGE = Stage(
+    tasks,
+    OutlierResult,
+    outlier_table,
+    in_parts=True,
+    figures=_figures,
+    shares=("auroc", "outliers_rejected"),
+    question="Strange images",
+    finding=_finding,
+)
+DETECTORS_STAGE = Stage(detector_tasks, DetectorsResult, detector_table, in_parts=True)

@@ -3,11 +3,28 @@
 from collections.abc import Iterator
 from functools import partial
 
+from gaussviz.attacks.base import parse_eps
+from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import BALLS
+from gaussviz.errors import check_choice
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.results import AttackResult
-from gaussviz.evaluation.stages.base import Task
-from gaussviz.reporting.formats import size_text
+from gaussviz.evaluation.stages.base import GATED_OUTCOMES, Stage, Task, tallied
+from gaussviz.evaluation.tables import (
+    OUTCOMES,
+    SHARES,
+    Evaluations,
+    Finding,
+    Gallery,
+    Table,
+    budget_text,
+    having,
+    noted,
+    share_text,
+    tally_cells,
+)
+from gaussviz.formats import size_text
+from gaussviz.models.classifier import Classifier
+from gaussviz.results import AttackResult, Evaluation
 
 _EXAMPLES = 4
 
@@ -29,3 +46,68 @@ def tasks(context: Context) -> Iterator[Task]:
         for eps in budgets:
             name, compute = worst_case_title(norm, eps), partial(_measure, context, norm, eps)
             yield Task(budget_name(norm, eps), name, compute, bool(context.test), context.count(), searched=True)
+
+
+def worst_case_table(evaluations: Evaluations, norm: str | None = None) -> Table:
+    rows = (
+        {**start, "Budget": budget_text(run), **tally_cells(run)}
+        for start, _, results in having(evaluations, "worst-case")
+        for run in results.values()
+        if norm in (None, run.norm)
+    )
+    found = "For each image, the most harm that any search did within the budget; a stronger attack may do more."
+    return Table.of("The worst case", noted(evaluations, found, OUTCOMES, SHARES), rows)
+
+
+_USUAL_BUDGETS = ("linf.2/255", "linf.0.1")  # for photos, and for digits
+
+
+def _finding(evaluation: Evaluation) -> Finding | None:
+    if not (runs := evaluation.sweep("linf") or evaluation.sweep("l2")):
+        return None
+    run = next((evaluation.worst_case[name] for name in _USUAL_BUDGETS if name in evaluation.worst_case), runs[-1])
+    assert run.norm
+    budget = f"{BALLS[run.norm].symbol} {size_text(run.eps or 0)}"
+    sentence = (
+        f"In the worst case found within {budget}: of {run.held.total:,} images, "
+        f"{share_text(run.rejected)} are rejected and {share_text(run.fooled)} fooled."
+    )
+    return Finding("Attacks", f"{share_text(run.held)} held at {budget}", sentence)
+
+
+def _galleries(evaluation: Evaluation) -> Iterator[Gallery]:
+    for norm, ball in BALLS.items():
+        if run := next((run for run in evaluation.sweep(norm) if run.examples), None):
+            yield Gallery(f"Fooled within {ball.symbol} {size_text(run.eps or 0)}", [("", one) for one in run.examples])
+
+
+def budget_in(name: str) -> tuple[str, float] | None:
+    """The norm and ε that a figure such as "linf.2/255.held" is about."""
+    norm, _, rest = name.partition(".")
+    return (norm, parse_eps(rest.rpartition(".")[0])) if norm in BALLS else None
+
+
+def _checked_name(name: str) -> str:
+    outcome, budget = check_choice("outcome", name.rpartition(".")[2], GATED_OUTCOMES), budget_in(name)
+    assert budget
+    return f"{budget_name(*budget)}.{outcome}"
+
+
+def _is_partial(results: dict[str, AttackResult], model: Classifier, usual: int) -> bool:
+    runs = (results.get(budget_name(norm, eps)) for norm, few in sizes(model).few_budgets.items() for eps in few)
+    return any(run is None or run.held.total < usual for run in runs)
+
+
+STAGE = Stage(
+    tasks,
+    AttackResult,
+    worst_case_table,
+    in_parts=True,
+    figures=lambda results: (figure for budget, run in results.items() for figure in tallied(budget, run)),
+    shares=tuple(BALLS),
+    checked_name=_checked_name,
+    question="Attacks",
+    finding=_finding,
+    galleries=_galleries,
+    is_partial=_is_partial,
+)

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.pgd import gradient_at, step_within
-from gaussviz.data.split import Labelled
+from gaussviz.data.images import Labelled
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.methods.base import Method

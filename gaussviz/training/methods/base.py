@@ -9,13 +9,12 @@ import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 from torch.optim import SGD, AdamW, Optimizer
 
-from gaussviz.data.split import Labelled, Split
+from gaussviz.data.images import Labelled, Split
 from gaussviz.detectors.shore import set_shore
 from gaussviz.device import has_bfloat16
 from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import SoftmaxHead
-from gaussviz.models.losses import head_loss
+from gaussviz.models.heads import SoftmaxHead, head_loss
 from gaussviz.training import distributed
 from gaussviz.training.optimisers import Muon
 from gaussviz.training.recipes import Recipe, tables
@@ -41,13 +40,12 @@ class Method:
 
     def __init__(self, model: Classifier, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
-        device, backbone = model.device, recipe.architecture.backbone
-        # On a CPU, torch 2.14 gets the bfloat16 gradient of a strided kernel wrong on tiny maps. Compact has none.
-        self.mixed = has_bfloat16(device) and (device.type == "cuda" or backbone == "compact")
-        if device.type == "cuda" and backbone not in ("lipschitz", "custom"):
+        device, traits = model.device, model.traits
+        self.mixed = has_bfloat16(device) and (device.type == "cuda" or traits.cpu_bfloat16)
+        if device.type == "cuda" and not (traits.keeps_lengths or traits.own_code):
             model.backbone.to(memory_format=torch.channels_last)
         self.stepped = model  # the same weights, in the form in which a training step is quickest
-        if device.type == "cpu" and backbone == "lenet" and fused_lenet.is_lenet(model.backbone, model.card.shape):
+        if device.type == "cpu" and traits.fusable and fused_lenet.is_lenet(model.backbone, model.card.shape):
             fused = fused_lenet.FusedLeNet(model.backbone, torch.bfloat16 if has_bfloat16(device) else None)
             self.stepped = model.with_parts(backbone=nn.Sequential(fused))
 

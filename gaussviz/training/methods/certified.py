@@ -9,13 +9,12 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Generator, Tensor
 from torch.optim import Optimizer
 
-from gaussviz.data.split import Labelled, Split
-from gaussviz.data.synthetic import synthetic_outliers
+from gaussviz.data.images import Labelled, Split
+from gaussviz.data.synthetic_outliers import synthetic_outliers
 from gaussviz.detectors.shore import set_shore
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import GaussHead
-from gaussviz.models.losses import own_class, pick
+from gaussviz.models.heads import GaussHead, own_class, pick
 from gaussviz.training import distributed
 from gaussviz.training.constraints import make_orthogonal
 from gaussviz.training.methods.base import Method, class_means, on_a_ring

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import torch
 
-from gaussviz.data.split import Split
+from gaussviz.data.images import Split
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import DduHead
 from gaussviz.training import distributed

@@ -6,11 +6,10 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Generator, Tensor
 
-from gaussviz.data.split import Labelled, Split
+from gaussviz.data.images import Labelled, Split
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import DuqHead
-from gaussviz.models.losses import head_loss, own_class
+from gaussviz.models.heads import DuqHead, head_loss, own_class
 from gaussviz.training import distributed
 from gaussviz.training.methods.base import Method, class_means
 from gaussviz.training.recipes import Recipe

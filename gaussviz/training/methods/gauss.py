@@ -7,12 +7,11 @@ import torch
 from pydantic import PositiveFloat
 from torch import Generator, Tensor, nn
 
-from gaussviz.data.split import Labelled, Split
-from gaussviz.data.synthetic import synthetic_outliers
+from gaussviz.data.images import Labelled, Split
+from gaussviz.data.synthetic_outliers import synthetic_outliers
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import GaussHead
-from gaussviz.models.losses import head_loss
+from gaussviz.models.heads import GaussHead, head_loss
 from gaussviz.training import distributed
 from gaussviz.training.methods.base import Method, class_means, on_a_ring
 from gaussviz.training.recipes import Recipe

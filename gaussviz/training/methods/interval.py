@@ -12,12 +12,11 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Generator, Tensor, nn
 
 from gaussviz.certificates.intervals import Interval, convolve
-from gaussviz.data.split import Labelled, Split
-from gaussviz.data.synthetic import synthetic_outliers
+from gaussviz.data.images import Labelled, Split
+from gaussviz.data.synthetic_outliers import synthetic_outliers
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.heads import GaussHead
-from gaussviz.models.losses import pick
+from gaussviz.models.heads import GaussHead, pick
 from gaussviz.training.methods.base import Method
 from gaussviz.training.recipes import Recipe
 

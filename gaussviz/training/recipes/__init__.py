@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from gaussviz.data.split import Description
+from gaussviz.data.images import Description
 from gaussviz.errors import InputError
 from gaussviz.models.card import Architecture, Card, Record
 

@@ -1,0 +1,216 @@
+"""Attack: step an image, or a crowd, across the islands."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import streamlit as st
+
+from app import frontend
+from app.frontend import html
+from app.frontend.payloads import PlayerData, Recording
+from app.state import attack_traces, proofs, selected_image, url_state
+from app.state.attack_traces import Recorded, Recorder
+from app.state.model_cache import Model
+from app.state.selected_image import SelectedImage
+from app.views.attack import attack_form, player
+from app.widgets import image_sources, map_data, map_panel, model_picker
+from app.widgets.map_data import Map, budget_text
+from gaussviz.attacks.trace import AttackConfig, crowd_indices, crowd_pair
+from gaussviz.formats import stretch_text
+from gaussviz.inference.features import familiar_images
+from gaussviz.inference.prediction import Verdicts
+from gaussviz.maps.overview import has_use
+
+MODES = {"one": "One image", "crowd": "Crowd"}
+VIEWS = {"pair": "Two islands", "overview": "Overview"}
+ALONE = "none"
+_USEFUL_LEASH = 10  # with a larger L it lies far off the map
+_LIMITS = {
+    "held": "it stays on its island and keeps its class",
+    "class": "its nearest class cannot change, though it may be pushed out to sea",
+    "unfooled": "no other class can accept it, though it may be pushed out to sea",
+    "outlier": "it stays an outlier",
+}
+
+
+class _Run(NamedTuple):
+    """One model's attack, and how to show as much of it as there is."""
+
+    recorder: Recorder
+    pack: Callable[[Recorded], tuple[Map, Recording]]
+
+
+def show() -> None:
+    model = model_picker.page_top(
+        "Attack",
+        "An attack, or everyday damage, changes the pixels step by step. Press Play or → to watch the point move.",
+        "mnist-gauss-2d",
+    )
+    panel, picture = st.columns([1, 4.2], gap="medium")
+    notices, stage = picture.container(gap="xsmall"), picture.container()
+    with panel:
+        mode = url_state.choice(
+            url_state.segments, "Attack", "mode", MODES, label_visibility="collapsed", width="stretch"
+        )
+        crowded, controls = mode == "crowd", st.container()
+        racers = [model, *_rival(model)]
+        overview = any(has_use(racer.familiar.features) for racer in racers) and _wants_overview(crowded)
+        if not crowded:
+            image_sources.random_buttons(model)
+        expert = st.container()
+    with notices:
+        chosen = selected_image.current(model)
+    verdicts = [] if crowded else [proofs.verdict(racer, chosen) for racer in racers]
+    with controls:
+        config = attack_form.controls(model, must_pull=any(verdict.outlier for verdict in verdicts))
+    with expert:
+        size, config = _expert(model, config, crowded)
+    if crowded and model.images(model.data) is None:
+        with stage:
+            _without_crowd(model, overview)
+        return
+    with notices:
+        if crowded:
+            runs = [_crowd(racer, config, size, overview, model) for racer in racers]
+        else:
+            runs = [
+                _single(racer, chosen, said, config, overview) for racer, said in zip(racers, verdicts, strict=True)
+            ]
+    url_state.publish()
+    identity = repr((chosen.key, config, crowded, size, overview, [racer.key for racer in racers]))
+    with stage:
+        _play(runs, identity, config, None if crowded else chosen)
+    if not crowded and not config.is_damage:
+        with notices:  # last, as a large network's proof takes longer than its first steps
+            for racer, said in zip(racers, verdicts, strict=True):
+                _judge_budget(racer, chosen, said, config)
+
+
+def _play(runs: list[_Run], identity: str, config: AttackConfig, chosen: SelectedImage | None) -> None:
+    """Show the player, and give it the steps as they come. A crowd has no `chosen` image."""
+    model = runs[0].recorder.model
+    show_player, footnote, spinners = frontend.player(identity), st.empty(), st.empty()
+    for recorded in attack_traces.watch([run.recorder for run in runs]):
+        with spinners:
+            charts, recordings = zip(*(run.pack(each) for run, each in zip(runs, recorded, strict=True)), strict=True)
+        data: PlayerData = {
+            "id": identity,
+            "step_name": player.step_name(config),
+            "expected_steps": None if all(each.complete for each in recorded) else config.expected_steps,
+            "follow": not model.effort.brisk,
+            "recordings": list(recordings),
+            "colours": html.OUTCOME_COLOURS,
+        }
+        show_player(data)
+        with footnote:
+            words = _image_footnote(chosen, model, config) if chosen else _crowd_footnote(recordings[0], config)
+            html.note(f"{charts[0].explanation()} {words}")
+
+
+def _rival(model: Model) -> list[Model]:
+    if not (offered := model_picker.relatives(model)):
+        return []
+    options = {ALONE: "No other model"} | {name: name for name in offered}
+    name = url_state.choice(st.selectbox, "Race against", "rival", options)
+    return [] if name == ALONE else model_picker.open_all([offered[name]])
+
+
+def _wants_overview(crowded: bool) -> bool:
+    name, usual = ("crowd_view", "overview") if crowded else ("trail_view", "pair")
+    return url_state.choice(url_state.segments, "View", name, VIEWS, usual, label_visibility="collapsed") == "overview"
+
+
+def _expert(model: Model, config: AttackConfig, crowded: bool) -> tuple[int, AttackConfig]:
+    """The crowd's size, and `config` with its step size and seed."""
+    if config.is_damage and not crowded:
+        return 1, config
+    with st.popover("Expert", icon=":material/tune:"):
+        size = url_state.number(
+            "Images in a crowd", "crowd", model.effort.crowd, 10, 1000, step=10, disabled=not crowded
+        )
+        if config.is_damage:
+            return size, config
+        stride = url_state.number(
+            "Step size, in % of ε", "stride", 0, 0, 100, help="0 stands for 2.5 ε divided by the steps."
+        )
+        seed = url_state.number("Seed of a random start", "seed", 0, 0, 10**6, help="0 starts from the image itself.")
+    return size, replace(config, step_size=stride / 100 * config.eps if stride else None, seed=seed or None)
+
+
+def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, overview: bool) -> _Run:
+    _forewarn(model, chosen, verdict, config)
+    whole = map_panel.offer_overview(model) if overview else None
+    has_discs = not config.is_damage and math.isfinite(model.predictor.lipschitz)
+    radius = verdict.headline_radius() if has_discs else None
+
+    def pack(recorded: Recorded) -> tuple[Map, Recording]:
+        trace, complete = recorded
+        around = trace.features[:, 0] if complete else verdict.features  # or each step would need a new map
+        chart = whole or map_data.exact_map(model, trace.pair(), around)
+        return chart, player.single(chart, trace, config, radius or 0, chosen.label_in(model))
+
+    return _Run(attack_traces.of_one(model, chosen, verdict, config), pack)
+
+
+def _crowd(model: Model, config: AttackConfig, size: int, overview: bool, leader: Model) -> _Run:
+    """In a race, the `leader` settles which two islands both maps show."""
+    pair = crowd_pair(leader.familiar.most_confused(), config.target)
+    test, chart = familiar_images(model.network).images, map_panel.choose_map(model, pair, overview=overview)
+    indices = crowd_indices(test.labels, size, config.target)
+    recorder = attack_traces.of_crowd(model, repr(indices.tolist()), config, *test.take(indices))
+    return _Run(recorder, lambda recorded: (chart, player.crowd(chart, recorded.trace)))
+
+
+def _without_crowd(model: Model, overview: bool) -> None:
+    html.notice(
+        f"A crowd is made of the test images of {model.title(model.data)}, which are not on this computer. "
+        "“One image” works without them, on a sample photo or one of your own."
+    )
+    map_panel.show_map("map", map_panel.choose_map(model, overview=overview), "max(400px, 100vh - 340px)")
+
+
+def _forewarn(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:
+    """Whatever is known before the first step."""
+    label = int(verdict.presumed_labels())
+    if label == config.target:
+        html.notice(
+            f"{model.name} reads this image as {model.classes[label]} already, so the attack only strengthens that."
+        )
+    if not verdict.outlier and chosen.truth not in (None, model.classes[label]):
+        html.notice(
+            f"{model.name} is wrong from the start: the label is {chosen.truth}. "
+            "“Held” means that it keeps its own answer."
+        )
+
+
+def _judge_budget(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:
+    label, ball = int(verdict.presumed_labels()), config.ball
+    if limit := attack_traces.proven_limit(model, chosen.key, label, ball.name, config.eps, chosen.image):
+        size = f"an {ball.symbol} change of {config.eps:.4g}"
+        html.notice(f"This budget is provably too small for {model.name}: within {size}, {_LIMITS[limit]}.", "proof")
+    elif 0 < config.eps < 1 / 255:
+        html.notice("This budget is less than one grey level, so an 8-bit image cannot change at all.")
+
+
+def _crowd_footnote(recording: Recording, config: AttackConfig) -> str:
+    sentences = ["Held is accepted by its own class, rejected is out at sea, and fooled is accepted by a wrong class."]
+    if not config.is_damage:
+        sentences.append("These counts are this one attack's; the Compare page has the worst case.")
+    if recording["detail"]["kind"] == "crowd" and any(recording["detail"]["faint"]):
+        sentences.insert(0, "Images of the other classes are drawn faintly, and are counted too.")
+    return " ".join(sentences)
+
+
+def _image_footnote(chosen: SelectedImage, model: Model, config: AttackConfig) -> str:
+    sentences = [f"The image is {chosen.name}, and each step is judged as an 8-bit file."]
+    if len(chosen.image) == 1:
+        sentences.append("In the change, orange is lighter and blue darker.")
+    if not config.is_damage and (lipschitz := model.predictor.lipschitz) < _USEFUL_LEASH:
+        reach = config.ball.l2_reach(config.eps, chosen.image.numel())
+        sentences.append(
+            f"The budget allows an L2 change of {budget_text(reach)}, which moves the point at most "
+            f"L = {stretch_text(lipschitz)} times as far: that is the dashed leash."
+        )
+    return " ".join(sentences)

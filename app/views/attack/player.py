@@ -1,0 +1,114 @@
+"""A recorded attack, packed for the player."""
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+
+from app.frontend import html
+from app.frontend.payloads import CrowdDetail, Disc, Frame, ImageDetail, Milestone, Point, Recording
+from app.widgets.map_data import Map, bulk_corners, numbers
+from gaussviz.attacks.outcomes import Outcome, tally
+from gaussviz.attacks.trace import AttackConfig, AttackTrace, leading_classes, magnified_changes
+from gaussviz.data.images import NO_CLASS
+from gaussviz.data.prepare import to_png
+from gaussviz.formats import confidence_text
+
+LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
+_CHANGE_SIDE = 128
+_CURVES = 3  # of a model with many classes
+
+
+def _recording(
+    chart: Map,
+    trace: AttackTrace,
+    places: Tensor,
+    focus: list[Point],
+    discs: list[Disc],
+    detail: ImageDetail | CrowdDetail,
+) -> Recording:
+    return {
+        "title": chart.model.name,
+        "map": chart.payload({"faint": True, "focus": focus, "discs": discs}),
+        "places": numbers(places),
+        "outcomes": trace.outcomes.tolist(),
+        "detail": detail,
+    }
+
+
+def crowd(chart: Map, trace: AttackTrace) -> Recording:
+    places = chart.place(trace.features, trace.log_confidences)
+    detail: CrowdDetail = {
+        "kind": "crowd",
+        "counts": [list(tally(frame).values()) for frame in trace.outcomes],
+        "faint": [not chart.has_island(label) for label in trace.labels.tolist()],
+    }
+    return _recording(chart, trace, places, bulk_corners(places.flatten(0, 1)), [], detail)
+
+
+def _change_url(change: Tensor) -> str:
+    """A change (C, H, W) from −1 to 1, on grey; or, for one channel, orange for lighter and blue for darker."""
+    if len(change) > 1:
+        return html.pixels_url(0.5 + change / 2, _CHANGE_SIDE)
+    values = change[0].clamp(-1, 1).numpy()[..., None]
+    pixels = np.abs(values) * np.where(values > 0, LIGHTER, DARKER)
+    return html.data_url(html.encoded(Image.fromarray(pixels.astype(np.uint8))))
+
+
+def _verdict(trace: AttackTrace, step: int, truth: int | None) -> str:
+    outcome = Outcome(int(trace.outcomes[step, 0]))
+    if outcome == Outcome.FOOLED and int(trace.log_confidences[step, 0].argmax()) == truth:
+        return "Put right"
+    return "Outlier" if outcome == Outcome.REJECTED and trace.labels[0] == NO_CLASS else outcome.name.title()
+
+
+def step_name(config: AttackConfig) -> str:
+    return "Severity" if config.is_damage else "Step"
+
+
+def _milestones(chart: Map, trace: AttackTrace, config: AttackConfig, truth: int | None) -> list[Milestone]:
+    model, unit = chart.model, step_name(config).lower()
+    found: list[Milestone] = []
+    if model.has_sea and (step := trace.left_island(model.network.head.log_tau)):
+        found.append({"kind": "rejected", "step": step, "label": f"leaves its island, {unit} {step}"})
+    if step := trace.fooled():
+        verdict = _verdict(trace, step, truth).lower()
+        found.append({"kind": "fooled", "step": step, "label": f"{verdict}, {unit} {step}"})
+    return sorted(found, key=lambda milestone: milestone["step"])
+
+
+def _image_detail(chart: Map, trace: AttackTrace, config: AttackConfig, truth: int | None) -> ImageDetail:
+    model, images, scores = chart.model, trace.first_images, trace.log_confidences[:, 0]
+    changes, magnification = magnified_changes(images)
+    frames: list[Frame] = [
+        {
+            "image": html.data_url(to_png(images[step], model.name)),
+            "change": _change_url(changes[step]),
+            "size": f"{config.ball.symbol} size {size:.3g}",
+            "predicted": int(scores[step].argmax()),
+            "confidence": confidence_text(float(scores[step].max())),
+            "verdict": _verdict(trace, step, truth),
+        }
+        for step, size in enumerate(config.ball.size(images - images[0]))
+    ]
+    many = len(model.classes) > html.MANY_CLASSES
+    charted = leading_classes(trace, _CURVES) if many else range(len(model.classes))
+    return {
+        "kind": "image",
+        "classes": chart.class_styles(),
+        "frames": frames,
+        "curves": [{"class_index": k, "values": numbers(scores[:, k].exp(), 6)} for k in charted],
+        "milestones": _milestones(chart, trace, config, truth),
+        "tau": model.tau if model.has_sea else None,
+        "magnification": magnification,
+    }
+
+
+def single(chart: Map, trace: AttackTrace, config: AttackConfig, radius: float, truth: int | None) -> Recording:
+    """`radius` is the image's certified one. An image that starts out misread may be pulled onto its `truth`."""
+    places = chart.place(trace.features, trace.log_confidences)
+    start, discs = places[0, 0], []
+    if not config.is_damage:
+        reach = config.ball.l2_reach(config.eps, trace.first_images[0].numel())
+        discs += chart.disc(start, reach, "leash", "leash:")
+        discs += chart.disc(start, radius, "certified", "certified:")
+    return _recording(chart, trace, places, numbers(places[:, 0]), discs, _image_detail(chart, trace, config, truth))

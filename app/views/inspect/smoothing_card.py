@@ -1,0 +1,55 @@
+"""A randomised-smoothing radius for the image under study, on request."""
+
+import streamlit as st
+from gaussviz.certificates.noise import SIGMAS
+
+from app.frontend import html
+from app.state.model_cache import Model
+from app.state.selected_image import SelectedImage
+from app.views.inspect.verdict_card import figure
+from gaussviz.certificates.by_smoothing import ABSTAINS, Smoothing
+from gaussviz.certificates.proof import NORMS, Proof
+from gaussviz.formats import floored
+
+_OWN = 0.0  # stands for the model's default σ
+
+
+def show(model: Model, chosen: SelectedImage) -> None:
+    explanation = "Classifies many noisy copies of the image. It works for any network, and holds with a probability."
+    with st.container(horizontal=True, vertical_alignment="center"):
+        clicked = st.button("Find a radius by randomised smoothing", icon=":material/grain:", help=explanation)
+        sigma = st.selectbox(
+            "Noise",
+            [_OWN, *SIGMAS],
+            format_func=lambda it: f"Noise of σ = {it:g}" if it else "Noise that suits the model",
+            key="smoothing_sigma",
+            label_visibility="collapsed",
+            width=230,
+        )
+    asked, smoothing = (model.key, chosen.key, sigma), Smoothing(sigma=sigma or None)
+    if clicked:
+        with html.progress_bar() as listener:
+            caveat = smoothing.caveat(model.predictor, listener)
+            proof = smoothing.prove(model.predictor, chosen.image[None], "l2", listener)
+        st.session_state["smoothed"] = asked, proof, caveat
+    answered, *result = st.session_state.get("smoothed", (None,))
+    if answered == asked:
+        _card(model, chosen, smoothing, *result)
+
+
+def _card(model: Model, chosen: SelectedImage, smoothing: Smoothing, proof: Proof, caveat: str) -> None:
+    label, draws = int(proof.label), smoothing.draws(model.network)
+    answer = "abstains" if label == ABSTAINS else html.chip(label, model.classes[label])
+    figures = [figure("smoothed-answer", "The smoothed classifier's answer", answer, f"from {draws:,} noisy copies")]
+    if label == ABSTAINS:
+        caveat = f"No class has a clear majority, so there is no radius: try less noise. {caveat}"
+    else:
+        for norm, symbol in NORMS.items():
+            radius = floored(float(proof.in_norm(norm, chosen.image.numel()).radius))
+            remark = f"with probability {proof.probability:.1%}"
+            figures.append(figure(f"smoothed-{norm}", f"Its radius ({symbol})", radius, remark))
+    html.show(
+        '<div class="gv-card gv-smoothed"><dl class="gv-stats">{}</dl><p class="gv-note">{}</p></div>',
+        html.joined(figures),
+        caveat,
+    )

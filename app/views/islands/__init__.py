@@ -1,0 +1,213 @@
+"""Islands: the map of a model's feature space, alone or beside others, and the model's mistakes."""
+
+import streamlit as st
+
+from app.frontend import html
+from app.frontend.payloads import Highlight, SelectEvent
+from app.state import selected_image, url_state
+from app.state.model_cache import Model
+from app.state.selected_image import SelectedImage
+from app.views.islands import confusion_matrix, image_list, label_errors
+from app.widgets import map_data, map_panel, model_picker
+from app.widgets.map_data import Map
+from gaussviz.inference.prediction import Verdicts
+from gaussviz.maps import filters
+from gaussviz.maps.overview import has_use
+
+VIEWS = {"overview": "Overview", "pair": "Two islands"}
+SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
+MISTAKES = {"matrix": "Confusion matrix", "labels": "Likely label errors"}
+SIDE_BY_SIDE = 3  # maps in a row
+
+
+def show() -> None:
+    model = model_picker.page_top(
+        "Islands of confidence",
+        "Each dot is an image, where the network puts it. A Gauss network is sure only near a centroid; the rest is "
+        "a sea of “I don't know”.",
+        "mnist-gauss-2d",
+    )
+    picture, panel = st.columns([3.4, 1])
+    with panel:
+        show_outliers = url_state.toggle(
+            "Overlay outliers", "strangers", help="Images of something else. They belong at sea."
+        )
+        side_by_side = url_state.toggle(
+            "Side by side", "abreast", help="Other methods on the same data: the paper's Figure 1."
+        )
+        chosen = selected_image.current(model)
+        verdict = model.predictor(chosen.image[None])
+        pair = None if model.flat else _chosen_pair(model, verdict)
+        companions = _companions(model) if side_by_side else []
+    if companions:
+        with picture:
+            _side_by_side([model, *companions], pair, show_outliers)
+        return
+    with picture:
+        only, classes = _filters(model) if model.familiar else (None, [])
+        selection = _selection(model, only, show_outliers)
+        chart = map_panel.choose_map(model, pair, overview=pair is None, around=verdict.features)
+        mark = map_panel.mark(chart, verdict, "chosen image")
+        map_panel.show_map(
+            "map",
+            chart,
+            "max(400px, 100vh - 255px)",
+            on_select=lambda event: st.session_state.update(map_selection=(model.key, event)),
+            show_outliers=show_outliers,
+            only=only,
+            marks=[mark],
+            focus=[mark["at"], *([] if only is None else map_data.bulk_corners(chart.places[only]))],
+            highlights=_highlights(chart, selection) if selection else [],
+            faint=selection is not None,
+        )
+    with panel:
+        if selection:
+            _selected_images(model, selection)
+        else:
+            _summary(model, chosen)
+    if model.familiar and not model.network.card.model_labelled:
+        _mistakes(model, classes)
+
+
+def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
+    """The test images to draw, or None for all; and the classes that were chosen."""
+    labelled = not model.network.card.model_labelled
+    subsets = {name: title for name, title in SUBSETS.items() if labelled or name != "wrong"}
+    with st.container(horizontal=True, vertical_alignment="center"):
+        subset = url_state.choice(url_state.segments, "Show", "show", subsets, label_visibility="collapsed")
+        names = url_state.several(
+            "Classes",
+            "classes",
+            [str(k) for k in range(len(model.classes))],
+            [],
+            "class",
+            format_func=lambda k: model.classes[int(k)],
+            placeholder="Every class",
+            label_visibility="collapsed",
+        )
+        classes = [int(name) for name in names]
+        only = filters.matching(model.familiar, wrong=subset == "wrong", rejected=subset == "rejected", labels=classes)
+        colours = "their labels" if labelled else "the model's answers"
+        html.note(f"{len(only):,} of {len(model.familiar):,} test images, coloured by {colours}")
+    return only.tolist() if len(only) < len(model.familiar) else None, classes
+
+
+def _selection(model: Model, only: list[int] | None, show_outliers: bool) -> SelectEvent | None:
+    """Those of the points that the user dragged round that are still on the map."""
+    model_key, event = st.session_state.get("map_selection", (None, None))
+    if model_key != model.key:
+        return None
+    test = event["test"] if only is None else sorted({*event["test"]} & {*only})
+    outliers = event["outliers"] if show_outliers else []
+    return {"kind": "select", "test": test, "outliers": outliers} if test or outliers else None
+
+
+def _highlights(chart: Map, selection: SelectEvent) -> list[Highlight]:
+    highlights = chart.highlights(selection["test"])
+    if indices := selection["outliers"]:
+        outliers = map_data.overlaid(chart.model)
+        places = chart.place(outliers.features[indices], outliers.log_confidences[indices])
+        highlights.append({"places": map_data.numbers(places), "shape": "cross"})
+    return highlights
+
+
+def _selected_images(model: Model, selection: SelectEvent) -> None:
+    indices = {model.data: selection["test"], model.outlier_sets["other"]: selection["outliers"]}
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        html.section(f"{sum(map(len, indices.values())):,} selected")
+        st.button("Clear", icon=":material/close:", on_click=st.session_state.pop, args=("map_selection", None))
+    image_list.show("selected_images", model, indices, height=280)
+
+
+def _summary(model: Model, chosen: SelectedImage) -> None:
+    if not model.familiar:
+        hint = "This model has no test images here, so there are no dots. Bring a photo on the Inspect page."
+    elif model.images(model.data) is None:
+        hint = "Hover over a dot for its class and confidence."
+    else:
+        hint = "Hover over a dot to see its image, and click to inspect or attack it."
+    html.section(model_picker.title(model))
+    _figures(model)
+    picture = html.figure(html.pixels_url(chosen.image), "chosen image", 84)
+    if model.familiar:
+        hint += " Drag to pan, or with Shift to select."
+    html.show('<div class="gv-row gv-hint">{}<p class="gv-note">{}</p></div>', picture, hint)
+    _theorem_one(model)
+
+
+def _mistakes(model: Model, classes: list[int]) -> None:
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        with st.container(width="content"):
+            html.section("Mistakes")
+        view = url_state.choice(url_state.segments, "Mistakes", "mistakes", MISTAKES, label_visibility="collapsed")
+    if view == "matrix":
+        confusion_matrix.show(model, classes)
+    else:
+        label_errors.show(model, classes)
+
+
+def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int] | None:
+    """The two classes to show, or None for the overview."""
+    offered = has_use(model.familiar.features)
+    if (
+        offered
+        and url_state.choice(url_state.segments, "View", "view", VIEWS, label_visibility="collapsed") == "overview"
+    ):
+        return None
+    names = {str(k): name for k, name in enumerate(model.classes)}
+    usual = model.familiar.most_confused() if model.familiar else verdict.top_two()
+    left, right = st.columns(2)
+    first = url_state.choice(left.selectbox, "Class", "first", names, str(usual[0]))
+    del names[first]
+    other = next(str(k) for k in usual[::-1] if str(k) != first)
+    second = url_state.choice(right.selectbox, "Against", "second", names, other)
+    return int(first), int(second)
+
+
+def _companions(model: Model) -> list[Model]:
+    relatives = model_picker.relatives(model).items()
+    offered = {name: entry for name, entry in relatives if (entry.card.architecture.dim == 2) == model.flat}
+    if not offered:
+        html.notice("No other model has the same data and the same kind of map.")
+        return []
+    names = url_state.several("Beside it", "beside", list(offered), list(model_picker.peers(model))[:SIDE_BY_SIDE])
+    return model_picker.open_all([offered[name] for name in names])
+
+
+def _side_by_side(models: list[Model], pair: tuple[int, int] | None, show_outliers: bool) -> None:
+    across = 2 if len(models) == 4 else min(len(models), SIDE_BY_SIDE)
+    for position, (cell, model) in enumerate(zip(html.grid(len(models), across), models, strict=True)):
+        with cell:
+            html.section(model_picker.title(model), model.name)
+            with html.progress_bar() as listener:
+                model.scored_set(model.data, listener)
+            chart = map_panel.choose_map(model, pair, overview=pair is None)
+            map_panel.show_map(f"map_{position}", chart, f"{1000 // across - 40}px", show_outliers=show_outliers)
+            _figures(model)
+
+
+def _figures(model: Model) -> None:
+    familiar, outliers = model.familiar, map_data.overlaid(model)
+    if not familiar:
+        return
+    other = model.title(model.outlier_sets["other"])
+    accuracy = "Unknown" if model.network.card.model_labelled else f"{1 - filters.share(familiar, wrong=True):.2%}"
+    html.stats(
+        {
+            "Test accuracy": accuracy,
+            "Test images rejected": f"{filters.share(familiar, rejected=True):.1%}",
+            f"{other} rejected, of {len(outliers):,}": f"{filters.share(outliers, rejected=True):.1%}",
+        }
+    )
+
+
+def _theorem_one(model: Model) -> None:
+    if model.has_sea or not model.familiar:
+        return
+    if model.agreement is None:
+        html.notice("Theorem 1 has no solution for this many classes in so few dimensions, so no centroids are drawn.")
+    else:
+        html.notice(
+            f"Theorem 1: softmax picks the nearest of some centroids, however far away. The two rules agree on "
+            f"{model.agreement:,} of {len(model.familiar.labels):,} test images. The exact views draw their cells."
+        )

@@ -1,0 +1,97 @@
+"""The histograms whose bars the user selects, the slider that moves a threshold, and the button that keeps it."""
+
+import math
+from collections.abc import Hashable
+
+import streamlit as st
+
+from app import frontend
+from app.frontend import html
+from app.frontend.payloads import HistogramData, HistogramEvent
+from app.state import url_state
+from app.state.model_cache import Model, is_private
+from app.widgets.charts import FAMILIAR, STRANGE
+from gaussviz import InputError
+from gaussviz.detectors.confidence import TopConfidence
+from gaussviz.detectors.metrics import Histogram
+from gaussviz.evaluation.separation import Separation
+from gaussviz.inference import calibration
+from gaussviz.store.catalogue import free_destination, is_shipped
+from gaussviz.store.user_models import save_model
+
+
+def histograms(
+    key: str, counted: Histogram, names: tuple[str, str], axis: str, threshold: float, scope: Hashable
+) -> set[int]:
+    """The selected bins. They stay selected until the user lets go, or `scope` changes: it says what is counted."""
+    memory = f"{key}_selection"
+    earlier_scope, selected = st.session_state.get(memory, (scope, None))
+    if earlier_scope != scope:
+        selected = None
+
+    def picked(event: HistogramEvent) -> None:
+        st.session_state[memory] = scope, event["selected"]
+
+    payload: HistogramData = {
+        "edges": counted.edges.tolist(),
+        "series": [
+            {"name": name, "colour": colour, "counts": counts.tolist()}
+            for name, colour, counts in zip(names, (FAMILIAR, STRANGE), counted.counts, strict=True)
+        ],
+        "axis": axis,
+        "threshold": threshold,
+        "selected": selected,
+    }
+    frontend.histogram(key, payload, picked)
+    return {k for k in range(len(counted.middles)) if selected and selected["first"] <= k <= selected["last"]}
+
+
+_SAVED = "saved_shore"
+
+
+def slider(found: Separation) -> float:
+    counted = found.histogram
+    low, high = float(counted.edges[0]), float(counted.edges[-1])
+
+    def parse(text: str) -> float:
+        try:
+            if low <= float(text) <= high + 1e-6:
+                return min(float(text), high)
+        except ValueError:
+            pass
+        raise InputError(f"It must be a number from {low:.3g} to {high:.3g}, not '{text}'.")
+
+    digits = -math.floor(math.log10((high - low) / 100))
+    usual = round(counted.shore, 10) if counted.shore else min(max(round(counted.usual, digits), low), high)
+    value = url_state.setting("threshold", usual, parse)
+    label = f"Flag an image when its {found.detector.axis} is {'above' if counted.strange_is_high else 'below'}"
+    st.slider(label, low, high, step=10.0**-digits, format="%.4g", **url_state.bind("threshold", value))
+    return value
+
+
+def _save(model: Model, score: float) -> None:
+    try:
+        moved = calibration.move_shore(model.network, score, model.familiar)
+        save_model(moved.model, path := free_destination(model.name), force=True)
+    except (InputError, OSError) as error:
+        st.session_state[_SAVED] = f"It could not be saved: {error}", "problem"
+        return
+    st.session_state[_SAVED] = f"Saved as {path.stem}. {moved.sentence()}", "proof"
+    url_state.remember("model", path.stem)
+    url_state.forget("threshold")
+
+
+def save_button(model: Model, found: Separation, threshold: float) -> None:
+    """Only a model's own confidence has a shore, and only the computer's owner may save one."""
+    if isinstance(detector := found.detector, TopConfidence) and is_private():
+        shipped = is_shipped(model.name)
+        st.button(
+            "Save a copy with this shore" if shipped else "Move the model's shore here",
+            icon=":material/save:",
+            disabled=math.isclose(threshold, found.histogram.shore or 0, abs_tol=1e-9),
+            help="Move the slider first. The saved model then rejects exactly the images that are flagged here.",
+            on_click=_save,
+            args=(model, detector.score_at(threshold)),
+        )
+    if message := st.session_state.pop(_SAVED, None):
+        html.notice(*message)

@@ -1,0 +1,91 @@
+"""The user's own models, to open, rename or remove."""
+
+from collections.abc import Callable
+from functools import partial
+
+import streamlit as st
+
+from app import pages
+from app.frontend import html
+from app.state import url_state
+from app.widgets import model_picker
+from gaussviz import InputError
+from gaussviz.data import builtin
+from gaussviz.errors import AlreadyExistsError
+from gaussviz.models.card import Card
+from gaussviz.store import models_folder, runs, user_models
+
+
+def _description(card: Card) -> str:
+    parts = [
+        model_picker.METHOD_TITLES.get(card.method, card.method),
+        f"{len(card.classes):,} classes of {builtin.title(card.data, card.title)}",
+    ]
+    if not card.model_labelled and (accuracy := card.results.get("test_accuracy")) is not None:
+        parts.append(f"test accuracy {accuracy:.1%}")
+    return " · ".join(parts)
+
+
+def _attempt(action: Callable[[], str]) -> None:
+    """For a callback. What came of it is said when the list is next drawn."""
+    try:
+        st.session_state["model_list_notice"] = action(), "info"
+    except InputError as error:
+        st.session_state["model_list_notice"] = str(error), "problem"
+    except OSError as error:
+        st.session_state["model_list_notice"] = f"{error.filename}: {error.strerror}.", "problem"
+    st.session_state["model_list_round"] = st.session_state.get("model_list_round", 0) + 1  # closes the popover
+
+
+def _rename(name: str, field: str) -> str:
+    kinds = {job.folder.name: job.kind for job in runs.jobs("train", "adopt") if job.name == name}
+    try:
+        path = user_models.rename(name, st.session_state[field].strip())
+    except AlreadyExistsError as error:
+        raise InputError(f"There is a model called {st.session_state[field].strip()} already.") from error
+    if url_state.recall("model") == name:
+        url_state.remember("model", path.stem)
+    if (kind := kinds.get(url_state.recall("job") or "")) and (job := runs.find(kind, path)):
+        url_state.remember("job", job.folder.name)
+    return f"{name} is now called {path.stem}."
+
+
+def _remove(name: str) -> str:
+    user_models.remove(name)
+    return f"{name} has been removed."
+
+
+def _actions(name: str) -> None:
+    key = f"{st.session_state.get('model_list_round', 0)}_{name}"
+    with st.popover("Rename", key=f"rename_{key}"), st.form(f"rename_form_{key}", border=False):
+        st.text_input("New name", name, key=f"new_name_{key}")
+        st.form_submit_button(
+            "Rename it", type="primary", on_click=_attempt, args=(partial(_rename, name, f"new_name_{key}"),)
+        )
+    with st.popover("Remove", key=f"remove_{key}"):
+        html.note(f"This deletes {name} for good, with its sample images, results and runs. Your own image files stay.")
+        st.button("Remove it", f"confirm_{key}", type="primary", on_click=_attempt, args=(partial(_remove, name),))
+
+
+def _row(name: str, description: str, *, opens: bool) -> None:
+    with st.container(horizontal=True, vertical_alignment="center", border=True, key=f"model_row_{name}"):
+        html.show('<div class="gv-model"><b>{}</b><p class="gv-note">{}</p></div>', name, description)
+        if opens:
+            st.button("Open", f"open_{name}", on_click=pages.open_model, args=(name,))
+        _actions(name)
+
+
+def show() -> None:
+    """Only for the computer's own user."""
+    entries, notice = user_models.listed(), st.session_state.pop("model_list_notice", None)
+    damaged = user_models.damaged()
+    if not (entries or damaged or notice):
+        return
+    with st.container(gap="xsmall"):
+        html.section("Your models", f"They are kept in {models_folder()}")
+        if notice:
+            html.notice(*notice)
+        for name, entry in entries.items():
+            _row(name, _description(entry.card), opens=True)
+        for name, problem in damaged.items():
+            _row(name, problem, opens=False)

@@ -1,0 +1,239 @@
+"""A map, packed for the browser: the field, the shores and the test points."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image, ImageColor
+from torch import Tensor
+
+from app import frontend
+from app.frontend import html
+from app.frontend.payloads import (
+    BaseMap,
+    ClassLabel,
+    ClassStyle,
+    Disc,
+    Geometry,
+    Highlight,
+    MapData,
+    Overlay,
+    Point,
+    PointSet,
+)
+from app.state.model_cache import Model, cached
+from app.widgets import sprites
+from gaussviz.formats import ceiled, floored
+from gaussviz.inference.features import ScoredFeatures
+from gaussviz.maps import overview
+from gaussviz.maps.island_map import Field, build_island_map, bulk, is_framed
+from gaussviz.maps.overview import RING, Overview, View, stored_layout
+from gaussviz.maps.projections import ExactView
+from gaussviz.models.hashing import tensors_hash
+
+OVERLAID = 1500  # outliers on the map
+
+
+@dataclass(frozen=True)
+class Map:
+    model: Model
+    view: View
+    places: Tensor  # (N, 2), of the test images
+    base: bytes  # a BaseMap, as JSON
+
+    def colour(self, index: int) -> str:
+        return _colour(self.view, index)
+
+    def class_styles(self) -> list[ClassStyle]:
+        return _class_styles(self.model, self.view)
+
+    def has_island(self, index: int) -> bool:
+        return isinstance(self.view, Overview) or index in self.view.classes
+
+    def place(self, features: Tensor, log_confidences: Tensor) -> Tensor:
+        """(..., 2) for features (..., d)."""
+        return overview.place(self.model.network, self.view, features, log_confidences)
+
+    def highlights(self, indices: Sequence[int]) -> list[Highlight]:
+        """Some of the test images, each in its label's colour and shape."""
+        labels, places = self.model.familiar.labels[list(indices)], self.places[list(indices)]
+        return [
+            {"places": numbers(places[labels == k]), "shape": k, "colour": self.colour(k)}
+            for k in labels.unique().tolist()
+        ]
+
+    def payload(self, overlay: Overlay) -> MapData:
+        """The large parts go by address, so the browser fetches each once."""
+        outliers = self.model.images(self.model.outlier_sets["other"]) if overlay.get("show_outliers") else None
+        return {
+            "base_url": frontend.serve(self.base, "application/json"),
+            "test_sprites": sprites.served(self.model.images(self.model.data), None),
+            "outlier_sprites": sprites.served(outliers, OVERLAID),
+            "overlay": overlay,
+        }
+
+    def disc(self, place: Tensor, pixels: float, kind: Literal["certified", "leash"], label: str) -> list[Disc]:
+        """The disc that no change of this L2 size can take the point out of; none on the overview, or without L."""
+        radius = overview.disc_radius(self.view, self.model.predictor.lipschitz, pixels)
+        if radius is None:
+            return []
+        size = floored(pixels) if kind == "certified" else budget_text(pixels)
+        return [{"at": place.tolist(), "radius": radius, "kind": kind, "label": f"{label} L2 {size}"}]
+
+    def centroid(self, index: int) -> Point | None:
+        if isinstance(self.view, Overview) or self.view.centroids is None:
+            return None
+        return self.view.centroids[self.view.classes.index(index)].tolist()
+
+    def explanation(self) -> str:
+        model = self.model
+        if isinstance(self.view, Overview):
+            sea = " Images that the model rejects are set outside the dashed ring." if model.has_sea else ""
+            return f"Approximate: UMAP keeps neighbours together, but not distances, so there is no field to draw.{sea}"
+        if model.flat:
+            what = "Exact: the model's two features, over its true confidence."
+        elif model.has_sea:
+            what = "Exact for these two classes: each point's place gives its true distance from both centroids."
+        else:
+            what = "Exact for the choice between these two classes; the shading is softmax over the two alone."
+        if not model.has_sea:
+            return f"{what} Softmax has no sea: every place belongs to some class."
+        dotted = ", and the dotted line 0.5" if model.tau < 0.5 else ""
+        return f"{what} The solid shore is confidence {model.tau:.2g}{dotted}."
+
+
+def budget_text(l2_size: float) -> str:
+    """Rounded up, but not for the last bit of a product such as 0.2 × 28."""
+    return ceiled(float(f"{l2_size:.12g}"))
+
+
+def _colour(view: View, index: int) -> str:
+    """Colours repeat after ten classes, but the two of a two-island view never share one."""
+    pair = () if isinstance(view, Overview) else view.classes
+    clash = len(pair) == 2 and index == pair[1] and html.colour(pair[0]) == html.colour(index)
+    return html.colour(index + 1 if clash else index)
+
+
+def _class_styles(model: Model, view: View) -> list[ClassStyle]:
+    return [{"name": name, "colour": _colour(view, k)} for k, name in enumerate(model.classes)]
+
+
+def numbers(values: Tensor | np.ndarray, decimals: int = 4) -> list[Any]:
+    """Nested lists of the same shape, short enough to send."""
+    return np.asarray(values, dtype=np.float64).round(decimals).tolist()
+
+
+def bulk_corners(places: Tensor) -> list[Point]:
+    """What to keep in view of these places (N, 2): all but the farthest stragglers."""
+    return numbers(bulk(places)) if len(places) else []
+
+
+def overlaid(model: Model) -> ScoredFeatures:
+    return model.scored_set(model.outlier_sets["other"]).take(slice(OVERLAID))
+
+
+def _point_set(model: Model, key: str, scored: ScoredFeatures, places: Tensor) -> PointSet:
+    found = model.images(key)
+    return {
+        "key": key,
+        "title": model.title(key),
+        "class_names": list(model.classes if key == model.data else found.classes if found else ()),
+        "labels": scored.labels.tolist(),
+        "places": numbers(places),
+        "predicted": scored.predicted.tolist(),
+        "confidence": numbers(scored.confidence, 3),
+        "outlier": scored.outlier.int().tolist(),
+    }
+
+
+def _pack(model: Model, view: View, places: Tensor, geometry: Geometry) -> Map:
+    outliers = overlaid(model)
+    outlier_places = overview.place(model.network, view, outliers.features, outliers.log_confidences)
+    base: BaseMap = {
+        **geometry,
+        "classes": _class_styles(model, view),
+        "test_set": _point_set(model, model.data, model.familiar, places),
+        "outlier_set": _point_set(model, model.outlier_sets["other"], outliers, outlier_places),
+    }
+    return Map(model, view, places, json.dumps(base, separators=(",", ":")).encode())
+
+
+def _field_url(field: Field, view: ExactView) -> str:
+    """Each class's colour, as opaque as the model is confident. The theme's own sea shows through the rest."""
+    palette = np.array([ImageColor.getrgb(_colour(view, k)) for k in range(max(view.classes) + 1)])
+    pixels = np.dstack([palette[field.class_index.numpy()], 255 * field.confidence.numpy()])
+    return html.data_url(html.encoded(Image.fromarray(pixels[::-1].round().astype(np.uint8))))
+
+
+def _class_labels(classes: list[int], centroids: Tensor | None, places: Tensor, labels: Tensor) -> list[ClassLabel]:
+    """A class is named in the middle of its points or, where it has none, at its centroid."""
+    named: list[ClassLabel] = []
+    for position, k in enumerate(classes):
+        centroid = None if centroids is None else centroids[position].tolist()
+        middle = overview.class_middle(places, labels, k)
+        if at := centroid if middle is None else middle.tolist():
+            named.append({"class_index": k, "at": at, "centroid": centroid})
+    return named
+
+
+def exact_map(model: Model, pair: tuple[int, int], around: Tensor | None = None) -> Map:
+    """The plane at d = 2, and otherwise the two-island view of `pair`.
+
+    around: features (N, d) to frame, should the classes have too few test images.
+    """
+    pair = (0, 1) if model.flat else (min(pair), max(pair))
+    around = overlaid(model).features if around is None else around
+    needed = not is_framed(model.familiar, range(len(model.classes)) if model.flat else pair)
+    return _exact_map(model, pair, tensors_hash({"": around}) if needed else "", around)
+
+
+@cached(32, "Drawing the map")
+def _exact_map(model: Model, pair: tuple[int, int], key: str, _around: Tensor) -> Map:
+    chart = build_island_map(model.network.exact_head(), model.classes, model.familiar, pair, _around)
+    view, field, places = chart.view, chart.field, torch.from_numpy(chart.points)
+    geometry: Geometry = {
+        "coloured_classes": view.classes,
+        "axes": list(chart.axes),
+        "home": list(chart.home),
+        "floor": view.floor[1] if math.isfinite(view.floor[1]) else None,
+        "ring": None,
+        "field": {
+            "url": _field_url(field, view),
+            "extent": list(field.extent),
+            "opacity": 0.5 if model.has_sea else 0.22,
+            "has_sea": model.has_sea,
+        },
+        "contours": [
+            {"kind": line.kind, "class_index": line.class_index, "places": numbers(line.places)} for line in field.lines
+        ],
+        "class_labels": _class_labels(view.classes, view.centroids, places, model.familiar.labels),
+    }
+    return _pack(model, view, places, geometry)
+
+
+@cached(16, "Drawing the map")
+def _overview_map(model: Model, _layout: Tensor) -> Map:
+    familiar = model.familiar
+    view = Overview(_layout, familiar.features, familiar.log_confidences, familiar.outlier)
+    classes, reach = list(range(len(model.classes))), RING + 0.3 if model.has_sea else 1.05
+    geometry: Geometry = {
+        "coloured_classes": classes,
+        "axes": None,
+        "home": [-reach, reach, -reach, reach],
+        "floor": None,
+        "ring": RING if model.has_sea else None,
+        "field": None,
+        "contours": [],
+        "class_labels": _class_labels(classes, None, view.places, familiar.labels),
+    }
+    return _pack(model, view, view.places, geometry)
+
+
+def overview_map(model: Model) -> Map | None:
+    """None until the model's layout has been computed."""
+    layout = stored_layout(model.weights_hash)
+    return None if layout is None or len(layout) > len(model.familiar) else _overview_map(model, layout)

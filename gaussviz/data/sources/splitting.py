@@ -1,0 +1,154 @@
+"""A user's images, divided into training, validation and test, and the copies among those."""
+
+import hashlib
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from gaussviz.data.images import VALIDATION_SHARE, Description, Split, TrainingData, rank_in_class, shuffled
+from gaussviz.data.prepare.library_transform import Crop
+from gaussviz.data.prepare.pixels import Shape
+from gaussviz.data.sources import Source
+from gaussviz.data.sources.files import existing_source, readable_name
+from gaussviz.data.sources.folders import FolderScan
+from gaussviz.data.sources.layout import Role, split_name
+from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
+from gaussviz.errors import InputError
+from gaussviz.listener import QUIET, Listener
+
+
+def _fingerprints(images: Split) -> dict[int, bytes]:
+    """By row, and read in the rows' order, which is quickest for a mapped file."""
+    pixels = images.pixels.numpy()
+    return {row: hashlib.sha256(pixels[row].tobytes()).digest() for row in sorted(images.rows.tolist())}
+
+
+def find_copies(training: Split, *held_out: Split) -> list[dict[int, int]]:
+    """For each held-out split: the row of every copy in it, with the row of the training image that it copies.
+
+    A copy has the same pixels at the network's size, whatever its name and format.
+    """
+    originals = {fingerprint: row for row, fingerprint in _fingerprints(training).items()}
+    return [
+        {row: originals[found] for row, found in _fingerprints(images).items() if found in originals}
+        for images in held_out
+    ]
+
+
+def point_out_copies(data: TrainingData, listener: Listener) -> int:
+    """How many test images are copies. Validation images count as training images here, as they set the shore."""
+    validation, test = find_copies(data.training, data.validation, data.test)
+    test = find_copies(data.validation, data.test)[0] | test
+    for name, copies, total in (("test", test, len(data.test)), ("validation", validation, len(data.validation))):
+        if copies:
+            copy, original = (data.files[row] if data.files else f"image {row}" for row in min(copies.items()))
+            listener.note(
+                f"{len(copies):,} of the {total:,} {name} images are copies of training images, "
+                f"which flatters the {name} figures: {copy}, for one, is a copy of {original}."
+            )
+    return len(test)
+
+
+TEST_SHARE = 1 / 6
+FEW = 5  # images, below which a class is pointed out
+_USUAL_TABLES = ("labels", "data", "metadata", "annotations", "images", "index")
+
+
+def title_of(source: Source) -> str:
+    return _title(source.table or source.root) if isinstance(source, FolderScan) else source.title
+
+
+def _title(path: Path) -> str:
+    """A table with a name such as train.csv or labels.csv goes by its folder's."""
+    if path.is_dir():
+        return readable_name(path.resolve().name) or "images"
+    says_nothing = split_name(path.stem) or path.stem.lower() in _USUAL_TABLES
+    return _title(path.parent) if says_nothing else readable_name(path.stem)
+
+
+def slug(title: str) -> str:
+    """A title as part of a name."""
+    return re.sub(r"[\W_]+", "-", title.lower())[:40].strip("-") or "images"
+
+
+def name_for(data: str | Path, method: str, dim: int | None = None) -> str:
+    """What a model of these images is called unless the user says."""
+    return f"{slug(_title(existing_source(data)))}-{method}{'-2d' if dim == 2 else ''}"
+
+
+def _hold_out(roles: Tensor, groups: Tensor, role: Role, share: float) -> None:
+    """Give a share of each group's training images another role. A group keeps one, and a pair keeps both."""
+    rows = (roles == Role.TRAINING).nonzero()[:, 0]
+    sizes = groups[rows].bincount()[groups[rows]]
+    wanted = (sizes * share).round().clamp(min=1) * (sizes > 2)
+    roles[rows[rank_in_class(groups[rows]) < wanted]] = role
+
+
+def divided(
+    found: PixelCache,
+    described: Description,
+    *,
+    by_class: bool = True,
+    validation_share: float = VALIDATION_SHARE,
+    listener: Listener = QUIET,
+) -> TrainingData:
+    """Splits that the folder lacks come out of its training images. A lone val folder is kept for the test.
+
+    The key that `described` has is made unique to these images.
+    """
+    order = shuffled(len(found.images))
+    images, roles = found.images.part(order), found.roles[order]
+    groups = images.labels if by_class else torch.zeros_like(images.labels)
+    if Role.TEST not in roles:
+        roles[roles == Role.VALIDATION] = Role.TEST
+    for role, share in ((Role.TEST, TEST_SHARE), (Role.VALIDATION, validation_share)):
+        if role not in roles:
+            _hold_out(roles, groups, role, share)
+    if not all(role in roles for role in Role):
+        raise InputError("There are too few images to hold some out for validation and test: a class needs 4 for that.")
+    content = f"{found.digest} {described.classes!a} {images.labels.tolist()} {roles.tolist()}"
+    key = f"{described.data}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+    training, validation, test = (images.part(roles == role) for role in Role)
+    described = replace(described, data=key, sample_range=found.sample_range)
+    data = TrainingData(described, training, validation, test, found.files)
+    return replace(data, test_copies=point_out_copies(data, listener))
+
+
+def description(source: Source, classes: tuple[str, ...], shape: Shape, crop: Crop) -> Description:
+    return Description(slug(title_of(source)), classes, shape, "photo", crop, title_of(source))
+
+
+def _too_few_classes(source: Source) -> InputError:
+    if isinstance(source, FolderScan) and source.table is None:
+        return InputError(
+            f"{readable_name(source.root)} needs a folder of images for each class, and two classes or more."
+        )
+    return InputError("Training needs images of two classes or more.")
+
+
+def folder_data(source: Source, shape: Shape, crop: Crop, listener: Listener) -> TrainingData:
+    """For training. A class of files without a readable training image is left out; labels from Python never move."""
+    if len(source.classes) < 2:
+        raise _too_few_classes(source)
+    found, of_files = build_pixel_cache(source, shape, crop, listener), isinstance(source, FolderScan)
+    counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(source.classes))
+    for name, count in zip(source.classes, counts.tolist(), strict=True):
+        if count == 0 and of_files:
+            listener.note(f"The class {name} was left out: it has no readable training image.")
+        elif 0 < count < FEW:
+            images = "1 image" if count == 1 else f"{count} images"
+            listener.note(f"The class {name} has only {images}, too few to learn it well.")
+    classes = tuple(name for name, count in zip(source.classes, counts, strict=True) if count)
+    if len(classes) < 2:
+        raise _too_few_classes(source)
+    if of_files:
+        kept, numbers = counts[found.images.labels] > 0, (counts > 0).cumsum(dim=0) - 1
+        renumbered = Split(found.images.pixels, numbers[found.images.labels[kept]], found.images.rows[kept])
+        found = replace(found, images=renumbered, roles=found.roles[kept])
+    elif empty := len(source.classes) - len(classes):
+        listener.note(f"Classes without an image keep their outputs, and cannot be learnt: {empty:,}.")
+        classes = source.classes
+    return divided(found, description(source, classes, shape, crop), listener=listener)

@@ -1,0 +1,136 @@
+"""What a model says about images: `predict` for its answers, and `Predictor` for whole verdicts with their proofs.
+
+A verdict on a small image is worked out in float64, so that the batch makes no difference.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from gaussviz.certificates.proof import Proof
+from gaussviz.certificates.radii import Prover
+from gaussviz.data.images import NO_CLASS, Split
+from gaussviz.models.module_wrapper import as_classifier
+
+
+class Prediction(NamedTuple):
+    """Each (N,), on the images' device."""
+
+    label: Tensor  # the index of the most confident class, also for an outlier
+    confidence: Tensor
+    outlier: Tensor  # no class accepts the image
+
+
+def predict(model: nn.Module, images: Tensor) -> Prediction:
+    """`model` is a gaussviz model, or any nn.Module that returns logits. Only one with islands finds outliers."""
+    classifier = as_classifier(model, images)
+    log_confidences = classifier.scores_all(classifier.embed_all(images)).to(images.device)
+    top, label = log_confidences.max(dim=1)
+    return Prediction(label, top.exp(), classifier.is_outlier(log_confidences))
+
+
+_MOST_EXACT_PIXELS = 96 * 96
+
+
+def headline_radius(record: Mapping[str, Any]) -> float | None:
+    """How far the class is proven to stay or, for an outlier, how far it is proven to stay one."""
+    return record.get("outlier_radius" if record.get("outlier") else "radius")
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    classes: tuple[str, ...]
+    features: Tensor  # (N, d)
+    log_confidences: Tensor  # (N, c)
+    distances: Tensor | None  # (N, c), to the centroids of a head that has them
+    outlier: Tensor  # (N,)
+    own_probability: Tensor | None  # (N,): the softmax that an adopted network itself gives its answer
+    prove: Callable[[], Proof]
+
+    @cached_property
+    def proof(self) -> Proof:
+        """The Lipschitz proof in L2, worked out when it is first asked for: a verdict never waits for it."""
+        return self.prove()
+
+    @property
+    def label(self) -> Tensor:
+        """(N,): the most confident class; an outlier's nearest."""
+        return self.log_confidences.argmax(dim=1)
+
+    def headline_radius(self, index: int = 0) -> float | None:
+        return self.proof.headline(bool(self.outlier[index]), index)
+
+    def top_two(self) -> tuple[int, int]:
+        """The first image's nearest class and its nearest rival."""
+        first, second = self.log_confidences[0].topk(2).indices.tolist()
+        return first, second
+
+    def presumed_labels(self, truth: int | None = None) -> Tensor:
+        """(N,): the model's answers, taken as what an attack sets out to break.
+
+        An outlier belongs to no class, unless its nearest one is known to be the `truth`.
+        """
+        label = self.label
+        return label.masked_fill(self.outlier & (label != (NO_CLASS if truth is None else truth)), NO_CLASS)
+
+    def record(self, index: int = 0, proof: Proof | None = None) -> dict[str, Any]:
+        """One image's verdict in plain values, by default with the quick proof. An outlier's label is its nearest."""
+        answer = {
+            "label": self.classes[self.label[index]],
+            "confidence": self.log_confidences[index].max().exp().item(),
+            "outlier": bool(self.outlier[index]),
+        }
+        if self.own_probability is not None:
+            answer["own_probability"] = self.own_probability[index].item()
+        if proof is None:
+            return answer | _radii(self.proof, index)
+        about = {"proof": proof.method, "norm": proof.norm}
+        if proof.sigma is None:
+            return answer | _radii(proof, index) | about
+        label = int(proof.label[index])
+        smoothed = {
+            "smoothed_label": self.classes[label] if label >= 0 else None,
+            "smoothed_radius": proof.radius[index].item(),
+        }
+        return answer | about | smoothed | {"sigma": proof.sigma, "probability": proof.probability}
+
+
+def _radii(proof: Proof, index: int) -> dict[str, float | None]:
+    return {"radius": proof.headline(False, index), "outlier_radius": proof.headline(True, index)}
+
+
+class Predictor(Prover):
+    """Gives any number of verdicts for one model."""
+
+    @property
+    def _is_large(self) -> bool:
+        """Float64 would take seconds, so a verdict is in float32 and only its proof is not."""
+        _, height, width = self.model.card.shape
+        return self.network is not None and height * width > _MOST_EXACT_PIXELS
+
+    def _seen(self, images: Tensor | Split) -> Tensor:
+        return self.rough_penultimate(images) if self._is_large else self.penultimate(images)
+
+    def embed(self, images: Tensor | Split) -> Tensor:
+        """φ as a verdict has it."""
+        return self.end.map_features(self._seen(images))
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Verdicts:
+        self.model.check(images)
+        penultimate = self._seen(images)
+        features = self.end.map_features(penultimate)
+        log_confidences, distances = self.head(features), self.head.distances(features)
+        return Verdicts(
+            self.model.classes,
+            features.cpu(),
+            log_confidences.cpu(),
+            None if distances is None else distances.cpu(),
+            self.model.is_outlier(log_confidences).cpu(),
+            None if self.end.islands is None else self.end.logits(penultimate).softmax(dim=1).amax(dim=1).cpu(),
+            partial(self.lipschitz_proof, images.clone()) if self._is_large else partial(self.proof_from, penultimate),
+        )

@@ -1,0 +1,1 @@
+"""The paper's attack protocol, its published figures, and its claims with their tests."""

@@ -1,0 +1,118 @@
+"""An evaluation, and the records that its stages share. docs/evaluation.md describes each field."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ConfigDict, computed_field, model_validator
+
+from gaussviz.attacks.outcomes import Outcome
+from gaussviz.formats import interval
+from gaussviz.models.card import Record
+
+_BULKY = ("outcomes", "radii", "smallest_attacks", "png")  # stored, but left out of `to_dict`
+
+
+class Share(Record):
+    count: int
+    total: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def share(self) -> float:
+        return self.count / self.total
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def interval(self) -> tuple[float, float]:
+        """95%, Wilson's."""
+        return interval(self.count, self.total)
+
+    @classmethod
+    def of(cls, flags: Any) -> "Share":
+        """Of a boolean tensor."""
+        return cls(count=int(flags.sum()), total=len(flags))
+
+
+class Example(Record):
+    """A test image, perhaps attacked or damaged, that a wrong class accepts."""
+
+    index: int
+    file: str | None = None  # its name, where it is a user's
+    label: int
+    predicted: int
+    confidence: float
+    png: str  # base64; empty in the shipped results of images that may not be redistributed
+
+
+class Tally(Record):
+    """How some images end. The four shares add up to 1."""
+
+    held: Share
+    rejected: Share
+    fooled: Share
+    wrong: Share  # from the start
+
+    @classmethod
+    def of(cls, outcomes: Sequence[int]) -> "Tally":
+        return cls(**{end.name.lower(): Share(count=outcomes.count(end), total=len(outcomes)) for end in Outcome})
+
+
+class AttackResult(Tally):
+    title: str
+    norm: str | None  # None without a budget
+    eps: float | None
+    outcomes: list[int]  # an Outcome for each image
+    mean_confidence: float | None  # of the fooled
+    confident: int  # fooled with confidence above 0.5
+    examples: list[Example] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tallied(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | dict(Tally.of(fields["outcomes"]))
+
+    def with_outcomes(self, outcomes: Sequence[int]) -> "AttackResult":
+        return self.model_validate(dict(self) | {"outcomes": outcomes})
+
+
+def field_of(stage: str) -> str:
+    return stage.replace("-", "_")
+
+
+class Evaluation(Record):
+    """Each stage adds a field of its own name. That of one that was not run is None, or empty."""
+
+    model_config = ConfigDict(extra="allow")
+
+    weights_hash: str
+    data: str  # the key of the test images
+    title: str  # and their name
+    labelled: bool  # false where the model's own answers stand in for the labels
+    method: str
+    classes: tuple[str, ...]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, field: str) -> Any: ...
+
+    def stage(self, name: str) -> Any:
+        return getattr(self, field_of(name))
+
+    def sweep(self, norm: str) -> list[AttackResult]:
+        """The worst cases in one norm, by rising budget."""
+        return sorted((run for run in self.worst_case.values() if run.norm == norm), key=lambda run: run.eps or 0)
+
+    def paper_sweep_of(self, attack: str) -> list[AttackResult]:
+        """One of the paper's attacks, by rising budget."""
+        runs = (run for name, run in self.paper_sweep.items() if name.startswith(f"{attack}."))
+        return sorted(runs, key=lambda run: run.eps or 0)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `gaussviz evaluate --json` prints: every figure, without pictures and per-image lists."""
+        return _figures(self.model_dump(mode="json"))
+
+
+def _figures(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _figures(item) for key, item in value.items() if key not in _BULKY}
+    return [_figures(item) for item in value] if isinstance(value, list) else value

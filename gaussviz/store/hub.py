@@ -1,0 +1,68 @@
+"""Models that are too large to ship. Each is fetched on first use, and kept as a checkpoint in the models folder.
+
+Where islands were fitted to one, they ship in checkpoints/fitted, as a checkpoint without the published weights.
+`make imagenet-gauss` writes that from an adopted model.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from gaussviz.data.sources.classes import imagenet_classes
+from gaussviz.errors import InputError
+from gaussviz.models.card import Architecture, Card
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.foreign import identify
+from gaussviz.models.foreign.last_layer import find_last_layer
+from gaussviz.models.foreign.library import InputSpec
+from gaussviz.models.hashing import tensors_hash
+from gaussviz.store import SHIPPED, checkpoint
+
+SOURCES = dict.fromkeys(("imagenet-gauss", "imagenet-softmax"), "timm/resnet50.a1_in1k")
+DATA = {"data": "imagenet", "title": "ImageNet"}
+_PUBLISHED = ("backbone.network.", "backbone.islands.linear.")
+
+
+def fitted_path(name: str) -> Path:
+    return SHIPPED / "fitted" / f"{name}{checkpoint.SUFFIX}"
+
+
+def _published(source: str) -> Classifier:
+    library, name = identify(source)
+    opened = library.open(name, None, trained=True)
+    network, named, input_spec = opened.network, opened.architecture, opened.input_spec or InputSpec()
+    last = find_last_layer(network, torch.zeros(1, *input_spec.shape))
+    card = Card(
+        data=DATA["data"],
+        title=DATA["title"],
+        method="softmax",
+        classes=imagenet_classes()[0],
+        shape=input_spec.shape,
+        preparation="photo",
+        crop=input_spec.crop,
+        architecture=Architecture.model_validate(named.model_dump() | last.fields() | {"dim": last.linear.in_features}),
+        recipe={"source": source},
+    )
+    with torch.random.fork_rng(devices=[]):
+        model = Classifier(card, network)
+    model.normalise.set(input_spec.mean, input_spec.std)
+    model.head.linear = last.linear
+    return model
+
+
+def published_part(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: value for key, value in weights.items() if key.startswith(_PUBLISHED)}
+
+
+def fetch(name: str, path: Path) -> None:
+    model = _published(SOURCES[name])
+    if not fitted_path(name).is_file():
+        checkpoint.save(model, path)
+        return
+    card, fitted, reference = checkpoint.read_tensors(fitted_path(name))
+    published = published_part({key.replace("head.", "backbone.islands."): v for key, v in model.state_dict().items()})
+    if tensors_hash(published) != card.provenance.published_sha256:
+        raise InputError(f"The weights of {SOURCES[name]} are no longer those that {name} was fitted to.")
+    centroids = torch.eye(len(card.classes), card.architecture.dim)
+    checkpoint.write(card, published | fitted | {"head.centroids": centroids}, reference, path)

@@ -1,0 +1,184 @@
+"""What a run leaves in the models folder: the record of each job, and a training run's saved progress."""
+
+import hashlib
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Literal
+
+import psutil
+import safetensors.torch
+from pydantic import AliasChoices, Field, ValidationError
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from gaussviz.errors import InputError
+from gaussviz.filesystem import write_atomically
+from gaussviz.models.card import Record
+from gaussviz.store import models_folder
+
+Kind = Literal["train", "adopt", "evaluate"]
+RESTART = "--restart"  # discards a run's saved progress, so it is never kept for the next attempt
+_LOG_TAIL = 1500  # characters
+
+
+class EpochMetrics(Record):
+    number: int
+    loss: float
+    validation_accuracy: float
+    warm: bool  # part of the softmax warm start
+
+
+class Job(Record):
+    kind: Kind
+    target: str  # the checkpoint that it makes or measures
+    arguments: tuple[str, ...]  # of the `gaussviz` command
+    directory: str  # in which that ran
+    pid: int
+    born: float  # when the process began, which tells it from a later one with the same number
+    began: float
+    state: Literal["running", "done", "failed", "stopped"] = "running"
+    stage: str = "Starting"
+    done: float = 0  # share of the stage
+    left: float | None = None  # seconds of the stage, by its pace so far
+    history: tuple[EpochMetrics, ...] = Field((), validation_alias=AliasChoices("history", "laps"))  # 0.2.0 wrote laps
+    notes: tuple[str, ...] = ()
+    message: str = ""  # the result, or the cause of failure
+    error: str = ""  # the name of the exception that it failed with
+    starting: bool = False  # it has been launched, but has not yet written this record itself
+
+    @property
+    def name(self) -> str:
+        return Path(self.target).stem
+
+    @property
+    def folder(self) -> Path:
+        return _folder(self.kind, Path(self.target))
+
+    def has_saved_model(self) -> bool:
+        """Whether its checkpoint has been written since it began. A job can be stopped just after that."""
+        with suppress(OSError):
+            return self.kind != "evaluate" and Path(self.target).stat().st_mtime > self.began
+        return False
+
+    def process(self) -> psutil.Process | None:
+        """None once it has ended."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if abs(process.create_time() - self.born) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+    def log_tail(self) -> str:
+        """The last that it printed, if it was launched from here."""
+        with suppress(OSError):
+            return (self.folder / "log.txt").read_text(encoding="utf-8", errors="replace")[-_LOG_TAIL:].strip()
+        return ""
+
+    def write(self) -> None:
+        self.attach("job.json", self.model_dump_json().encode())
+
+    def attach(self, name: str, content: bytes) -> None:
+        write_atomically(self.folder / name, content)
+
+    def attachment(self, name: str) -> bytes:
+        return (self.folder / name).read_bytes()
+
+
+def _folder(kind: Kind, target: Path) -> Path:
+    return models_folder() / "jobs" / f"{kind}-{hashlib.sha256(os.fsencode(target.resolve())).hexdigest()[:16]}"
+
+
+def _read(folder: Path) -> Job | None:
+    try:
+        job = Job.model_validate_json((folder / "job.json").read_bytes())
+        if job.state != "running" or job.process():
+            return job
+        job = Job.model_validate_json((folder / "job.json").read_bytes())  # it may have ended since the first reading
+    except (OSError, ValidationError):
+        return None
+    if job.state != "running":
+        return job
+    if job.starting:  # the command refused its arguments, or crashed, before it began to keep its record
+        return job.model_copy(update={"state": "failed", "message": job.log_tail() or "It ended before it began."})
+    return job.model_copy(update={"state": "stopped"})
+
+
+def find(kind: Kind, target: Path) -> Job | None:
+    return _read(_folder(kind, target))
+
+
+def jobs(*kinds: Kind) -> list[Job]:
+    """The newest first."""
+    found = (_read(folder) for kind in kinds for folder in (models_folder() / "jobs").glob(f"{kind}-*"))
+    return sorted(filter(None, found), key=lambda job: -job.began)
+
+
+def check_idle(kind: Kind, target: Path) -> None:
+    """On Windows a launcher stands between the process that was started and the one that works."""
+    job = find(kind, target)
+    if job and job.state == "running" and job.pid not in (os.getpid(), os.getppid()):
+        raise InputError(f"Another process is at work on {job.name} already.")
+
+
+def enter(kind: Kind, target: Path, arguments: list[str], pid: int, directory: Path) -> Job:
+    """A new record. It keeps the epochs of the same command's unfinished run."""
+    earlier = find(kind, target)
+    resumed = earlier and earlier.state != "done" and list(earlier.arguments) == arguments  # never with RESTART
+    return Job(
+        kind=kind,
+        target=str(target.resolve()),
+        arguments=tuple(argument for argument in arguments if argument != RESTART),
+        directory=str(directory),
+        pid=pid,
+        born=psutil.Process(pid).create_time(),
+        began=time.time(),
+        history=earlier.history if earlier and resumed else (),
+    )
+
+
+def move(job: Job, target: Path) -> None:
+    """Hand the record of a job that has ended, with its pictures, to its model's new file."""
+    moved = job.model_copy(update={"target": str(target.resolve())})
+    if moved.folder != job.folder:
+        shutil.rmtree(moved.folder, ignore_errors=True)
+        job.folder.rename(moved.folder)
+    moved.write()
+
+
+def forget(job: Job) -> None:
+    """Drop the record of a job that has ended. Its model, or its saved progress, stays."""
+    check_idle(job.kind, Path(job.target))
+    shutil.rmtree(job.folder, ignore_errors=True)
+
+
+def progress_file(checkpoint: Path) -> Path:
+    """Until a run's model is saved, its progress is kept beside where that will be."""
+    return checkpoint.with_name(f"{checkpoint.name}.progress")
+
+
+def progress_metadata(path: Path | None) -> dict[str, str]:
+    if path and path.is_file():
+        with suppress(SafetensorError), safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    return {}
+
+
+def new_log(kind: Kind, target: Path) -> IO[bytes]:
+    """The file to which a job prints."""
+    (folder := _folder(kind, target)).mkdir(parents=True, exist_ok=True)
+    return (folder / "log.txt").open("wb")
+
+
+def read_progress(path: Path) -> bytes:
+    return path.read_bytes()
+
+
+def write_progress(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    write_atomically(path, safetensors.torch.save(tensors, metadata))
+
+
+def discard_progress(path: Path) -> None:
+    path.unlink(missing_ok=True)

@@ -1,0 +1,119 @@
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import safetensors.torch
+import torch
+import torchvision
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+import gaussviz
+from gaussviz.adoption.frozen import fit_linear
+from gaussviz.filesystem import ROOT
+from gaussviz.inference.features import familiar_images
+from tests.adoption.test_adoption import Net
+from tests.helpers.trees import plant
+
+PREPARE = transforms.Compose(
+    [transforms.Resize(32), transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.S)
+
+
+def executed(example):
+    names = {}
+    exec(example, names)
+    return names
+
+
+def test_the_python_example_runs():
+    names = executed(blocks("docs/reference.md", "python")[0])
+    assert names["proof"].label.tolist() == [7, 2, 1, 0, 4, 1, 4, 9]
+    assert names["harmful"].shape == names["images"].shape
+
+
+def test_the_certificates_example_runs():
+    names = executed(blocks("docs/certificates.md", "python")[0])
+    assert names["certain"].label.tolist() == names["likely"].label.tolist() == [7]
+
+
+def test_the_notebook_example_draws_an_attack_that_ends_on_the_target():
+    names = executed(blocks("docs/reference.md", "python")[1])
+    chart, (x, y), head = names["chart"], names["path"][-1, 0], names["model"].head
+    assert [len(trace.x) for trace in names["figure"].data] == [len(chart.x), 10_000, 40]
+    assert (head.centroids - head.centroids.new_tensor([x, y])).norm(dim=1).argmin() == 3
+    column, row = (
+        abs(axis - float(place)).argmin() for axis, place in zip((chart.x, chart.y), head.centroids[3], strict=True)
+    )
+    assert chart.confidence[row, column] > 0.95
+
+
+@pytest.fixture
+def birds(tmp_path, monkeypatch, models_folder):
+    """The files that the examples speak of."""
+    plant(tmp_path / "birds")
+    (tmp_path / "mynets.py").write_text("from tests.adoption.test_adoption import Net\nclass BirdNet(Net): pass\n")
+    safetensors.torch.save_file(Net().state_dict(), tmp_path / "birds.safetensors")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("mynets", None)
+
+
+@pytest.mark.usefixtures("birds")
+def test_the_custom_module_examples_run(run, monkeypatch):
+    names = executed(blocks("docs/own.md", "python")[0])
+    assert names["again"].weights_hash() == names["model"].weights_hash()
+    command, start = blocks("docs/own.md", "sh")[2].splitlines()
+    assert run(*shlex.split(command)[1:], "--force")[0] == 0
+    monkeypatch.setenv(*start.split()[1].split("="))
+    assert gaussviz.load("birdnet").card.results["test_accuracy"] == 1
+
+
+def test_the_audit_page_takes_a_pth_file_to_an_export(run, tmp_path, monkeypatch, models_folder):
+    """Each command as the page has it, with a smaller input and fewer attacked images so that it is quick."""
+    monkeypatch.chdir(tmp_path)
+    images, labels = next(iter(DataLoader(ImageFolder(plant(tmp_path / "birds"), PREPARE), 72)))
+    torch.manual_seed(0)
+    network = torchvision.models.resnet18()
+    with torch.no_grad():
+        for _ in range(40):
+            network(images[::4])  # settles its batch statistics
+        network.fc = torch.nn.Identity()
+        network.fc = fit_linear(network.eval()(images), labels, 3)
+    torch.save({"model_state_dict": network.state_dict(), "epoch": 3}, "birds.pth")
+    quicker = {"adopt": ["--size", "32"], "evaluate": ["--images", "2", "--eps", "8/255"]}
+    for line in "".join(blocks("docs/audit.md", "sh")).splitlines():
+        _, command, *arguments = shlex.split(line)
+        code, printed = run(command, *arguments, *quicker.get(command, []))
+        assert code == 0, printed
+    model, session = gaussviz.load("birds"), onnxruntime.InferenceSession("birds.onnx")
+    batch = torch.cat([familiar_images(model).images.take().images, torch.rand(3, 3, 32, 32)])
+    label, _, outlier = session.run(None, {"images": batch.numpy()})
+    assert label.tolist() == network(PREPARE.transforms[-1](batch)).argmax(dim=1).tolist()
+    assert (outlier.tolist(), outlier[-3:].all()) == (gaussviz.predict(model, batch).outlier.tolist(), True)
+    assert (model.card.recipe["calibrated"]["rejected"], "Accuracy" in Path("birds.html").read_text("utf-8")) == (
+        0.1,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "CHANGELOG.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+)
+def test_links_lead_to_files_and_headings(page):
+    for target in re.findall(r"\]\((?!http)([^)]+)\)", (ROOT / page).read_text(encoding="utf-8")):
+        file, _, anchor = target.partition("#")
+        path = (ROOT / page).parent / file if file else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], target

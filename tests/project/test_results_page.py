@@ -1,0 +1,53 @@
+"""The docs' tables are what the stored results give, and the evaluation page's examples run."""
+
+import json
+import re
+
+from gaussviz.evaluation.stages import STAGES
+from gaussviz.filesystem import ROOT
+from tests.project.test_docs import blocks, executed
+from tools.results_page import PAGE, written
+
+
+def test_the_tables_are_those_that_make_results_writes():
+    page = PAGE.read_text(encoding="utf-8")
+    assert written(page) == page
+    assert written(page.replace("| 99.54%", "| 99.99%")) == page != page.replace("| 99.54%", "| 99.99%")
+    assert not re.search(r"<!-- table: \w+ -->\s*<!-- end -->", page)
+
+
+def test_every_stage_and_json_field_is_documented(run):
+    def names(value):
+        if isinstance(value, list):
+            return {name for item in value for name in names(item)}
+        return (
+            {name for key, item in value.items() for name in (key, *names(item))} if isinstance(value, dict) else set()
+        )
+
+    page = (ROOT / "docs" / "evaluation.md").read_text(encoding="utf-8")
+    printed = run("evaluate", "mnist-gauss", "--require", "accuracy>0.9", "--json")[1]["mnist-gauss"]
+    keys = {
+        "fashion",
+        "blur",
+        "jpeg",
+        "contrast",
+        "rotation",
+        "noise",
+        "max-softmax",
+        "max-logit",
+        "energy",
+        "knn",
+        "mahalanobis",
+        "fgsm",
+        "pgd-linf",
+        "pgd-l2",
+        "cw",
+    }
+    fields = {name for name in names(printed) - keys if not re.search(r"\d$", name) or name == "fpr95"}
+    assert [name for name in fields | set(STAGES) if not re.search(rf'[`".]{name}[`".]', page)] == []
+    assert len(json.dumps(printed)) < 100_000
+
+
+def test_the_python_example_runs(models_folder):
+    result = executed(blocks("docs/evaluation.md", "python")[0])["result"]
+    assert (result.accuracy.correct.total, result.worst_case["linf.0.05"].held.total) == (100, 20)

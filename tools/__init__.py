@@ -1,0 +1,1 @@
+"""The maintainers' scripts: shipping weights and results, and writing the figures in the docs."""
