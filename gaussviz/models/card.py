@@ -63,6 +63,16 @@ class Traits(Record):
     own_code: bool = False  # it runs the user's code, which may call view() and so needs the usual memory layout
 
 
+class EarlierShore(Record):
+    """A model as it was before its shore was moved."""
+
+    weights_hash: str  # then
+    moved_to: str  # and after the move
+    scale: tuple[FiniteFloat, ...]  # the values of its head's `shore_weight`
+    calibrated: dict[str, float]
+    results: dict[str, FiniteFloat]
+
+
 class Provenance(Record):
     """The parts of a card's `recipe` that are read again. The rest is only a record."""
 
@@ -74,6 +84,7 @@ class Provenance(Record):
     rejected: float | None = None  # the share of familiar images that its first shore was set to leave at sea
     shore_images: int | None = None  # how many set that shore, where those were not just the validation images
     calibrated: dict[str, float] = {}  # how the shore was last moved
+    earlier_shores: tuple[EarlierShore, ...] = ()  # from the oldest
     published_sha256: str | None = None  # of the downloaded weights that shipped islands were fitted to
 
 
@@ -105,3 +116,12 @@ class Card(Record):
     @property
     def model_labelled(self) -> bool:
         return self.provenance.model_labelled
+
+    def earlier_hashes(self, weights_hash: str) -> list[str]:
+        """Of the models that differ from these weights only in their shore, from the newest."""
+        found = [weights_hash]
+        for earlier in reversed(self.provenance.earlier_shores):
+            if earlier.moved_to != found[-1]:
+                break
+            found.append(earlier.weights_hash)
+        return found[1:]

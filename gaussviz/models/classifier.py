@@ -21,6 +21,7 @@ from gaussviz.models.heads import HEADS, Head, by_rows
 from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.layers import Normalise
 from gaussviz.models.reference import Reference
+from gaussviz.models.seen import Seen
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -37,6 +38,7 @@ class Classifier(nn.Module):
         architecture = card.architecture
         self.card, self.traits, self._halvings = card, traits_of(architecture), 0
         self.reference: Reference | None = None
+        self.seen: Seen | None = None  # None where its checkpoint does not say
         # Digits sit on a black ground. Left at zero, it matches the zero padding, which would otherwise draw a frame.
         on_black = self.traits.keeps_lengths and card.shape[0] == 1
         self.normalise = Normalise(card.shape[0], 0.0 if on_black else 0.5)
