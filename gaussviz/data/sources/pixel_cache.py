@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -47,6 +48,8 @@ class PixelCache:
     digest: str  # of the pixels: the same wherever the folder lies
     files: tuple[str, ...] = ()  # by row of the pixels, relative to the source; none if it has no files
     sample_range: SampleRange | None = None  # the one scale of its deep files, if it has any that declare none
+    unreadable: tuple[tuple[str, str], ...] = ()  # the name of each file that was skipped, and the reason
+    cache_key: str = ""  # the folder that keeps the pixels, for `forget_decoded`; empty if nothing is kept
 
 
 def tensor_shape(source: Source) -> Shape | None:
@@ -125,11 +128,16 @@ def _check_room(needed: int) -> None:
         )
 
 
+def _empty(folder: Path) -> None:
+    """Its lock stays, since another process may be waiting on it."""
+    for file in (*folder.glob("*.json"), *folder.glob("*.pixels")):
+        with suppress(PermissionError):  # Windows keeps a file that is still mapped
+            file.unlink()
+
+
 def _write(scan: FolderScan, target: _Target, listener: Listener, path: Path) -> None:
     """The record is written last, so a file without one is unfinished. The folder's earlier states are dropped."""
-    for earlier in (*path.parent.glob("*.json"), *path.parent.glob("*.pixels")):
-        with suppress(PermissionError):  # Windows keeps a file that is still mapped
-            earlier.unlink()
+    _empty(path.parent)
     _check_room(len(scan.items) * math.prod(target.shape))
     record, spans = _write_pixels(scan, target, listener, path)
     if spans:
@@ -229,15 +237,25 @@ def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCac
             _write(scan, target, listener, path)
         record = json.loads(path.with_suffix(".json").read_bytes())
         problems = {int(position): problem for position, problem in record["problems"].items()}
-        for position, problem in problems.items():
-            listener.note(f"{scan.name_of(scan.items[position].path)} was skipped. {problem}")
+        unreadable = tuple((scan.name_of(scan.items[position].path), why) for position, why in problems.items())
+        for name, why in unreadable:
+            listener.note(f"{name} was skipped. {why}")
         kept = [item for position, item in enumerate(scan.items) if position not in problems]
         if not kept:
             raise InputError("None of the images in the folder can be read.")
         pixels = _mapped(path).view(len(kept), *target.shape)
     labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:])
     files = tuple(scan.name_of(item.path) for item in kept)
-    return PixelCache(Split.of(pixels, labels), roles.long(), record["digest"], files, _shared_range(record, listener))
+    images, sample_range = Split.of(pixels, labels), _shared_range(record, listener)
+    return PixelCache(images, roles.long(), record["digest"], files, sample_range, unreadable, folder.name)
+
+
+def forget_decoded(folder_name: str) -> None:
+    """Delete the pixels of a `cache_key`. The name may come from a stranger's checkpoint, so any other is ignored."""
+    folder = cache_folder() / folder_name
+    if re.fullmatch("[0-9a-f]{20}", folder_name) and folder.is_dir():
+        with FileLock(folder / "lock"):
+            _empty(folder)
 
 
 def _mapped(file: Path | IO[bytes]) -> Tensor:

@@ -13,6 +13,7 @@ from gaussviz.data import augment
 from gaussviz.data.images import Split, rank_in_class
 from gaussviz.data.prepare import prepare
 from gaussviz.data.sources.folders import scan_folder
+from gaussviz.data.sources.pixel_cache import build_pixel_cache, forget_decoded
 from gaussviz.data.sources.splitting import folder_data
 from gaussviz.listener import Listener
 from tests.helpers.trees import COLOURS, picture, plant
@@ -105,6 +106,19 @@ def test_an_upload_is_prepared_as_the_training_images_were(crop, tmp_path):
 def test_an_unusable_folder_gets_its_sentence(counts, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         read(plant(tmp_path, counts))
+
+
+def test_skipped_files_are_listed_and_decoded_pixels_can_be_forgotten(tmp_path, monkeypatch):
+    monkeypatch.setenv("GAUSSVIZ_CACHE", str(cache := tmp_path / "cache"))
+    (plant(tmp_path / "set", {"red": 2}) / "red" / "empty.png").touch()
+    found = build_pixel_cache(scan_folder(tmp_path / "set", Notes()), SHAPE, 1, Notes())
+    assert found.unreadable == (("red/empty.png", "The file is empty."),)
+    (tmp_path / "mine.json").touch()
+    for other in ("", "..", str(tmp_path), "0" * 20):
+        forget_decoded(other)
+    assert (len([*cache.rglob("*.pixels")]), (tmp_path / "mine.json").exists()) == (1, True)
+    forget_decoded(found.cache_key)
+    assert [file for file in cache.rglob("*") if file.is_file() and file.stat().st_size] == []
 
 
 def test_a_full_disk_is_named_before_any_decoding(tmp_path, monkeypatch):
