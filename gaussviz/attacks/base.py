@@ -30,6 +30,7 @@ class AttackInputs:
     steps: int
     step_size: float | None
     seed: int | None
+    settles: bool = False  # no frame may give up what an earlier one has reached
 
 
 class Attack(ABC):
@@ -50,7 +51,13 @@ class Attack(ABC):
 
 
 OBJECTIVES = ("push", "pull")
+DEFAULT_OBJECTIVE = "pull"
 MAX_STEPS = 100_000
+
+
+def settles(attack: Attack, objective: str, step_size: float | None) -> bool:
+    """A pull in many steps keeps its gains. A push, or a step size of the user's, gives the textbook's iterates."""
+    return attack.adjustable_steps and objective == "pull" and step_size is None
 
 
 def parse_eps(text: str) -> float:

@@ -10,12 +10,15 @@ from torch import Tensor
 from gaussviz.attacks import objectives
 from gaussviz.attacks.defaults import effort
 from gaussviz.attacks.geometry import BALLS, L2, Ball, per_image
+from gaussviz.attacks.masking import DRAWS, find_masking
 from gaussviz.attacks.outcomes import SPARE
-from gaussviz.attacks.pgd import gradient_at, step_within
+from gaussviz.attacks.pgd import ALL, gradient_at, step_within
 from gaussviz.data.images import NO_CLASS
 from gaussviz.inference.prediction import Predictor, Verdicts
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import DuqHead
+
+_FIRST_CHANGE = 0.1 / 255  # of each pixel, where the gradient is hidden
 
 
 class Smallest(NamedTuple):
@@ -37,13 +40,17 @@ def smallest_attack(
     originals, own = (values.repeat_interleave(rivals.shape[1], dim=0) for values in (images, labels))
     ashore = objectives.pull(model.head, rivals.flatten())
     across = objectives.overtake(model.head, own.clamp(min=0), rivals.flatten())
+    masking, spare = find_masking(model, images), originals.new_full((len(own),), SPARE)
 
     def lead(features: Tensor, rows: slice) -> Tensor:
-        return torch.where(own[rows] == NO_CLASS, ashore(features, rows), across(features, rows)) - SPARE
+        return torch.where(own[rows] == NO_CLASS, ashore(features, rows), across(features, rows)) - spare[rows]
 
+    if masking and masking.random:  # an attack has to work on most draws
+        spare += 2 * torch.stack([lead(model.embed_all(originals), ALL) for _ in range(DRAWS)]).std(dim=0)
+    guide, least = masking.guides[0] if masking else model, ball.size(torch.full_like(images[:1], _FIRST_CHANGE))
     points, best, sizes = originals, originals, originals.new_full((len(own),), math.inf)
     for step in range(steps):
-        iterate, gradient = gradient_at(model, points, lead)
+        iterate, gradient = gradient_at(guide, points, lead)
         size, broken = ball.size(points - originals), iterate.value > 0
         better = broken & (size < sizes)
         best, sizes = torch.where(per_image(better), points, best), torch.where(better, size, sizes)
@@ -52,6 +59,8 @@ def smallest_attack(
         gradient = gradient.masked_fill(((points <= 0) & (gradient < 0)) | ((points >= 1) & (gradient > 0)), 0)
         heading = ball.steepest(gradient)
         shortfall = (-iterate.value / (gradient * heading).flatten(1).sum(dim=1).clamp(min=1e-12)).clamp(0, 1)
+        if masking:  # a stand-in's slope says nothing of the distance
+            shortfall = torch.where(sizes.isinf(), 0.4 * size + least, 0.05 * pace * size)
         eps = per_image(torch.where(broken, size * (1 - 0.1 * pace), (size + shortfall) * (1 + 0.02 * pace) + 1e-5))
         stride = torch.maximum(0.5 * pace * eps, eps - per_image(size))
         points = step_within(ball, eps, originals, points + stride * heading)

@@ -30,5 +30,13 @@ def outcomes(model: Classifier, log_confidences: Tensor, labels: Tensor, clean: 
     return ends.masked_fill((clean.argmax(dim=-1) != labels) & (labels != NO_CLASS), Outcome.WRONG)
 
 
+def progress(model: Classifier, log_confidences: Tensor, labels: Tensor, targets: Tensor | int | None) -> Tensor:
+    """(N,): how far a pull has got. That is the Outcome, but with `targets` it is HELD until they accept the image."""
+    if targets is None:
+        return outcomes(model, log_confidences, labels)
+    arrived = outcomes(model, log_confidences, torch.as_tensor(targets, device=log_confidences.device)) == Outcome.HELD
+    return torch.where(arrived, Outcome.FOOLED, Outcome.HELD)
+
+
 def tally(ends: Tensor) -> dict[str, int]:
     return {outcome.name.lower(): int((ends == outcome).sum()) for outcome in Outcome}

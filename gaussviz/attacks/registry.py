@@ -7,7 +7,16 @@ from functools import cached_property
 from torch import Tensor, nn
 
 from gaussviz.attacks import objectives
-from gaussviz.attacks.base import OBJECTIVES, Attack, AttackInputs, check_classes, check_eps, check_steps
+from gaussviz.attacks.base import (
+    DEFAULT_OBJECTIVE,
+    OBJECTIVES,
+    Attack,
+    AttackInputs,
+    check_classes,
+    check_eps,
+    check_steps,
+    settles,
+)
 from gaussviz.attacks.corruptions import CORRUPTIONS
 from gaussviz.attacks.geometry import L2, LINF
 from gaussviz.attacks.gradient import CarliniWagner, Fgsm, Pgd
@@ -71,9 +80,9 @@ def attack(
     method: "fgsm" (one step), "pgd-linf", "pgd-l2", or "cw", which yields only its result and needs no budget.
         "blur", "noise", "jpeg", "contrast" and "rotation" are everyday damage: no budget, and a step a severity.
     target: a class to steer toward, for all images or for each.
-    objective: "push" climbs the model's training loss; "pull" steers toward the target, or without one toward the
-        nearest wrong class. The default is "push", unless there is a target or an image has no class.
-    step_size: by default 2.5 ε / steps, and at most ε.
+    objective: "pull", the default, steers toward the target, or without one toward the nearest wrong class. It has
+        momentum, and keeps what it has reached. "push" climbs the model's training loss.
+    step_size: by default 2.5 ε / steps, and at most ε. Given one, every step is plain PGD's, even if it loses ground.
     seed: start from a random point within the budget, not from the image.
     """
     chosen, classifier = attack_named(method), as_classifier(model, images)
@@ -85,6 +94,7 @@ def attack(
     if not chosen.takes_outliers and (labels == NO_CLASS).any():
         raise InputError(f"{chosen.title} only changes which class is nearest, so it cannot bring an outlier ashore.")
     targets = None if target is None else check_classes(classifier, target, len(images), "targets", lowest=0)
+    objective = check_choice("objective", objective or DEFAULT_OBJECTIVE, OBJECTIVES)
     inputs = AttackInputs(
         images.detach().to(classifier.normalise.mean),
         labels,
@@ -94,15 +104,15 @@ def attack(
         check_steps(chosen.steps if steps is None else steps),
         step_size,
         seed,
+        settles(chosen, objective, step_size),
     )
     frames = enumerate(chosen.run(classifier, inputs), 1)
     return (Step(number, attacked.to(images.device), classifier, features) for number, (attacked, features) in frames)
 
 
-def _objective(model: Classifier, labels: Tensor, targets: Tensor | None, name: str | None) -> Objective:
-    must_pull = targets is not None or bool((labels == NO_CLASS).any())
-    if check_choice("objective", name or ("pull" if must_pull else "push"), OBJECTIVES) == "pull":
+def _objective(model: Classifier, labels: Tensor, targets: Tensor | None, name: str) -> Objective:
+    if name == "pull":
         return objectives.margin(model.head, labels) if targets is None else objectives.pull(model.head, targets)
-    if must_pull:
+    if targets is not None or (labels == NO_CLASS).any():
         raise InputError("A push needs an island to leave and takes no target; use the objective 'pull'.")
     return objectives.push(model.head, labels)

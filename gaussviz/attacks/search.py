@@ -14,9 +14,11 @@ from torch import Tensor
 
 from gaussviz.attacks import objectives
 from gaussviz.attacks.geometry import Ball, per_image
+from gaussviz.attacks.masking import Masking
 from gaussviz.attacks.outcomes import SPARE, Outcome
 from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
-from gaussviz.attacks.steering import steering_copy
+from gaussviz.attacks.square import square_search
+from gaussviz.attacks.steering import faster_copy
 from gaussviz.certificates.registry import certify
 from gaussviz.data.images import NO_CLASS
 from gaussviz.models.classifier import Classifier
@@ -66,6 +68,10 @@ NEAR = 0.06  # rounds that admit only runs this near to success need the network
 LITTLE = 0.002  # of the images
 _away = partial(objectives.confidence, sign=-1)
 TO_SEA = (Round(_away, 3, 2), Round(_away, 20, 4), Round(_away, 20, 4, restarts=1))
+# Behind a step or a saturated function, scores say little of how much of the way is left, so these runs are all long.
+MASKED = (Round(objectives.margin, 30, 1),)
+MASKED_RACE = (Round(objectives.pull, 30, 2, admits=0.5, places=3),)
+QUERIES, PHOTO_QUERIES = 1000, 300  # without a gradient, for each image of up to 64 × 64 pixels, and for a larger one
 
 
 def _highest(groups: Tensor, values: Tensor) -> Tensor:
@@ -78,13 +84,14 @@ def _highest(groups: Tensor, values: Tensor) -> Tensor:
 class Search:
     """The most harmful version of each image so far. Harm is the outcome first, and then the margin."""
 
-    def __init__(self, model: Classifier, images: Tensor, labels: Tensor, ball: Ball) -> None:
-        self.model, self.originals, self.labels, self.ball = model, images, labels, ball
-        self.features = model.embed_all(images)
+    def __init__(self, model: Classifier, images: Tensor, labels: Tensor, ball: Ball, masking: Masking | None) -> None:
+        self.model, self.masking = masking.guides[0] if masking else model, masking
+        self.originals, self.labels, self.ball = images, labels, ball
+        self.features = self.model.embed_all(images)
         self.images = images.clone()
         self.harm = self._harm(self.features, labels)
         self.proof = certify(model, images.cpu())
-        self.steering = model
+        self.steering = self.model
         self.rng = torch.Generator().manual_seed(0)
 
     def adopt(self, found: Tensor, eps: float) -> None:
@@ -95,15 +102,53 @@ class Search:
 
     def widen_to(self, eps: float, thorough: bool) -> None:
         """Search within `eps`, starting from what smaller budgets found."""
-        self.steering = steering_copy(self.model, self.originals, self.ball, eps, sum(each.steps for each in OPENING))
-        classless, proof = self.labels == NO_CLASS, self.proof
-        wanted = self._unproven(torch.where(classless.cpu(), proof.outlier_radius, proof.unfooled_radius), eps)
+        if not self.masking:
+            self.steering = faster_copy(self.model, self.originals, self.ball, eps, sum(each.steps for each in OPENING))
+        wanted = self._foolable(eps)
         self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
         self._race(wanted, FITTED_RACE if self.model.head.fitted else RACE, eps)
         while thorough and self._race(wanted, RERUN, eps) > LITTLE * len(wanted):
             pass
         if self.model.head.has_sea:
-            self._worsen(~classless & self._unproven(proof.island_radius, eps), TO_SEA, eps, Outcome.REJECTED)
+            ashore = (self.labels != NO_CLASS) & self._unproven(self.proof.island_radius, eps)
+            self._worsen(ashore, TO_SEA, eps, Outcome.REJECTED)
+        if self.masking:
+            self.follow_guides(eps)
+
+    def follow_guides(self, eps: float) -> None:
+        """Along each gradient that a masked network has been given.
+
+        A random network's images go on past their first success, which the next draw might undo.
+        """
+        assert self.masking
+        wanted = self._foolable(eps)
+        for guide in reversed(self.masking.guides):  # the race is run with the best
+            self.steering = guide
+            self._worsen(wanted, MASKED, eps, Outcome.FOOLED)
+        self._race(wanted, MASKED_RACE, eps)
+        if self.masking.random:
+            self._worsen(wanted, MASKED, eps, Outcome.WRONG)
+
+    def query(self, eps: float, count: int) -> None:
+        """Without gradients: `count` survivors at a time, the nearest to fooled first, until a group yields nothing."""
+        rows, queries = self.survivors(eps), QUERIES if self.originals[0, 0].numel() <= 64 * 64 else PHOTO_QUERIES
+        for group in rows[(self.harm[rows] % 1).argsort(descending=True)].split(count) if len(rows) else ():
+            labels, before = self.labels[group], self.harm[group].floor()
+            margin = objectives.margin(self.model.head, labels)
+            found = square_search(
+                self.model, self.originals[group], margin, self.ball, eps, self.images[group], queries
+            )
+            self._keep(group, found, self._harm(self.model.embed_all(found), labels))
+            if torch.equal(self.harm[group].floor(), before):
+                return
+
+    def survivors(self, eps: float) -> Tensor:
+        """The positions of the images that are neither fooled nor proven safe."""
+        return (self._foolable(eps) & (self.harm < Outcome.FOOLED)).nonzero()[:, 0]
+
+    def _foolable(self, eps: float) -> Tensor:
+        classless = self.labels.cpu() == NO_CLASS
+        return self._unproven(torch.where(classless, self.proof.outlier_radius, self.proof.unfooled_radius), eps)
 
     def _unproven(self, radii: Tensor, eps: float) -> Tensor:
         """(N,): the images whose radius is too small to rule this budget out."""

@@ -1,5 +1,6 @@
-"""A faster copy of a network, from which an attack takes its direction. No verdict ever comes from it.
+"""A copy of a network, from which an attack takes its direction. No verdict ever comes from it.
 
+If the network hides its gradient, the copy shows it. Otherwise the copy is a faster one.
 Batch normalisation is folded into the convolutions, a LeNet's layers are fused, and a CPU that has bfloat16 uses it.
 """
 
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from gaussviz.attacks.geometry import Ball
+from gaussviz.attacks.masking import find_masking
 from gaussviz.device import has_bfloat16
 from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier, evaluating
@@ -108,6 +110,12 @@ def _parts(backbone: nn.Sequential, whitening: str | None) -> tuple[nn.Sequentia
 
 def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
     """For an attack of this budget and length on these images. It is `model` itself where a copy would gain nothing."""
+    masking = find_masking(model, images)
+    return masking.guides[0] if masking else faster_copy(model, images, ball, eps, steps)
+
+
+def faster_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
+    """`steering_copy` for a network that is known to hide nothing."""
     backbone, worthwhile = model.backbone, len(images) * steps >= FEWEST_GRADIENTS
     if not worthwhile or model.device.type != "cpu" or model.traits.keeps_lengths:
         return model

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gaussviz.attacks.base import Attack
+from gaussviz.attacks.base import Attack, settles
 from gaussviz.attacks.geometry import L2, Ball, round_to_8_bits
-from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.attacks.outcomes import Outcome, outcomes, progress
 from gaussviz.attacks.registry import attack, attack_named
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.images import NO_CLASS
@@ -76,6 +76,14 @@ class AttackTrace:
     def fooled(self) -> int | None:
         return _first_change(self.outcomes[:, 0] == Outcome.FOOLED)
 
+    def summary(self) -> Tensor:
+        """(N,): each image's Outcome. It is FOOLED if any step fooled it, and otherwise as it ends."""
+        return self.outcomes[-1].masked_fill((self.outcomes == Outcome.FOOLED).any(dim=0), Outcome.FOOLED)
+
+    def decisive_frame(self) -> int:
+        """The last frame in which the first image is as the `summary` says."""
+        return int((self.outcomes[:, 0] == self.summary()[0]).nonzero()[-1])
+
     def pair(self) -> tuple[int, int]:
         """The two classes that the first image's story is about: where it starts, and its rival at the end."""
         start = int(self.log_confidences[0, 0].argmax() if self.labels[0] == NO_CLASS else self.labels[0])
@@ -100,11 +108,26 @@ def judged_frames(
         features = embed(saved)
         return JudgedFrame(saved[0].clone(), features.cpu(), head(features).cpu())
 
-    yield judged(images)
+    def reached(frame: JudgedFrame) -> Tensor:
+        return progress(model, frame.log_confidences, labels.cpu(), config.target)
+
+    yield (shown := judged(images))
     budget = None if config.eps == math.inf else config.eps
     settings: dict[str, Any] = vars(config) | {"eps": budget}
     for step in attack(model, images, labels, **settings):
-        yield judged(round_to_8_bits(step.images, images, config.attack.ball, budget))
+        frame = judged(round_to_8_bits(step.images, images, config.attack.ball, budget))
+        if settles(config.attack, config.objective, config.step_size):  # rounding can undo a narrow success
+            frame = _mixed(frame, shown, reached(frame) < reached(shown))
+        yield (shown := frame)
+
+
+def _mixed(frame: JudgedFrame, earlier: JudgedFrame, waits: Tensor) -> JudgedFrame:
+    """`frame`, with the images that `waits` (N,) marks as they were `earlier`."""
+    return JudgedFrame(
+        earlier.first_image if waits[0] else frame.first_image,
+        torch.where(waits[:, None], earlier.features, frame.features),
+        torch.where(waits[:, None], earlier.log_confidences, frame.log_confidences),
+    )
 
 
 def trace_of(model: Classifier, labels: Tensor, frames: Sequence[JudgedFrame]) -> AttackTrace:

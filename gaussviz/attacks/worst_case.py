@@ -7,11 +7,79 @@ from torch import Tensor, nn
 
 from gaussviz.attacks.base import check_classes, check_eps
 from gaussviz.attacks.defaults import DIGITS, sizes
-from gaussviz.attacks.geometry import BALLS
+from gaussviz.attacks.geometry import BALLS, Ball
+from gaussviz.attacks.masking import PROBES, Masking, find_masking, may_mask, wins_unbounded
 from gaussviz.attacks.search import Search
-from gaussviz.errors import check_choice
+from gaussviz.errors import InputError, check_choice
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.module_wrapper import as_classifier
+
+_QUERIED = 16  # images at a time
+_FEW_MISSES, _MISSED_SHARE = 2, 0.1  # the gradients may miss so many images, or this share, that the checks then fool
+
+
+class UntrustedSearchError(InputError):
+    """Images withstood a search that failed its own checks, so they cannot be called robust."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"No worst case can be given, because {cause}.")
+
+
+class _Searches:
+    """One `Search` for each batch of the images, and the checks that they found what there is (Carlini et al. 2019)."""
+
+    def __init__(self, model: Classifier, originals: Tensor, labels: Tensor, ball: Ball, thorough: bool) -> None:
+        self.model, self.originals, self.labels, self.ball, self.thorough = model, originals, labels, ball, thorough
+        self._start(find_masking(model, originals))
+
+    def _start(self, masking: Masking | None) -> None:
+        self.masking = masking
+        self.size = 2 * self.model.batch  # the last rounds have few runs, and would leave a batch mostly empty
+        batches = zip(self.originals.split(self.size), self.labels.split(self.size), strict=True)
+        self.parts = [Search(self.model, *batch, self.ball, masking) for batch in batches if len(self.originals)]
+
+    @property
+    def images(self) -> Tensor:
+        return torch.cat([self.originals[:0], *(part.images for part in self.parts)])
+
+    def widen_to(self, eps: float, known: Sequence[Tensor]) -> None:
+        for number, part in enumerate(self.parts):
+            for found in known:
+                part.adopt(found.split(self.size)[number].to(self.originals), eps)
+            if eps > 0:
+                part.widen_to(eps, self.thorough)
+        if eps == 0 or not self.parts or not may_mask(self.model):
+            return
+        if self.masking:
+            self._check(self.masking, eps)
+        elif len(stuck := self._stuck(self.model, eps)):
+            found = self.images
+            self._start(find_masking(self.model, stuck, suspected=True))
+            self.widen_to(eps, [found])
+
+    def _survivors(self, eps: float) -> Tensor:
+        return torch.cat([part.originals[part.survivors(eps)] for part in self.parts])
+
+    def _stuck(self, guide: Classifier, eps: float) -> Tensor:
+        """Of the few survivors that are furthest from fooled, those that even an unbounded budget does not move."""
+        margins = torch.cat([part.harm[part.survivors(eps)] % 1 for part in self.parts])
+        probes = self._survivors(eps)[margins.argsort()[:PROBES]]
+        return probes[~wins_unbounded(guide, probes)] if len(probes) else probes
+
+    def _check(self, masking: Masking, eps: float) -> None:
+        """Half the budget and a search without gradients should add little, and an unbounded budget must win."""
+        before = len(self._survivors(eps))
+        for part in () if masking.random else self.parts:  # there, a second try would only pick out lucky draws
+            part.follow_guides(eps / 2)
+            part.query(eps, _QUERIED)
+        if not (left := len(self._survivors(eps))):
+            return
+        if all(2 * len(self._stuck(guide, eps)) > min(left, PROBES) for guide in masking.guides):
+            raise UntrustedSearchError("the network hides its gradient so well that even an unlimited attack fails")
+        if before - left > max(_FEW_MISSES, _MISSED_SHARE * len(self.originals)):
+            raise UntrustedSearchError(
+                f"the network's gradient misleads: weaker attacks fooled {before - left} images that it had missed"
+            )
 
 
 @torch.no_grad()
@@ -33,17 +101,10 @@ def worst_cases(
     model.check(images)
     labels = check_classes(model, labels, len(images), "labels")
     budgets = sorted(check_eps(eps, ball, model.card.shape) for eps in budgets)
-    originals = images.detach().to(model.normalise.mean)
-    size = 2 * model.batch  # the last rounds have few runs, and would leave a batch mostly empty
-    batches = [slice(first, first + size) for first in range(0, len(images), size)]
-    searches = [Search(model, originals[batch], labels[batch], ball) for batch in batches]
+    searches = _Searches(model, images.detach().to(model.normalise.mean), labels, ball, thorough)
     for eps in budgets:
-        for batch, search in zip(batches, searches, strict=True):
-            for found in known:
-                search.adopt(found[batch].to(originals), eps)
-            if eps > 0:
-                search.widen_to(eps, thorough)
-        yield torch.cat([originals[:0], *(search.images for search in searches)]).to(images.device)
+        searches.widen_to(eps, known)
+        yield searches.images.to(images.device)
 
 
 def needs_thorough_search(model: Classifier) -> bool:
@@ -69,6 +130,9 @@ def worst_case(
     norm: "linf" or "l2". labels: each image's true class, or −1 for an image that belongs to none.
     thorough: search again from random starts until that finds little more. It is several times
         slower, and the default only where the quick search misses much: at d = 2, and for adopted digit networks.
+
+    Rounding, thresholds, JPEG, saturation and randomness in the network do not hide an attack. If images withstand
+    a search that cannot be trusted, it raises `UntrustedSearchError`.
     """
     classifier = as_classifier(model, images)
     thorough = needs_thorough_search(classifier) if thorough is None else thorough

@@ -49,10 +49,11 @@ def attack(
     budget = default_eps(network, attack_named(method)) if eps is None else parse_eps(eps)
     config = AttackConfig(method, budget, steps, objective, aim)
     trace = trace_attack(network, image, before.presumed_labels(), config, predictor)
-    attacked = trace.first_images[-1:]
+    frame = -1 if config.is_damage else trace.decisive_frame()
+    attacked = trace.first_images[frame][None]
     summary: dict[str, Any] = {
         "file": str(file),
-        "outcome": Outcome(int(trace.outcomes[-1, 0])).name.lower(),
+        "outcome": Outcome(int(trace.outcomes[frame, 0])).name.lower(),
         "before": before.record(),
         "after": predictor(attacked).record(),
         "left_island_at": trace.left_island(network.head.log_tau),

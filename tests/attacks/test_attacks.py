@@ -29,7 +29,7 @@ def test_from_the_same_start_it_agrees_with_advertorch(name, method, digits):
     model = gaussviz.load(name).double()
     images, labels = digits.take(model(digits.images[:1000]).amax(dim=1).argsort()[:16])
     theirs = paper_attack(model, images.double(), labels, method, seed=None)
-    ours = last(model, images.double(), labels, method, 0.1, 40, step_size=0.01).images
+    ours = last(model, images.double(), labels, method, 0.1, 40, objective="push", step_size=0.01).images
     assert (theirs - images).abs().max() > 0.01
     assert torch.allclose(ours, theirs, atol=1e-6)
 
@@ -38,7 +38,7 @@ def test_from_the_same_start_it_agrees_with_advertorch(name, method, digits):
     st.sampled_from(["fgsm", "pgd-linf", "pgd-l2"]),
     st.sampled_from(["softmax", "gauss", "duq"]),
     st.floats(0, 1),
-    st.sampled_from([{}, {"objective": "pull"}, {"target": 2}, {"seed": 3}, {"step_size": 5.0}]),
+    st.sampled_from([{}, {"objective": "push"}, {"target": 2}, {"seed": 3}, {"step_size": 5.0}]),
 )
 def test_no_step_leaves_the_budget_or_the_pixel_range(method, head, eps, settings):
     images = torch.rand(4, 1, 12, 12, generator=torch.Generator().manual_seed(0)).mul(2).sub(0.5).clamp(0, 1)

@@ -65,10 +65,10 @@ def test_a_copy_that_disagrees_is_not_used(monkeypatch):
 
 def test_every_verdict_is_the_networks_own_and_as_many_are_fooled(data_folder, monkeypatch):
     model, (images, labels) = gaussviz.load("cifar10-softmax"), evaluation_split("cifar10").take(slice(12))
-    *_, fast = gaussviz.attack(model, images, labels, eps=2 / 255, steps=6)
+    *_, fast = gaussviz.attack(model, images, labels, eps=2 / 255, steps=6, objective="push")
     assert steering._fast_copy.cache.currsize == 1
     assert torch.allclose(fast.log_confidences, model(fast.images), atol=1e-5)
     monkeypatch.setattr(steering, "FEWEST_GRADIENTS", 10**9)
-    *_, plain = gaussviz.attack(model, images, labels, eps=2 / 255, steps=6)
+    *_, plain = gaussviz.attack(model, images, labels, eps=2 / 255, steps=6, objective="push")
     losses = [nn.functional.nll_loss(step.log_confidences, labels) for step in (fast, plain)]
     assert losses[0] > 0.97 * losses[1]
