@@ -9,7 +9,7 @@ import torch
 from gaussviz.attacks.base import Attack, AttackInputs, Frame
 from gaussviz.attacks.geometry import L2, LINF, Ball, per_image
 from gaussviz.attacks.outcomes import Outcome, progress
-from gaussviz.attacks.pgd import ALL, Iterate, pgd, step_within
+from gaussviz.attacks.pgd import Iterate, pgd, step_within
 from gaussviz.attacks.steering import steering_copy
 from gaussviz.models.classifier import Classifier
 
@@ -17,24 +17,17 @@ _MOMENTUM = 0.5  # it damps the zigzag across a narrow ridge
 _IN_DOUBT = 0.25  # a success on the steering copy by less than this may be none on the network
 
 
-def _judged(model: Classifier, inputs: AttackInputs, point: Iterate) -> Iterate:
-    """A steering copy's iterate, with the network's own features wherever they could undo a success."""
-    if not (rows := (point.value > 0) & (point.value < _IN_DOUBT)).any():
-        return point
-    features = point.features.index_put((rows,), model.embed_all(point.images[rows]))
-    return Iterate(point.images, features, inputs.objective(features, ALL).detach())
-
-
-def _settled(model: Classifier, inputs: AttackInputs, path: Iterator[Iterate]) -> Iterator[Iterate]:
+def _settled(model: Classifier, inputs: AttackInputs, path: Iterator[Iterate], doubt: float) -> Iterator[Iterate]:
     """The `path`, on which each image waits while its iterates are milder, or fool the model less, than one before.
 
-    Steps of a fixed size overshoot a small island, and would be on it only every other time.
+    Steps of a fixed size overshoot a small island, and would be on it only every other time. A success is given
+    up only for one by more than `doubt`.
     """
     shown, reached = None, torch.zeros_like(inputs.labels)
     for point in path:
         level = progress(model, model.scores_all(point.features), inputs.labels, inputs.targets)
         if shown is not None:
-            waits = (level < reached) | ((reached == Outcome.FOOLED) & (point.value < shown.value))
+            waits = (level < reached) | ((reached == Outcome.FOOLED) & (point.value < shown.value.clamp(min=doubt)))
             point = Iterate(
                 torch.where(per_image(waits), shown.images, point.images),
                 torch.where(waits[:, None], shown.features, point.features),
@@ -63,7 +56,7 @@ class Pgd(Attack):
         momentum = _MOMENTUM if inputs.settles else 0
         path = pgd(steering, images, inputs.objective, self.ball, eps, [size] * inputs.steps, start, momentum)
         if inputs.settles:
-            path = _settled(model, inputs, path if steering is model else (_judged(model, inputs, at) for at in path))
+            path = _settled(model, inputs, path, 0 if steering is model else _IN_DOUBT)
         return ((point.images, point.features if steering is model else None) for point in islice(path, 1, None))
 
 
