@@ -74,7 +74,8 @@ def _command(name: str) -> float:
 
 def _beside_autoattack(name: str, model: Classifier, network: nn.Module) -> None:
     """AutoAttack gets the original network, and its images are judged by the adopted one."""
-    sample = Sample(model, *familiar_images(model).images.take(slice(_COMPARED)))
+    images, labels = familiar_images(model).images.take(slice(_COMPARED))
+    sample = Sample(model, images, labels, list(range(len(labels))))
     for run in gaussviz.evaluate(model, only="worst-case").worst_case.values():
         assert run.norm
         ours = run.with_outcomes(run.outcomes[:_COMPARED])

@@ -10,8 +10,9 @@ class InputError(ValueError):
 class AlreadyExistsError(InputError):
     """Saving would replace or hide `name`, and that was not asked for."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name} exists already; choose another name, or pass --force to replace it.")
+    def __init__(self, name: str, *, can_force: bool = True) -> None:
+        remedy = ", or pass --force to replace it" if can_force else ""
+        super().__init__(f"{name} exists already; choose another name{remedy}.")
         self.name = name
 
 

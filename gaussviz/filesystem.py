@@ -1,9 +1,11 @@
 """Where gaussviz and its data lie, and how it writes a file."""
 
+import hashlib
 import os
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import platformdirs
@@ -58,3 +60,36 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def changing(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Whoever changes a file holds this from reading it to writing it. A thread may take it again while it has it.
+
+    The lock lies beside the file, where every process finds it, and is deleted while it is still held.
+    """
+    from filelock import FileLock, Timeout  # slow to import
+
+    real = Path(os.path.realpath(path))
+    real.parent.mkdir(parents=True, exist_ok=True)
+    name = real.with_name(f".{hashlib.sha256(os.fsencode(real.name.casefold())).hexdigest()[:16]}.lock")
+    lock = FileLock(name, is_singleton=True)
+    try:
+        lock.acquire(blocking=wait)
+    except Timeout:
+        raise InputError(f"Another process is changing {path.name}: try again when it has ended.") from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Windows deletes it on release
+                name.unlink()
+        lock.release()
+
+
+@contextmanager
+def claiming(path: Path | None, force: bool) -> Iterator[None]:
+    """For an output that takes a while to make: of two commands that would write it, the second is refused."""
+    with changing(path, wait=False) if path else nullcontext():
+        check_free(path, force)
+        yield

@@ -9,7 +9,7 @@ from gaussviz.attacks.outcomes import Outcome
 from gaussviz.formats import interval
 from gaussviz.models.card import Record
 
-_BULKY = ("outcomes", "radii", "smallest_attacks", "png")  # stored, but left out of `to_dict`
+_BULKY = ("outcomes", "radii", "smallest_attacks", "png", "spread")  # stored, but left out of `to_dict`
 
 
 class Share(Record):
@@ -56,6 +56,12 @@ class Tally(Record):
     def of(cls, outcomes: Sequence[int]) -> "Tally":
         return cls(**{end.name.lower(): Share(count=outcomes.count(end), total=len(outcomes)) for end in Outcome})
 
+    def percentages(self) -> list[int]:
+        """Of the four, rounded so that they add up to 100: those that lose most by rounding down are rounded up."""
+        parts = [divmod(100 * each.count, each.total) for each in (self.held, self.rejected, self.fooled, self.wrong)]
+        raised = sorted(range(4), key=lambda index: -parts[index][1])[: 100 - sum(whole for whole, _ in parts)]
+        return [whole + (index in raised) for index, (whole, _) in enumerate(parts)]
+
 
 class AttackResult(Tally):
     title: str
@@ -65,6 +71,7 @@ class AttackResult(Tally):
     mean_confidence: float | None  # of the fooled
     confident: int  # fooled with confidence above 0.5
     examples: list[Example] = []
+    spread: bool = False  # the images are spread over the classes, and not simply the first
 
     @model_validator(mode="before")
     @classmethod
@@ -73,6 +80,23 @@ class AttackResult(Tally):
 
     def with_outcomes(self, outcomes: Sequence[int]) -> "AttackResult":
         return self.model_validate(dict(self) | {"outcomes": outcomes})
+
+
+class Unreadable(Record):
+    file: str
+    reason: str
+
+
+class Coverage(Record):
+    """Which images the figures rest on. `LeftOut` says what each count means."""
+
+    used: int
+    seen: int = 0
+    unsure: int = 0
+    gone: int = 0
+    unreadable: list[Unreadable] = []
+    unreadable_outliers: list[Unreadable] = []
+    notes: list[str] = []  # the same in sentences
 
 
 def field_of(stage: str) -> str:
@@ -90,6 +114,7 @@ class Evaluation(Record):
     labelled: bool  # false where the model's own answers stand in for the labels
     method: str
     classes: tuple[str, ...]
+    images: Coverage | None = None  # None where the images are not on this computer
 
     if TYPE_CHECKING:
 

@@ -1,12 +1,14 @@
 """Training only a last layer: on an adopted network, or on a pretrained backbone that stays frozen for a few photos."""
 
+import math
 from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, extract, fit_islands
+from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands, rejects_without
 from gaussviz.data.images import TrainingData
 from gaussviz.device import full_precision
 from gaussviz.inference.card_results import measure
@@ -58,6 +60,7 @@ def tune_linear(linear: nn.Linear, features: Tensor, labels: Tensor, epochs: int
 FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # DINOv2-S, Apache-2.0
 FROZEN_MEGABYTES = 88
 _WIDTH = 384
+_MOST_LEFT_OUT = 10  # classes; each takes six fits of the last layer
 _SIDE, _SMALL_SIDE, _MANY = 168, 112, 2000
 
 
@@ -120,5 +123,37 @@ def train_frozen(
     with full_precision():
         few = len(data.validation) < ENOUGH
         model = fit_islands(bare, linear_for, training, validation.penultimate, data.training, listener, cross_fit=few)
+    if can_leave_classes_out(model) and (left_out := leave_classes_out(model, test, listener)):
+        rejected = torch.cat([by_islands for by_islands, _ in left_out.values()])
+        results = {"unseen_class_rejected": float(rejected.double().mean()), "unseen_class_images": len(rejected)}
+        model.card = model.card.model_copy(update={"results": results})
     measure(model, data, validation.penultimate, test.penultimate, listener)
     return model, test.penultimate
+
+
+def can_leave_classes_out(model: Classifier) -> bool:
+    """Only a frozen backbone has learnt nothing of the classes, so that one can be taken out again."""
+    frozen = model.islands is not None and model.card.provenance.adopted is None and model.card.architecture.headless
+    return frozen and model.reference is not None and len(model.reference.labels.unique()) >= 3
+
+
+def leave_classes_out(model: Classifier, test: Features, listener: Listener) -> dict[int, tuple[Tensor, Tensor]]:
+    """By class: which of its `test` images a model of the other classes rejects, and which plain kNN does.
+
+    That is what to expect of a new class which is like the known ones. Of many classes, ten are spread over the list.
+    """
+    assert model.reference
+    features, labels = model.reference.features.to(model.device).float(), model.reference.labels.to(model.device)
+    tested, found = test.labels.unique().tolist(), {}
+    for number, left in enumerate(chosen := tested[:: math.ceil(len(tested) / _MOST_LEFT_OUT)]):
+        listener.stage("Leaving each class out in turn", number / len(chosen))
+        classes, renumbered = labels[labels != left].unique(return_inverse=True)
+        others = Features(features[labels != left], renumbered)
+        strange = test.penultimate[test.labels == left].to(model.device)
+        with full_precision():
+            found[left] = rejects_without(model, partial(_fitted_to, others, len(classes)), others, strange)
+    return found
+
+
+def _fitted_to(training: Features, classes: int, rows: Tensor) -> nn.Linear:
+    return fit_linear(training.penultimate[rows], training.labels[rows], classes)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gaussviz.data.images import Split, rank_in_class
 from gaussviz.data.synthetic_outliers import flat_colours, shuffled_values, smooth_noise
+from gaussviz.detectors.knn import knn_distances
 from gaussviz.detectors.shore import conformal_threshold, set_shore
 from gaussviz.errors import InputError
 from gaussviz.inference.features import extract_features
@@ -169,3 +170,27 @@ def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, refere
     fitted.card = model.card.model_copy(update={"architecture": architecture, "recipe": recipe})
     fitted.reference = reference
     return fitted.eval().requires_grad_(False)
+
+
+@torch.no_grad()
+def rejects_without(
+    model: Classifier, linear_for: LinearFor, training: Features, strange: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Which `strange` features (N, d) would be rejected, had the model been fitted to `training` alone: by its islands,
+    and by plain kNN. Each is set, by cross-fitting, to reject as many familiar images as the model's shore does now.
+    """
+    own = model.islands
+    assert own is not None
+    at_sea = model.head.get_parameter("gamma")[0] * own.held_out > -model.head.log_tau
+    rejected = (int(at_sea.sum()) + 1) / (len(at_sea) + 1)
+    everything = torch.arange(len(training.labels), device=strange.device)
+    layer, pairs = _layer(linear_for(everything), training, everything), _cross_fitted(linear_for, training)
+    layer.outliers = _stored(outliers := own.outliers * own.unit, layer.unit)
+    _set_scales(layer, held := _held_out(pairs, outliers))
+    head = _head(layer, held)
+    by_islands = -head(layer(strange)).amax(dim=1) > conformal_threshold(
+        -head(layer.place(*held)).amax(dim=1).cpu(), rejected
+    )
+
+    familiar = torch.cat([knn_distances(features, fitted.bank) for fitted, features in pairs])
+    return by_islands, knn_distances(strange, layer.bank) > conformal_threshold(familiar.cpu(), rejected)

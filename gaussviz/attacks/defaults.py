@@ -43,7 +43,7 @@ class Effort(NamedTuple):
     brisk: bool  # whether that search is quick enough to run unasked
 
 
-_EFFORTS = (Effort(1000, 300, 40, 5, True), Effort(100, 30, 20, 2, True), Effort(10, 10, 10, 1, False))
+_EFFORTS = (Effort(1000, 300, 40, 5, True), Effort(100, 30, 20, 2, True), Effort(50, 10, 10, 1, False))
 
 
 def sizes(model: Classifier) -> Sizes:

@@ -5,14 +5,16 @@ from typing import Annotated
 from typer import Option
 
 from gaussviz.cli.console import Device, Force, Json, ModelArgument, Name, Output, chosen_place, listening, print_result
+from gaussviz.errors import InputError
 
 
 def calibrate(
     model: ModelArgument,
-    reject: Annotated[str, Option(help="The share of familiar images to leave at sea, such as 2%.")],
+    reject: Annotated[str | None, Option(help="The share of familiar images to leave at sea, such as 2%.")] = None,
     data: Annotated[
         str | None, Option(help="Familiar images, as a folder or a table. Default: the model's validation images.")
     ] = None,
+    undo: Annotated[bool, Option("--undo", help="Go back to the shore that it had before, with its results.")] = False,
     name: Name = None,
     output: Output = None,
     force: Force = False,
@@ -21,15 +23,21 @@ def calibrate(
 ) -> None:
     """Move a model's shore. No class changes. Your own model is changed in place, and a shipped one is copied."""
     from gaussviz.inference import calibration
-    from gaussviz.store.catalogue import calibrated_destination, load
+    from gaussviz.store.catalogue import calibrated_destination
     from gaussviz.store.user_models import save_model
 
-    place = chosen_place(name, output)
-    share, path = calibration.parse_share(reject), calibrated_destination(model, place, force)
-    with listening() as listener:
-        found = calibration.calibrate(load(model, device), share, data, listener)
-    save_model(found.model, path, force=True)
-    count = found.model.card.provenance.calibrated["shore_images"]
-    print_result(
-        [f"The shore was set on {count:,.0f} held-out images.", found.sentence()], found.figures(), path, as_json
-    )
+    if undo == (reject is not None) or (undo and data):
+        raise InputError("Give either the share to reject, as in --reject 2%, or --undo.")
+    share = None if reject is None else calibration.parse_share(reject)
+    path = calibrated_destination(model, chosen_place(name, output), force)
+    with calibration.opened_to_change(model, path, force, device) as opened, listening() as listener:
+        if share is None:
+            moved = calibration.with_earlier_shore(opened)
+            sentences, figures = ["It has its earlier shore again."], moved.card.results
+        else:
+            found = calibration.calibrate(opened, share, data, listener)
+            moved, figures = found.model, found.figures()
+            count = moved.card.provenance.calibrated["shore_images"]
+            sentences = [f"The shore was set on {count:,.0f} held-out images.", found.sentence()]
+        save_model(moved, path, force=True)
+    print_result(sentences, figures, path, as_json)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from gaussviz.cli.console import Device, Force, Json, print_json, say
 from gaussviz.errors import InputError
-from gaussviz.filesystem import check_free, write_atomically
+from gaussviz.filesystem import check_free, claiming, write_atomically
 
 
 def evaluate(
@@ -61,6 +61,8 @@ def evaluate(
         print_stage(stage, evaluations)
     if report:
         data_sets = [evaluation.data for evaluation in evaluations.values()]
-        write_atomically(report, html_report(evaluations, data_sets, verdicts).encode())
-        write_atomically(report.with_suffix(".json"), json.dumps(as_plain_data(evaluations, verdicts)).encode())
+        page = html_report(evaluations, data_sets, verdicts)
+        with claiming(report, force), claiming(report.with_suffix(".json"), force):
+            write_atomically(report, page.encode())
+            write_atomically(report.with_suffix(".json"), json.dumps(as_plain_data(evaluations, verdicts)).encode())
     gate(verdicts)

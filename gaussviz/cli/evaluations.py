@@ -56,7 +56,7 @@ def as_plain_data(evaluations: tables.Evaluations, verdicts: Mapping[str, Sequen
 
 def gate(verdicts: Mapping[str, Sequence[Verdict]]) -> None:
     for name, listed in verdicts.items():
-        for requirement, value, met in listed:
-            say(f"{name}: {requirement} is {'met' if met else 'NOT met'}, with {value:.6g}.")
+        for verdict in listed:
+            say(f"{name}: {verdict.requirement} is {'met' if verdict.met else 'NOT met'}, with {verdict.evidence()}.")
     if not all(verdict.met for listed in verdicts.values() for verdict in listed):
         raise Exit(NOT_MET)

@@ -20,7 +20,7 @@ from gaussviz.listener import QUIET
 WHOLE_PHOTOS = 5  # the set "photos" starts with these, and goes on with parts of them
 FOLDERS = {"svhn-recropped": "SVHN, re-cropped subset", "cifar100-test": "CIFAR-100"}  # folders in GAUSSVIZ_DATA
 _TITLES = {key: data_set.title for key, data_set in sets.DATA_SETS.items()} | FOLDERS
-_TITLES |= {"unseen-digits": "Unseen digits 5–9", "noise": "Uniform noise", "photos": "Sample photos"}
+_TITLES |= {"unseen-digits": "Unseen digits 5–9", "noise": "Uniform noise", "photos": "Crops of 5 sample photos"}
 
 
 def title(key: str, otherwise: str | None = None) -> str:

@@ -1,16 +1,21 @@
 """Images in memory: a batch of floats, a split that may be mapped from a file, a titled set, and training data."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gaussviz.data.prepare.library_transform import Crop
 from gaussviz.data.prepare.pixels import Preparation, SampleRange, Shape
+from gaussviz.filesystem import cache_folder
 
 NO_CLASS = -1  # the label of an image that belongs to no class: whichever class accepts it is fooled
 VALIDATION_SHARE = 1 / 12
@@ -65,11 +70,30 @@ class Split:
         return self if len(self) <= count else self.part(rank_in_class(self.labels).argsort(stable=True)[:count])
 
 
+def joined(*splits: Split) -> Split:
+    """One after another, in a file without a name, so that they need not fit in memory."""
+    like, labels = splits[0].pixels, torch.cat([split.labels for split in splits])
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        for split in splits:
+            for rows in split.rows.split(256):
+                file.write(split.pixels[rows].contiguous().numpy().data)
+        file.flush()
+        return Split.of(
+            torch.from_numpy(np.memmap(file, np.uint8, "r+")).view(like.dtype).view(-1, *like.shape[1:]), labels
+        )
+
+
 def rank_in_class(labels: Tensor) -> Tensor:
     """(N,): how many earlier images have the same label."""
     ordered, order = labels.sort(stable=True)
     ranks = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
     return torch.empty_like(ranks).scatter_(0, order, ranks)
+
+
+def spread_over_classes(labels: Tensor) -> Tensor:
+    """An order whose first images are one of each class, and whose every longer start has them in proportion."""
+    return (rank_in_class(labels) / labels.bincount()[labels]).argsort(stable=True)
 
 
 def shuffled(count: int) -> Tensor:
@@ -97,7 +121,20 @@ class TrainingData:
     validation: Split
     test: Split
     files: tuple[str, ...] = ()  # by row of the splits' pixels, relative to the source; none if it has no files
-    test_copies: int = 0  # how many test images have the pixels of a training image
+    test_copies: int = 0  # how many test images were left out, as they have the pixels of a training image
+    validation_given: bool = False  # the user set the validation images apart
+    origin: Path | None = None  # the folder or table that the images came from
+    cache_key: str = ""  # where their decoded pixels are cached
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """The images that belong to a set, and are not in it."""
+
+    seen: int = 0  # a model was fitted to them, or its shore was set on them
+    unsure: int = 0  # they lie among those that an old model was fitted to, which cannot tell whether it has seen them
+    gone: int = 0  # they were too many to keep with the model, and their files are no longer there
+    unreadable: tuple[tuple[str, str], ...] = ()  # each file's name, and the reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +144,12 @@ class ImageSet:
     classes: tuple[str, ...]  # none where the images have no labels
     images: Split
     files: tuple[str, ...] = ()  # each image's file name, where it came from a user's file
+    left_out: LeftOut = field(default_factory=LeftOut)
+
+    def part(self, chosen: Tensor, **changes: Any) -> "ImageSet":
+        """The images that are true in `chosen` (N,)."""
+        files = tuple(compress(self.files, chosen.tolist()))
+        return replace(self, images=self.images.part(chosen), files=files, **changes)
 
     @cached_property
     def digest(self) -> str:
@@ -122,3 +165,14 @@ class ImageSet:
 
     def truth(self, index: int) -> str | None:
         return self.classes[self.images.labels[index]] if self.classes else None
+
+
+def image_hashes(images: Split) -> Tensor:
+    """(N,) int64, from the 8-bit pixels at the network's size: a copy has the same, whatever its name and format."""
+    rows, order = images.rows.cpu().sort()  # a mapped file is read quickest from its start
+    digests = bytearray()
+    for some in rows.split(256):
+        pixels = images.pixels[some].cpu()
+        levels = (255 * pixels).round().byte() if pixels.is_floating_point() else pixels
+        digests += b"".join(hashlib.sha256(image.data).digest()[:8] for image in levels.contiguous().numpy())
+    return torch.from_numpy(np.frombuffer(digests, "<i8").copy())[order.argsort()]

@@ -6,6 +6,17 @@ from torch import Tensor
 from gaussviz.detectors.base import Detector
 
 
+def _rank(bank: Tensor) -> int:
+    return max(1, len(bank) // 1000)
+
+
+def knn_distances(features: Tensor, bank: Tensor) -> Tensor:
+    """(N,), for features (N, d) and those of training images (n, d)."""
+    points, known = F.normalize(features, dim=1), F.normalize(bank, dim=1)
+    closeness = 2 * points.detach() @ known.T - known.square().sum(dim=1)
+    return (points - known[closeness.topk(_rank(bank), dim=1).indices[:, -1]]).norm(dim=1)
+
+
 class Knn(Detector):
     """The distance to the k-th nearest training feature, with all features at length 1 (Sun et al. 2022).
 
@@ -15,9 +26,8 @@ class Knn(Detector):
     title, axis, needs_fitting = "kNN", "distance to a near training image", True
 
     def fit(self, features: Tensor, labels: Tensor) -> None:
-        self._bank, self.k = F.normalize(features, dim=1), max(1, len(features) // 1000)
+        self._bank = features
+        self.k = _rank(features)
 
     def score(self, features: Tensor) -> Tensor:
-        points = F.normalize(features, dim=1)
-        closeness = 2 * points.detach() @ self._bank.T - self._bank.square().sum(dim=1)
-        return (points - self._bank[closeness.topk(self.k, dim=1).indices[:, -1]]).norm(dim=1)
+        return knn_distances(features, self._bank)

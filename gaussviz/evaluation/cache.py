@@ -1,6 +1,6 @@
 """Reading a model's stored results as one evaluation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from gaussviz.attacks.outcomes import Outcome
@@ -18,12 +18,24 @@ from gaussviz.store.results import Basis, Entry, read_entries
 _BY_OUTLIER_SET = ("outliers", "detectors")
 
 
-def valid_entries(card: Card, weights_hash: str, stage: str, data: str) -> list[Entry]:
-    """Those for this card, these test images and today's algorithm, from the oldest."""
-    basis, version = Basis.of(card, data), STAGES[stage].version
-    shipped, own = read_entries(weights_hash, stage, shipped=True), read_entries(weights_hash, stage)
-    entries = migrated_entries(card, weights_hash, stage) + shipped + own
-    return [entry for entry in entries if entry.basis == basis and entry.version == version]
+def valid_entries(
+    card: Card, weights_hash: str, stage: str, data: str, code: Collection[str] | None = None
+) -> list[Entry]:
+    """Those for this card, these test images and today's algorithm, from the oldest.
+
+    code: the behaviours of the user's own code that count. By default any does.
+    """
+    basis, declared, entries = Basis.of(card, data), STAGES[stage], list[Entry]()
+    for each in [weights_hash, *(() if declared.needs_shore(card) else card.earlier_hashes(weights_hash))][::-1]:
+        entries += (
+            migrated_entries(card, each, stage) + read_entries(each, stage, shipped=True) + read_entries(each, stage)
+        )
+    return [
+        entry
+        for entry in entries
+        if (entry.basis.card, entry.basis.images, entry.version) == (basis.card, basis.images, declared.version)
+        if code is None or entry.basis.behaviour in code
+    ]
 
 
 def largest(entries: Iterable[Entry]) -> Entry | None:
@@ -47,7 +59,7 @@ def _never_milder(worst: AttackResult, others: Iterable[AttackResult]) -> Attack
     """What another run did to an image within the budget counts too, though that run was stored on its own."""
     ends = list(worst.outcomes)
     for other in others:
-        if other.norm == worst.norm and (other.eps or 0) <= (worst.eps or 0):
+        if (other.norm, other.spread) == (worst.norm, worst.spread) and (other.eps or 0) <= (worst.eps or 0):
             for index, (own, theirs) in enumerate(zip(ends, other.outcomes, strict=False)):
                 if own < theirs < Outcome.WRONG:
                     ends[index] = theirs
@@ -74,9 +86,9 @@ def _is_current(card: Card, entry: Entry) -> bool:
     return found is None or found.digest == entry.settings["pixels"]
 
 
-def stored_entries(card: Card, weights_hash: str, stage: str) -> dict[str, Entry]:
+def stored_entries(card: Card, weights_hash: str, stage: str, code: Collection[str] | None = None) -> dict[str, Entry]:
     """By part, the largest that was measured on the model's own test images."""
-    entries = valid_entries(card, weights_hash, stage, card.data)
+    entries = valid_entries(card, weights_hash, stage, card.data, code)
     if stage in _BY_OUTLIER_SET:
         shipped = read_entries(weights_hash, stage, shipped=True)  # of the sets as published, whatever is here
         entries = [entry for entry in entries if entry in shipped or _is_current(card, entry)]
@@ -84,9 +96,10 @@ def stored_entries(card: Card, weights_hash: str, stage: str) -> dict[str, Entry
     return {part: entry for part, entry in found.items() if entry}
 
 
-def stored_evaluation(card: Card, weights_hash: str) -> Evaluation | None:
-    """None where nothing at all is stored."""
-    stages = {stage: stored_entries(card, weights_hash, stage).values() for stage in STAGES}
+def stored_evaluation(card: Card, weights_hash: str, behaviour: str | None = None) -> Evaluation | None:
+    """None where nothing at all is stored. What earlier releases stored has no `behaviour`, and is shown with any."""
+    code = None if behaviour is None else ("", behaviour)
+    stages = {stage: stored_entries(card, weights_hash, stage, code).values() for stage in STAGES}
     return assemble(empty_evaluation(card, weights_hash), stages) if any(stages.values()) else None
 
 

@@ -10,14 +10,16 @@ from torch import Tensor
 
 from gaussviz.attacks import defaults
 from gaussviz.attacks.bracket import smallest_attack
-from gaussviz.attacks.geometry import Ball, round_to_8_bits
+from gaussviz.attacks.geometry import BALLS, Ball, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.worst_case import worst_cases
 from gaussviz.certificates.radii import Prover
-from gaussviz.data.images import ImageSet
+from gaussviz.data.images import ImageSet, spread_over_classes
 from gaussviz.data.prepare import to_picture
+from gaussviz.formats import size_text
 from gaussviz.inference.features import ScoredFeatures, score_image_set
 from gaussviz.listener import Listener
+from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import AttackResult, Example
 
@@ -45,7 +47,8 @@ class Sample:
     model: Classifier
     images: Tensor  # (N, C, H, W), on the model's device
     labels: Tensor  # (N,)
-    files: tuple[str, ...] = ()
+    rows: list[int]  # where each is among the test images
+    files: tuple[str, ...] = ()  # of all those
 
     def log_confidences(self, changed: Tensor) -> Tensor:
         return self.model.scores_all(self.model.embed_all(changed))
@@ -66,7 +69,7 @@ class Sample:
         after = self.log_confidences(saved)
         fooling = (self.outcomes(after) == Outcome.FOOLED) & (after.amax(dim=1).exp() >= confidence)
         return [
-            example(index, self.files, saved[index], int(self.labels[index]), after[index])
+            example(self.rows[index], self.files, saved[index], int(self.labels[index]), after[index])
             for index in fooling.nonzero()[:count, 0].tolist()
         ]
 
@@ -85,6 +88,7 @@ class Sample:
                 "mean_confidence": float(confidence.mean()) if len(confidence) else None,
                 "confident": int(torch.count_nonzero(confidence > 0.5)),
                 "examples": self.examples(changed, examples, ball, eps) if examples else [],
+                "spread": self.rows != list(range(len(self.rows))),
             }
         )
 
@@ -101,10 +105,13 @@ class Context:
     sigma: float | None  # of smoothing
     thorough: bool
     listener: Listener
+    own_images: bool = True  # the test images are those of the model's own data
+    gated: bool = False  # a requirement will be checked
     renew: bool = False  # extract features again even where they are stored
     store: bool = True
     found: list[Tensor] = field(default_factory=list)  # versions of the sample, which the worst case takes over
     _scored: dict[str, ScoredFeatures] = field(default_factory=dict)
+    _smallest: dict[int, Tensor] = field(default_factory=dict)
     _worst: dict[tuple[str, float], Tensor] = field(default_factory=dict)
 
     @property
@@ -116,7 +123,7 @@ class Context:
     def labelled(self) -> bool:
         """Whether the test images have labels that the model did not give them itself."""
         card = self.model.card
-        return not card.model_labelled if self.data == card.data else bool(self.test_set.classes)
+        return not card.model_labelled if self.own_images else bool(self.test_set.classes)
 
     def count(self, share: float = 1, least: int = 1) -> int:
         """How many images a stage takes: those that the user asked for, or else a `share` of the usual number."""
@@ -140,32 +147,58 @@ class Context:
         """Of all the test images. Where they have none, the model's own answers are what an attack has to change."""
         return self.test_set.images.labels if self.labelled else self.scored(self.data).predicted
 
+    @cached_property
+    def behaviour(self) -> str:
+        return behaviour(self.model)
+
     def first(self, count: int) -> Sample:
-        images = self.test_set.images.take(slice(count), self.model.device).images
-        return Sample(self.model, images, self.labels[:count].to(self.model.device), self.test_set.files)
+        """Of a large network's few, each class gets its share. More than a hundred or so have that by chance."""
+        few = not defaults.effort(self.model, gpu=False).brisk
+        rows = (spread_over_classes(self.labels) if few else torch.arange(len(self.labels)))[:count]
+        images = self.test_set.images.take(rows, self.model.device).images
+        return Sample(self.model, images, self.labels[rows].to(self.model.device), rows.tolist(), self.test_set.files)
 
     @cached_property
     def sample(self) -> Sample:
         """The images that are attacked."""
         return self.first(self.count())
 
+    def _groups(self) -> list[slice]:
+        """The sample is attacked so many images at a time, and a figure is told after each."""
+        size = 2 * self.model.batch
+        return [slice(first, first + size) for first in range(0, len(self.sample.rows), size)]
+
+    def _smallest_in(self, group: slice) -> Tensor:
+        if group.start not in self._smallest:
+            targets, steps = (3, 60) if self.thorough else (1, 30)
+            if defaults.sizes(self.model) is defaults.PHOTOS:
+                steps = 100  # the first success is many times too large there, and each step shrinks it only a little
+            batches = (part[group].split(self.model.batch) for part in (self.sample.images, self.sample.labels))
+            self._smallest[group.start] = torch.cat(
+                [
+                    smallest_attack(self.model, images, labels, targets, steps).images
+                    for images, labels in zip(*batches, strict=True)
+                ]
+            )
+        return self._smallest[group.start]
+
     @cached_property
     def smallest_attacks(self) -> Tensor:
-        targets, steps = (3, 60) if self.thorough else (1, 30)
-        if defaults.sizes(self.model) is defaults.PHOTOS:
-            steps = 100  # the first success is many times too large there, and each step shrinks it only a little
-        parts = zip(*(part.split(self.model.batch) for part in (self.sample.images, self.sample.labels)), strict=True)
-        return torch.cat(
-            [smallest_attack(self.model, images, labels, targets, steps).images for images, labels in parts]
-        )
+        return torch.cat([self._smallest_in(group) for group in self._groups()])
 
     def worst_case(self, norm: str, eps: float) -> Tensor:
         """It is never milder than anything else that this evaluation has found within the budget."""
         if (norm, eps) not in self._worst:
-            sample, known = self.sample, [self.smallest_attacks, *self.found]
-            (images,) = worst_cases(
-                self.model, sample.images, sample.labels, norm, [eps], known, thorough=self.thorough
-            )
-            self._worst[norm, eps] = images
-            self.found.append(images)
+            model, sample, parts, held = self.model, self.sample, list[Tensor](), 0
+            for group in self._groups():
+                images, labels = sample.images[group], sample.labels[group]
+                known = [self._smallest_in(group), *(found[group] for found in self.found)]
+                parts += worst_cases(model, images, labels, norm, [eps], known, thorough=self.thorough)
+                ends = outcomes(model, sample.log_confidences(parts[-1]), labels, sample.log_confidences(images))
+                held, done = held + int((ends == Outcome.HELD).sum()), sum(map(len, parts))
+                if done < len(sample.rows):
+                    so_far = f"{BALLS[norm].symbol} {size_text(eps)}: {held} of {done} held so far"
+                    self.listener.stage(so_far, done / len(sample.rows))
+            self._worst[norm, eps] = torch.cat(parts)
+            self.found.append(self._worst[norm, eps])
         return self._worst[norm, eps]

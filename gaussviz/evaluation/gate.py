@@ -1,29 +1,94 @@
 """An evaluation as a gate: its figures by name, and requirements such as `accuracy>=0.9` on them."""
 
+import math
 import operator
 import re
+from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
 from gaussviz.errors import InputError, check_choice
 from gaussviz.evaluation.stages import STAGES
+from gaussviz.evaluation.stages.base import Estimate
 from gaussviz.evaluation.stages.worst_case import budget_in
 from gaussviz.results import Evaluation, Share
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
-def metrics(evaluation: Evaluation, name: str) -> dict[str, float]:
+_DOUBT = 0.05  # the chance that a share which falls short is taken to meet its limit
+_FEWEST = 20  # images, for a figure that is not a share
+_FEW_FILES, _FEW_SHARE = 2, 0.01  # so many may be unreadable
+_MOST_REJECTED = 0.9
+_BEYOND_CHANCE = 0.2  # of the way from chance to no mistakes at all, which is enough on any number of images
+
+
+def metrics(evaluation: Evaluation, stage: str) -> dict[str, list[Estimate | Share]]:
     """The figures of one stage that a requirement can name."""
-    found = STAGES[name].figures(result) if (result := evaluation.stage(name)) else ()
-    return {figure: value.share if isinstance(value, Share) else value for figure, value in found if value is not None}
+    found = defaultdict(list)
+    for name, figure in STAGES[stage].figures(result, evaluation) if (result := evaluation.stage(stage)) else ():
+        if figure is not None:
+            found[name].append(figure)
+    return dict(found)
+
+
+def lower_bound(count: float, total: int) -> float:
+    """Of a share: one-sided at 95%, and exact (Clopper and Pearson)."""
+    from scipy.special import betaincinv  # slow to import
+
+    return float(betaincinv(count, total - count + 1, _DOUBT)) if count else 0.0
+
+
+def images_needed(share: float, limit: float) -> int | None:
+    """On how many images this same share would have a lower bound above `limit`. None if no number would do."""
+    counts = range(1, 10**9)
+    found = bisect_left(counts, True, key=lambda total: lower_bound(share * total, total) > limit)
+    return counts[found] if share > limit and found < len(counts) else None
+
+
+def _untested(evaluation: Evaluation) -> str:
+    """Why the images that were tested do not stand for those that were given, if they do not."""
+    if (images := evaluation.images) is None:
+        return ""
+    if images.unsure:
+        return f"the checkpoint is too old to tell whether it has seen {images.unsure:,} of the images"
+    strange = max((each.rejected.total for key, each in evaluation.outliers.items() if key != "noise"), default=0)
+    for files, used in ((images.unreadable, images.used), (images.unreadable_outliers, strange)):
+        if len(files) > max(_FEW_FILES, _FEW_SHARE * (used + len(files))):
+            return f"{len(files):,} of {used + len(files):,} files could not be read"
+    return ""
+
+
+def _useless(evaluation: Evaluation) -> str:
+    """Why the model is of no use, if it is. One that rejects all, or has one answer, has some perfect figures."""
+    clean = evaluation.accuracy
+    if clean is None:
+        return "its accuracy was not measured"
+    if clean.correct:
+        chance = clean.chance or 1 / len(evaluation.classes)
+        luck = 3 * math.sqrt(chance * (1 - chance) / clean.correct.total)
+        if clean.correct.share - chance <= min(luck, _BEYOND_CHANCE * (1 - chance)):
+            return (
+                f"the model is right on {clean.correct.count:,} of {clean.correct.total:,} images, as guessing would be"
+            )
+    if clean.rejected.share >= _MOST_REJECTED:
+        return f"the model rejects {clean.rejected.count:,} of {clean.rejected.total:,} test images"
+    return ""
 
 
 class Verdict(NamedTuple):
     requirement: str
     value: float
     met: bool
+    bound: float | None  # of a share: its one-sided 95% bound, on the side of the limit
+    images: int  # that the figure rests on
+    reason: str  # why it is not met; empty if it is
+
+    def evidence(self) -> str:
+        bound = "" if self.bound is None else f" and a 95% bound of {self.bound:.4g}"
+        return f"{self.value:.6g} on {self.images:,} images{bound}" + (f": {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True)
@@ -46,6 +111,25 @@ class Requirement:
             raise InputError(f"The figure '{name}' runs from 0 to 1, so its limit reads like 0.9 or 90%, not {number}.")
         return cls(STAGES[stages[first]].checked_name(name), comparison, float(limit), stages[first], budget_in(name))
 
+    def _judged(self, figure: Estimate | Share) -> Verdict:
+        meets, at_least = _COMPARISONS[self.comparison], self.comparison[0] == ">"
+        if isinstance(figure, Estimate):
+            (value, images), bound = figure, None
+            needed: int | None = _FEWEST
+            settled = images >= _FEWEST
+        else:
+            value, images = figure.share, figure.total
+            good, limit = (figure.count, self.limit) if at_least else (images - figure.count, 1 - self.limit)
+            bound = lower_bound(good, images) if at_least else 1 - lower_bound(good, images)
+            settled, needed = meets(bound, self.limit), images_needed(good / images, limit)
+        reason = ""
+        if not meets(value, self.limit):
+            reason = "the figure itself falls short"
+        elif not settled:
+            remedy = f"about {needed:,} images like these would settle it" if needed else "it lies on the limit itself"
+            reason = f"the evidence falls short, and {remedy}"
+        return Verdict(f"{self.name}{self.comparison}{self.limit:g}", value, not reason, bound, images, reason)
+
     def check(self, evaluation: Evaluation) -> Verdict:
         """A figure that was not measured is an error, so that a gate never passes for want of one."""
         figures = metrics(evaluation, self.stage)
@@ -53,8 +137,10 @@ class Requirement:
             hint = f"; its stage gave {', '.join([*figures][:12])}" if figures else ""
             if self.stage == "accuracy" and not evaluation.labelled:
                 hint = ": it needs images whose labels are not the model's own"
+            if self.stage == "outliers" and "." not in self.name:
+                hint = f": it needs strange images of your own, by --outliers, unless you mean {self.name}.noise"
             raise InputError(f"The figure '{self.name}' was not measured{hint}.")
-        value = figures[self.name]
-        return Verdict(
-            f"{self.name}{self.comparison}{self.limit:g}", value, _COMPARISONS[self.comparison](value, self.limit)
-        )
+        verdict = min(map(self._judged, figures[self.name]), key=lambda each: (each.met, each.value))
+        wants_rejection = self.name == "rejected" and self.comparison[0] == ">"  # as of strange images, by --data
+        fault = _untested(evaluation) or ("" if wants_rejection or verdict.reason else _useless(evaluation))
+        return verdict._replace(met=False, reason=fault) if fault else verdict

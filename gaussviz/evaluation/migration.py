@@ -47,7 +47,7 @@ def _pieces(old: Fields, card: Card) -> Iterator[tuple[str, str, int, Fields]]:
     total, count = old["clean"]["count"], len(old["protocol"]["fgsm"]["ends"])
     yield "accuracy", "", total, _accuracy(old["clean"], not card.model_labelled)
     usual = DATA_SETS[card.data].outliers.values() if card.data in DATA_SETS else ()
-    keys = {title(key): key for key in (*usual, "photos", "noise")}
+    keys = {title(key): key for key in (*usual, "noise")} | {"Sample photos": "photos"}
     for result in old["strangers"].values():
         if result["title"] in keys:
             yield "outliers", keys[result["title"]], total, _outliers(result)

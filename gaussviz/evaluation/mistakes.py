@@ -11,7 +11,7 @@ from gaussviz.data.images import ImageSet
 from gaussviz.data.sources import DataSource
 from gaussviz.errors import InputError
 from gaussviz.inference.features import ScoredFeatures, familiar_images, logits_of, score_image_set
-from gaussviz.inference.user_images import images_for
+from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_images
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import pick
@@ -71,8 +71,14 @@ def mistakes_in(
     """All the images of `data`, by default the model's test images, and the mistakes among them."""
     if data is None and model.card.model_labelled:
         raise InputError("This model's images carry its own answers as labels: name a labelled folder with --data.")
-    images = familiar_images(model) if data is None else images_for(model, data, listener)
+    images = (
+        own_test_images(model, listener) or familiar_images(model)
+        if data is None
+        else images_for(model, data, listener)
+    )
     if not images.classes:
         raise InputError("These images have no labels to check: put them in a folder for each class, or in a table.")
+    for sentence in left_out_sentences(model, images) if data is None else ():
+        listener.note(sentence)
     scored = score_image_set(model, model.weights_hash(), images.key, images, listener, store=data is None)
     return replace(images, classes=model.classes), find_mistakes(model, scored)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from gaussviz.attacks import defaults
 from gaussviz.attacks.base import check_eps
 from gaussviz.attacks.geometry import BALLS, LINF
-from gaussviz.attacks.worst_case import needs_thorough_search
+from gaussviz.attacks.worst_case import UntrustedSearchError, needs_thorough_search
 from gaussviz.certificates.by_smoothing import Smoothing
 from gaussviz.certificates.registry import certifier
 from gaussviz.data.images import ImageSet
@@ -23,12 +23,12 @@ from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.gate import Requirement
 from gaussviz.evaluation.stages import STAGES, default_stages
 from gaussviz.evaluation.stages.base import Task
-from gaussviz.inference.features import familiar_images, images_of, outlier_sets, usual_outlier_sets
-from gaussviz.inference.user_images import images_for, is_own_data, own_test_images
+from gaussviz.inference.features import STAND_IN, familiar_images, images_of, usual_outlier_sets
+from gaussviz.inference.user_images import images_for, images_to_test, left_out_sentences
 from gaussviz.listener import QUIET, Listener
 from gaussviz.maps import overview
 from gaussviz.models.classifier import Classifier
-from gaussviz.results import Evaluation
+from gaussviz.results import Coverage, Evaluation, Unreadable
 from gaussviz.store.catalogue import catalogue, load
 from gaussviz.store.results import Basis, Entry, save_entry
 
@@ -62,7 +62,7 @@ class EvaluateOptions:
         if names is None:
             names = list(STAGES) if self.full else default_stages()
         wanted = {check_choice("stage", str(name).strip().replace("_", "-"), STAGES) for name in names}
-        wanted |= {requirement.stage for requirement in self.require}
+        wanted |= {name for requirement in self.require for name in (requirement.stage, "accuracy")}
         wanted |= {name for name, option in (("worst-case", self.eps), ("smoothing", self.sigma)) if option is not None}
         return [name for name in STAGES if name in wanted]
 
@@ -86,33 +86,20 @@ class EvaluateOptions:
         return all(choice is None for choice in (self.data, self.only, self.outliers, self.eps, self.images))
 
 
-def _test_images(model: Classifier, data: DataSource | Tensor | None, listener: Listener) -> ImageSet | None:
-    if data is None:
-        return images_of(model, model.card.data)
-    given = images_for(model, data, listener, held_out=True)
-    if not is_own_data(model, given):
-        return given
-    if held_out := own_test_images(model, given):
-        listener.note("The model was fitted to these images, so only those that were held out then are tested.")
-        return held_out
-    listener.note("The model was fitted to these images, which flatters it. By default it is tested on held-out ones.")
-    return replace(given, title=f"{given.title} (which the model was fitted to)")
-
-
 def _context(model: Classifier, options: EvaluateOptions, listener: Listener, store: bool) -> Context:
     weights_hash, budgets, stages = model.weights_hash(), options.budgets(model), options.stages()
-    test = _test_images(model, options.data, listener)
+    test = images_to_test(model, options.data, listener)
+    whole = options.data is None and not (test and test.left_out.seen)
     strange: dict[str, ImageSet | None] = {}
     if options.outliers is not None:
         own = images_for(model, options.outliers, listener, labelled=False)
         strange = {own.key: own, "noise": images_of(model, "noise")}
     elif {"outliers", "detectors"} & set(stages):
-        keys = (*usual_outlier_sets(model.card).values(), *outlier_sets(model, weights_hash).values())
-        strange = {key: images_of(model, key) for key in keys}
+        strange = {key: images_of(model, key) for key in usual_outlier_sets(model.card).values() if key != STAND_IN}
     return Context(
         model,
         weights_hash,
-        test.key if test else model.card.data,
+        test.key if test and not whole else model.card.data,
         test,
         strange,
         options.images,
@@ -120,6 +107,8 @@ def _context(model: Classifier, options: EvaluateOptions, listener: Listener, st
         options.sigma,
         options.full or "paper" in stages or needs_thorough_search(model),
         listener,
+        options.data is None,
+        bool(options.require),
         options.recompute,
         store,
     )
@@ -129,9 +118,13 @@ def _stored(context: Context, stage: str, task: Task) -> Entry | None:
     """The largest entry that answers the task. Where the task cannot be done here, a smaller one serves too."""
     entries = [
         entry
-        for entry in valid_entries(context.model.card, context.weights_hash, stage, context.data)
+        for entry in valid_entries(context.model.card, context.weights_hash, stage, context.data, [context.behaviour])
         if entry.part == task.part and task.settings.items() <= entry.settings.items()
     ]
+    if task.possible and context.gated:
+        entries = [entry for entry in entries if entry.result.keys() >= set(STAGES[stage].gate_needs)]
+    if task.possible and not task.count and context.test:
+        entries = [entry for entry in entries if entry.size >= len(context.test.images)]
     if task.possible and task.count:
         entries = [entry for entry in entries if entry.size >= task.count]
         entries = [entry for entry in entries if entry.size == task.count or not context.images]
@@ -143,7 +136,7 @@ def _stored(context: Context, stage: str, task: Task) -> Entry | None:
 @torch.no_grad()
 def _computed(context: Context, stage: str, task: Task) -> Entry:
     entry = Entry(
-        basis=Basis.of(context.model.card, context.data),
+        basis=Basis.of(context.model.card, context.data, context.behaviour),
         version=STAGES[stage].version,
         part=task.part,
         settings=task.settings,
@@ -161,16 +154,31 @@ def _computed(context: Context, stage: str, task: Task) -> Entry:
 
 
 def _entries(context: Context, stage: str) -> Iterator[Entry]:
-    tasks = list(STAGES[stage].tasks(context))
+    tasks = list(STAGES[stage].tasks(context)) if STAGES[stage].applies(context.model) else []
     for number, task in enumerate(tasks):
         entry = None if context.renew and task.possible else _stored(context, stage, task)
         if entry is None and task.possible:
             context.listener.stage(task.title, number / len(tasks))
-            entry = _computed(context, stage, task)
+            try:
+                entry = _computed(context, stage, task)
+            except UntrustedSearchError as error:
+                context.listener.note(f"{task.title} has no figure. {error}")
+                continue
         if entry:
             yield entry
         else:
             context.listener.note(f"{task.title} is missing, as its images are not on this computer.")
+
+
+def _coverage(context: Context) -> Coverage:
+    test, notes = context.test_set, left_out_sentences(context.model, context.test_set)
+    strange = [each for found in context.outlier_sets.values() if found for each in found.left_out.unreadable]
+    notes += [f"Files of strange images that could not be read: {len(strange):,}."] if strange else []
+    for sentence in notes:
+        context.listener.note(sentence)
+    files = {"unreadable": test.left_out.unreadable, "unreadable_outliers": strange}
+    listed = {name: [Unreadable(file=file, reason=why) for file, why in each] for name, each in files.items()}
+    return Coverage.model_validate(vars(test.left_out) | listed | {"used": len(test.images), "notes": notes})
 
 
 def _lay_out_overview(context: Context) -> None:
@@ -190,10 +198,19 @@ def evaluate_in_stages(
     empty = empty_evaluation(card, context.weights_hash)
     if context.test:
         empty = empty.model_copy(
-            update={"data": context.data, "title": context.test.title, "labelled": context.labelled}
+            update={
+                "data": context.data,
+                "title": context.test.title,
+                "labelled": context.labelled,
+                "images": _coverage(context),
+            }
         )
     for stage in STAGES:
-        entries = stored_entries(card, context.weights_hash, stage) if options.is_plain else {}
+        entries = (
+            stored_entries(card, context.weights_hash, stage, [context.behaviour])
+            if options.is_plain and context.data == card.data
+            else {}
+        )
         if wanted := stage in options.stages():
             entries |= {entry.part: entry for entry in _entries(context, stage)}
         if entries or wanted:
@@ -206,11 +223,12 @@ def evaluate_in_stages(
 def unfinished_stages(model: Classifier, evaluation: Evaluation | None) -> list[str]:
     """Those of a default evaluation that this one lacks, or has for fewer images or budgets than usual."""
     if evaluation is None:
-        return default_stages()
+        return [name for name in default_stages() if STAGES[name].applies(model)]
     usual = defaults.effort(model, gpu=False).evaluated
     usual = min(usual, evaluation.accuracy.rejected.total) if evaluation.accuracy else usual
     results = {name: evaluation.stage(name) for name in default_stages()}
-    return [name for name, result in results.items() if not result or STAGES[name].is_partial(result, model, usual)]
+    lacking = (name for name, result in results.items() if not result or STAGES[name].is_partial(result, model, usual))
+    return [name for name in lacking if STAGES[name].applies(model)]
 
 
 def evaluate(

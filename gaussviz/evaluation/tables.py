@@ -9,10 +9,7 @@ from gaussviz.results import AttackResult, Evaluation, Example, Share, Tally
 
 Evaluations = Mapping[str, Evaluation]  # by model name
 SHARES = "A share is followed by its count and 95% Wilson interval."
-OUTCOMES = (
-    "Held is accepted by its own class, rejected is out at sea, and fooled is accepted by a wrong class. "
-    "Images that were wrong from the start make up the rest."
-)
+OUTCOMES = "Held is accepted by its own class, rejected is out at sea, and fooled is accepted by a wrong class."
 _UNLABELLED = "Without true labels, the model's own answers stand in for them."
 
 
@@ -73,7 +70,14 @@ def noted(evaluations: Evaluations, *sentences: str) -> str:
 
 
 def tally_cells(tally: Tally) -> Row:
-    return {"Held": share_cell(tally.held), "Rejected": share_cell(tally.rejected), "Fooled": share_cell(tally.fooled)}
+    ends = {"Held": tally.held, "Rejected": tally.rejected, "Fooled": tally.fooled, "Wrong from the start": tally.wrong}
+    return {heading: share_cell(share) for heading, share in ends.items()}
+
+
+def the_rest(tally: Tally) -> str:
+    """Of the images that are not held."""
+    rejected, fooled, wrong = map(share_text, (tally.rejected, tally.fooled, tally.wrong))
+    return f"{rejected} are rejected, {fooled} are fooled, and {wrong} were wrong from the start"
 
 
 def budget_text(run: AttackResult) -> str:
@@ -86,8 +90,8 @@ def attack_rows(evaluations: Evaluations, stage: str) -> Iterator[Row]:
             yield {**start, "Attack": run.title, "Budget": budget_text(run), **tally_cells(run)}
 
 
-def certified_cells(certified: Mapping[str, Share]) -> dict[str, Cell | None]:
-    return {f"Certified at {radius}": share_cell(share, proven=True) for radius, share in certified.items()}
+def certified_cells(certified: Mapping[str, Share], title: str = "Certified") -> dict[str, Cell | None]:
+    return {f"{title} at {radius}": share_cell(share, proven=True) for radius, share in certified.items()}
 
 
 def lacking(evaluations: Evaluations, stage: str) -> list[str]:

@@ -2,22 +2,29 @@
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from gaussviz.data import sets
-from gaussviz.data.images import ImageSet
+from gaussviz.data.images import ImageSet, image_hashes
 from gaussviz.data.sources import DataSource
 from gaussviz.detectors.shore import set_shore
 from gaussviz.errors import InputError
+from gaussviz.filesystem import changing, check_free
 from gaussviz.formats import interval
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, score_features, score_image_set, score_images, score_set
-from gaussviz.inference.user_images import images_for, is_own_data
+from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_hashes, seen_by, unseen
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.card import EarlierShore
 from gaussviz.models.classifier import Classifier
+from gaussviz.store.catalogue import load, locate
+from gaussviz.store.runs import check_idle
 from gaussviz.store.samples import validation_set
 
 
@@ -75,12 +82,15 @@ def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
     return score_images(model, found).log_confidences.amax(dim=1)
 
 
-def _new_images(model: Classifier, data: DataSource, listener: Listener) -> ImageSet | None:
-    """None if they are the model's own data, most of which it has learnt and so finds too familiar."""
-    given = images_for(model, data, listener)
-    if is_own_data(model, given):
-        listener.note("The model was fitted to these images, so only those that were held out then set the shore.")
-        return None
+def _shore_images(model: Classifier, data: DataSource, listener: Listener) -> ImageSet:
+    """Not those that it was fitted to, which it finds too familiar. Its test images stay for the test, if others do."""
+    given = unseen(model, images_for(model, data, listener), for_shore=True)
+    for sentence in left_out_sentences(model, given):
+        listener.note(sentence.replace(" or they set its shore", ""))
+    tested = torch.isin(image_hashes(given.images), own_test_hashes(model))
+    if tested.any() and not tested.all():
+        listener.note(f"{int(tested.sum()):,} images were left out, as they are the model's test images.")
+        return given.part(~tested)
     return given
 
 
@@ -90,14 +100,48 @@ def _copy(model: Classifier) -> Classifier:
     return model.with_parts(head=copy.deepcopy(model.head))
 
 
-def _measured(moved: Classifier, test: ScoredFeatures, record: dict[str, float]) -> Classifier:
-    """With its card brought up to date."""
-    results = {key: value for key, value in moved.card.results.items() if not key.endswith("_rejected")}
+def _measured(model: Classifier, moved: Classifier, test: ScoredFeatures, record: dict[str, float]) -> Classifier:
+    """`moved`, with a card that is up to date and keeps the shore of `model`."""
+    card = model.card
+    results = {key: value for key, value in card.results.items() if not key.endswith("_rejected")}
     if len(test):
-        results |= held_out_results(moved, "test", score_features(moved, test.penultimate, test.labels))
-    recipe = moved.card.recipe | {"calibrated": record}
-    moved.card = moved.card.model_copy(update={"results": results | outlier_results(moved), "recipe": recipe})
+        measured = held_out_results(moved, "test", score_features(moved, test.penultimate, test.labels))
+        whole = len(test) == card.results.get("test_images")
+        results |= (
+            measured
+            if whole
+            else {"test_rejected": measured["test_rejected"]}
+            | {key: value for key, value in measured.items() if key not in results}
+        )
+    earlier = EarlierShore(
+        weights_hash=model.weights_hash(),
+        moved_to=moved.weights_hash(),
+        scale=getattr(model.head, model.head.shore_weight).flatten().tolist(),
+        calibrated=card.provenance.calibrated,
+        results=card.results,
+    )
+    shores = [each.model_dump(mode="json") for each in (*card.provenance.earlier_shores, earlier)]
+    recipe = card.recipe | {"calibrated": record, "earlier_shores": shores}
+    moved.card = card.model_copy(update={"results": results | outlier_results(moved), "recipe": recipe})
     return moved
+
+
+@torch.no_grad()
+def with_earlier_shore(model: Classifier) -> Classifier:
+    """A copy of the model as it was before its shore was last moved, so that its stored results are its own again."""
+    card = model.card
+    if not card.earlier_hashes(model.weights_hash()):
+        raise InputError("This model's shore has not been moved, so there is no earlier one to go back to.")
+    *others, last = card.provenance.earlier_shores
+    restored = _copy(model)
+    weight = getattr(restored.head, restored.head.shore_weight)
+    weight.copy_(torch.tensor(last.scale).view_as(weight))
+    recipe = card.recipe | {
+        "calibrated": last.calibrated,
+        "earlier_shores": [each.model_dump(mode="json") for each in others],
+    }
+    restored.card = card.model_copy(update={"results": last.results, "recipe": recipe})
+    return restored
 
 
 def _counted(moved: Classifier, kind: str, images: ScoredFeatures, labelled: bool) -> Calibration:
@@ -111,7 +155,7 @@ def calibrate(
     model: Classifier, rejected: float, data: DataSource | None = None, listener: Listener = QUIET
 ) -> Calibration:
     """A copy whose shore leaves this share of familiar images at sea, going by `data` or its validation images."""
-    moved, given = _copy(model), None if data is None else _new_images(model, data, listener)
+    moved, given = _copy(model), None if data is None else _shore_images(model, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False) if given else None
     top = _own_scores(model, listener) if scored is None else scored.log_confidences.amax(dim=1)
     test = score_set(model, model.weights_hash(), model.card.data, listener)
@@ -120,13 +164,16 @@ def calibrate(
             raise InputError("This model's held-out images are not on this computer: give some images with --data.")
         listener.note("No validation images were kept with this model, so its test images set the shore.")
         scored, top = test, test.log_confidences.amax(dim=1)
+        moved.seen = seen_by(model).with_shore(own_test_hashes(model))
+    elif given:
+        moved.seen = seen_by(model).with_shore(image_hashes(given.images))
     if (len(top) + 1) * rejected < 1:
         listener.note(
             f"{len(top):,} held-out images can promise no less than {1 / (len(top) + 1):.1%}, so the shore lies just "
             f"beyond the strangest of them; {100 * rejected:g}% needs {math.ceil(1 / rejected) - 1:,}, by --data."
         )
     narrowing = set_shore(moved.head, top[:, None], rejected)
-    moved = _measured(moved, test, {"rejected": rejected, "shore_images": len(top)})
+    moved = _measured(model, moved, test, {"rejected": rejected, "shore_images": len(top)})
     if scored is not None:
         return _counted(moved, "calibration", scored, bool(given.classes) if given else not model.card.model_labelled)
     if len(test):
@@ -143,5 +190,18 @@ def move_shore(model: Classifier, score: float, test: ScoredFeatures) -> Calibra
     moved = _copy(model)
     moved.head.scale_islands(-model.head.log_tau / score)
     return _counted(
-        _measured(moved, test, {"confidence": math.exp(-score)}), "test", test, not model.card.model_labelled
+        _measured(model, moved, test, {"confidence": math.exp(-score)}), "test", test, not model.card.model_labelled
     )
+
+
+@contextmanager
+def opened_to_change(
+    name: str, path: Path, force: bool, device: str | torch.device | None = None
+) -> Iterator[Classifier]:
+    """The model as it is now. Until this ends, nothing else can change `path`, where the caller saves its copy."""
+    with changing(path):
+        if path == locate(name):
+            check_idle("evaluate", path)  # what it is measuring would be thrown away
+        else:
+            check_free(path, force)
+        yield load(name, device)

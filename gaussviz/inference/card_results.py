@@ -5,15 +5,19 @@ import math
 import torch
 from torch import Tensor
 
+from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import TrainingData
 from gaussviz.formats import listed
 from gaussviz.inference.features import ScoredFeatures, score_features, score_images
 from gaussviz.listener import Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.seen import Seen
 from gaussviz.store.samples import image_set
 
 _OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, and the most
+_HELD_OUT = ("validation", "test")
+_BY_HEART = 0.98  # the accuracy from which a network may know the images already
 _NAMED_CLASSES = 12
 _COMMON = 0.9  # the share of the test images on one class at which a model has collapsed
 
@@ -33,12 +37,12 @@ def held_out_results(model: Classifier, name: str, scored: ScoredFeatures) -> di
 
 
 def outlier_results(model: Classifier) -> dict[str, float]:
-    """The shares of uniform noise and of the sample photos that are rejected; nothing for a model without a sea."""
+    """The shares of uniform noise and of the five sample photos that are rejected, if the model has a sea."""
     results: dict[str, float] = {}
     count = min(max(2 * model.batch, _OUTLIERS[0]), _OUTLIERS[1])
     for key in ("noise", "photos") if model.head.has_sea else ():
         if found := image_set(key, model.card.shape):
-            images = found.images.part(slice(count))
+            images = found.images.part(slice(WHOLE_PHOTOS if key == "photos" else count))
             at_sea = score_images(model, images).outlier
             results |= {f"{key}_rejected": _share(at_sea), f"{key}_images": len(images)}
     return results
@@ -46,7 +50,7 @@ def outlier_results(model: Classifier) -> dict[str, float]:
 
 @torch.no_grad()
 def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Tensor, listener: Listener) -> None:
-    """Write the results on the card, given the penultimate features of the held-out images, and note any fault."""
+    """Record what it has seen and its results, given the held-out images' penultimate features; and note faults."""
     listener.stage("Measuring", 0)
     results = held_out_results(model, "validation", score_features(model, validation, data.validation.labels))
     tested = score_features(model, test, data.test.labels)
@@ -55,8 +59,11 @@ def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Ten
     results["test_commonest_answer"] = int(tested.predicted.bincount().max()) / len(data.test)
     if data.test_copies:
         results["test_copies"] = data.test_copies
-    model.card = model.card.model_copy(update={"results": model.card.results | results})
-    for sentence in _faults(model.card):
+    model.card, seen = model.card.model_copy(update={"results": model.card.results | results}), Seen.of(data)
+    model.seen = (
+        Seen(*(torch.cat(pair).unique() for pair in zip(model.seen, seen, strict=True))) if model.seen else seen
+    )
+    for sentence in (*_faults(model.card), *_signs_of_learning(model.card, data)):
         listener.note(sentence)
 
 
@@ -76,12 +83,24 @@ def _rejection_sentences(card: Card) -> list[str]:
     results = card.results
     if "noise_rejected" not in results:
         return ["It has no islands, so it rejects nothing."]
-    kinds = {"test": "familiar test images", "noise": "noise images", "photos": "unrelated photos"}
+    kinds = {"test": "familiar test images", "noise": "noise images"}
     shares = [f"{results[f'{key}_rejected']:.1%} of {results[f'{key}_images']:,.0f} {kinds[key]}" for key in kinds]
-    sentences = [f"It rejects {shares[0]}, {shares[1]} and {shares[2]}."]
+    photos = f"{results['photos_rejected'] * results['photos_images']:.0f} of {results['photos_images']:.0f}"
+    sentences = [f"It rejects {shares[0]}, {shares[1]} and {photos} unrelated photos."]
+    if "unseen_class_rejected" in results:
+        sentences.append(
+            f"With each class left out in turn, it rejects {results['unseen_class_rejected']:.0%} of that class's "
+            f"{results['unseen_class_images']:,.0f} test images: expect as much of a new class that is like these."
+        )
     if rejected := card.provenance.rejected:
         count = card.provenance.shore_images or results["validation_images"]
-        sentences.append(f"The shore was set on {count:,.0f} held-out images, to reject {100 * rejected:g}% of such.")
+        aim = f"to reject {100 * rejected:g}% of such"
+        if (count + 1) * rejected < 1:
+            aim = (
+                f"so it may reject {1 / (count + 1):.0%} of such; for {100 * rejected:g}%, give "
+                f"`gaussviz calibrate --data` at least {math.ceil(1 / rejected) - 1}"
+            )
+        sentences.append(f"The shore was set on {count:,.0f} held-out images, {aim}.")
     return sentences
 
 
@@ -110,6 +129,26 @@ def _faults(card: Card) -> list[str]:
     if results.get("noise_rejected", 1) < 0.9:
         found.append("It takes noise for a class, so its “I don't know” cannot be trusted.")
     return found
+
+
+def _signs_of_learning(card: Card, data: TrainingData) -> list[str]:
+    """That an adopted network was trained on the very images that set its shore."""
+    results = card.results
+    if card.provenance.adopted is None or data.validation_given:
+        return []
+    remedy = (
+        "its shore is too near, and will reject too many new images: set it on others with `gaussviz calibrate --data`"
+    )
+    if card.model_labelled:
+        return [f"If the network was trained on these images, {remedy}."]
+    (own, count), (theirs, others) = ((results[f"{part}_accuracy"], results[f"{part}_images"]) for part in _HELD_OUT)
+    if own - theirs > 2 * math.sqrt(own * (1 - own) / count + theirs * (1 - theirs) / others):
+        sign = f"on {own:.1%} of the images that set the shore, and on only {theirs:.1%} of the test images"
+    elif min(own, theirs) >= _BY_HEART:
+        sign = f"on {(own * count + theirs * others) / (count + others):.1%} of these images"
+    else:
+        return []
+    return [f"The network is right {sign}, as if it had been trained on them. If it was, {remedy}."]
 
 
 def summary(card: Card) -> list[str]:

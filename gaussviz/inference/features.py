@@ -11,12 +11,13 @@ from gaussviz.data.sets import DATA_SETS
 from gaussviz.detectors import build_detector
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.behaviour import behaviour
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import by_rows
 from gaussviz.store import derived, samples
 
-STAND_IN = "photos"  # plays the "other" set where there is no better one
+STAND_IN = "photos"  # five pictures and their crops play the "other" set for want of one; no figure rests on them
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,15 @@ def familiar_images(model: Classifier) -> ImageSet:
     raise InputError(f"This needs the test images of {title}, which are not on this computer: {remedy}.")
 
 
+def _same_features(model: Classifier, weights_hash: str) -> list[str]:
+    """Moving a shore changes the weights' hash, and no feature."""
+    return [weights_hash, *model.card.earlier_hashes(weights_hash)]
+
+
 def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
-    return derived.has_features(weights_hash, key) or bool(images_of(model, key))
+    return any(derived.has_features(each, key) for each in _same_features(model, weights_hash)) or bool(
+        images_of(model, key)
+    )
 
 
 def extract_features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:
@@ -130,20 +138,22 @@ def score_image_set(
     store: bool = True,
 ) -> ScoredFeatures:
     """Photos' features are slow to extract, so they are stored. The shipped ones also draw maps without the pixels."""
-    if not (renew and images) and (stored := derived.read_features(weights_hash, key, images)):
-        return score_features(model, *stored)
+    code = behaviour(model)
+    for each in () if renew and images else _same_features(model, weights_hash):
+        if stored := derived.read_features(each, images.key if images else key, images, code):
+            return score_features(model, *stored)
     if images is None:
         return score_features(model, torch.zeros(0, model.penultimate_dim))
     features = extract_features(model, images.images, f"Placing {images.title}", listener)
     if store and model.card.preparation == "photo":
-        derived.write_features(weights_hash, images, features)
+        derived.write_features(weights_hash, images, features, code)
     return score_features(model, features, images.images.labels)
 
 
 def keep_test_features(model: Classifier, penultimate: Tensor) -> None:
     """Those that were extracted to measure a new model, so that its map opens at once."""
     if model.card.preparation == "photo" and (images := images_of(model, model.card.data)):
-        derived.write_features(model.weights_hash(), images, penultimate[: len(images.images)].cpu())
+        derived.write_features(model.weights_hash(), images, penultimate[: len(images.images)].cpu(), behaviour(model))
 
 
 def centroid_agreement(model: Classifier, scored: ScoredFeatures) -> int | None:

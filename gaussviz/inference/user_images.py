@@ -1,26 +1,27 @@
-"""A user's images for a model that exists already: prepared as it expects them, and labelled with its classes."""
+"""A user's images for a model that exists already: prepared and labelled as it expects, less those it has seen."""
 
 import hashlib
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from gaussviz.data.images import ImageSet, shuffled
+from gaussviz.data.images import ImageSet, LeftOut, Split, image_hashes, joined, shuffled
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.sources import DataSource, Source, open_source, splitting
 from gaussviz.data.sources.classes import match_classes, unknown_classes
 from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import build_pixel_cache
-from gaussviz.data.sources.splitting import find_copies
 from gaussviz.errors import InputError
 from gaussviz.formats import listed
 from gaussviz.inference.features import images_of
-from gaussviz.listener import QUIET, Listener
+from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.store.samples import validation_set
+from gaussviz.models.seen import Seen
+from gaussviz.store import samples
 
 _NAMED = 6  # classes that a message lists
 
@@ -42,50 +43,147 @@ def _outputs(card: Card, source: Source, listener: Listener) -> Tensor | None:
     )
 
 
+def _keyed(found: ImageSet) -> ImageSet:
+    content = ascii((found.digest, bool(found.classes), found.images.labels.tolist(), found.files)).encode()
+    return replace(found, key=f"{splitting.slug(found.title)}-{hashlib.sha256(content).hexdigest()[:12]}")
+
+
 def images_for(
-    model: Classifier,
-    data: DataSource | Tensor,
-    listener: Listener = QUIET,
-    *,
-    labelled: bool = True,
-    held_out: bool = False,
+    model: Classifier, data: DataSource | Tensor, listener: Listener = QUIET, *, labelled: bool = True
 ) -> ImageSet:
     """Shuffled, so that the first images are a fair sample. The key follows from the pixels, labels and names.
 
     labelled: read their labels, which then number the model's outputs. A set without any has no `classes`.
-    held_out: where the data has splits, take only its test images, or else its validation images.
     """
-    card, source = model.card, open_source(data, listener, labelled=labelled)
-    outputs, title = _outputs(card, source, listener), splitting.title_of(source)
-    if held_out and isinstance(source, FolderScan) and len(roles := {item.role for item in source.items}) > 1:
-        source = replace(source, items=[item for item in source.items if item.role == max(roles)])
-        title = f"{title} ({Role(max(roles)).name.lower()} split)"
+    source = open_source(data, listener, labelled=labelled)
+    return _read(model, source, splitting.title_of(source), listener)
+
+
+def _read(model: Classifier, source: Source, title: str, listener: Listener) -> ImageSet:
+    card, outputs = model.card, _outputs(model.card, source, listener)
     read = build_pixel_cache(source, card.shape, card.crop, listener, card.sample_range, card.preparation)
     labels = torch.zeros_like(read.images.labels) if outputs is None else outputs[read.images.labels]
     images = replace(read.images, labels=labels).part(shuffled(len(labels)))
     names = tuple(read.files[row] if read.files else f"image {row}" for row in images.rows.tolist())
-    found = ImageSet("", title, () if outputs is None else card.classes, images, names)
-    content = ascii((found.digest, bool(found.classes), images.labels.tolist(), names)).encode()
-    return replace(found, key=f"{splitting.slug(title)}-{hashlib.sha256(content).hexdigest()[:12]}")
+    found = ImageSet(
+        "", title, () if outputs is None else card.classes, images, names, LeftOut(unreadable=read.unreadable)
+    )
+    samples.note_decoded(card.data, read.cache_key)
+    return _keyed(found)
 
 
-def is_own_data(model: Classifier, given: ImageSet) -> bool:
-    """Whether these are the images that the model was made from, going by those that were held out and kept."""
+def _hashes_of(images: Split | None) -> Tensor:
+    return image_hashes(images) if images else torch.zeros(0, dtype=torch.long)
+
+
+def seen_by(model: Classifier) -> Seen:
+    """A checkpoint before format 4 does not say. Its validation images may be here, and the rest is not known."""
     card = model.card
-    if card.data in DATA_SETS:
-        return False
-    test = images_of(model, card.data)  # version 0.2 kept no validation images
-    kept = validation_set(card.data, card.shape) or (test.images if test else None)
-    if not kept or len(given.images) <= 2 * len(kept):
-        return False
-    return 2 * len(find_copies(given.images, kept)[0]) > len(kept)
+    kept = None if model.seen or card.data in DATA_SETS else samples.validation_set(card.data, card.shape)
+    return model.seen or Seen(_hashes_of(None), _hashes_of(kept))
 
 
-def own_test_images(model: Classifier, given: ImageSet) -> ImageSet | None:
-    """Those of the `given` images that were held out as the model's test images, with the labels that they have now."""
-    kept = images_of(model, model.card.data)
-    if not (copies := find_copies(kept.images, given.images)[0] if kept else {}):
+def own_test_hashes(model: Classifier) -> Tensor:
+    kept, rest = images_of(model, model.card.data), samples.rest_of(model.card.data)
+    return torch.cat([_hashes_of(kept.images if kept else None), torch.tensor(rest.hashes if rest else []).long()])
+
+
+def _unsure(model: Classifier, hashes: Tensor, seen: Seen) -> Tensor:
+    """(N,), for a model that does not know what it was fitted to.
+
+    Where most of both its test and its validation images are among these, so are the rest of its data.
+    """
+    if len(seen.fitted) or model.card.data in DATA_SETS:
+        return torch.zeros_like(hashes, dtype=torch.bool)
+    parts = [part for part in (own_test_hashes(model), seen.shore) if len(part)]
+    own = parts and all(2 * torch.isin(part, hashes).sum() > len(part) for part in parts)
+    others = ~torch.isin(hashes, torch.cat([hashes[:0], *parts]))
+    return others & bool(own and others.sum() > len(parts[-1]))
+
+
+def unseen(model: Classifier, given: ImageSet, *, for_shore: bool = False, split: bool = False) -> ImageSet:
+    """Without the images that the model was fitted to and, unless they are `for_shore`, those that set its shore.
+
+    split: the user has set these images apart, so that even an old model was not fitted to them.
+    """
+    hashes, seen = image_hashes(given.images), seen_by(model)
+    known = torch.isin(hashes, seen.fitted if for_shore else torch.cat(seen))
+    unsure = torch.zeros_like(known) if split else _unsure(model, hashes, seen)
+    if (known | unsure).all():
+        raise InputError(
+            f"The model has seen all {len(hashes):,} images of {given.title}, in being fitted or in setting its shore: "
+            "give it others with --data."
+        )
+    if not (known | unsure).any():
+        return given
+    left_out = replace(given.left_out, seen=int(known.sum()), unsure=int(unsure.sum()))
+    return _keyed(given.part(~(known | unsure), left_out=left_out))
+
+
+def _rest_read_again(model: Classifier, rest: samples.Rest, listener: Listener) -> ImageSet | None:
+    """Those that are still in their folder, unchanged, with the labels that they had."""
+    card, labels = model.card, dict(zip(rest.hashes, rest.labels, strict=True))
+    listener.stage("Reading the test images again", 0)
+    try:
+        source = open_source(Path(rest.origin), SILENT) if rest.origin else None
+        read = source and build_pixel_cache(source, card.shape, card.crop, SILENT, card.sample_range)
+    except InputError:
         return None
-    chosen = [position for position, row in enumerate(given.images.rows.tolist()) if row in copies]
-    images, files = given.images.part(torch.tensor(chosen)), tuple(given.files[position] for position in chosen)
-    return ImageSet(f"{given.key}-held-out", f"{given.title} (held-out images)", given.classes, images, files)
+    if not read:
+        return None
+    samples.note_decoded(card.data, read.cache_key)
+    rows = {found: row for row, found in enumerate(image_hashes(read.images).tolist()) if found in labels}
+    here = [found for found in rest.hashes if found in rows]
+    images = Split(
+        read.images.pixels, *(torch.tensor([each[found] for found in here]).long() for each in (labels, rows))
+    )
+    return ImageSet("", "", (), images, tuple(read.files[rows[found]] for found in here)) if here else None
+
+
+def own_test_images(model: Classifier, listener: Listener = QUIET) -> ImageSet | None:
+    """All that were held out for the test. Those that were too many to keep are read from their files again."""
+    if (kept := images_of(model, model.card.data)) is None or model.card.data in DATA_SETS:
+        return kept
+    rest = samples.rest_of(kept.key)
+    if rest and (more := _rest_read_again(model, rest, listener)):
+        kept = replace(
+            kept, key=f"{kept.key}-all", images=joined(kept.images, more.images), files=kept.files + more.files
+        )
+    gone = max(0, int(model.card.results.get("test_images", 0)) - len(kept.images))
+    return replace(kept, left_out=LeftOut(gone=gone))
+
+
+def images_to_test(model: Classifier, data: DataSource | Tensor | None, listener: Listener = QUIET) -> ImageSet | None:
+    """What a figure may rest on: the images of `data`, by default the model's own test images, less any it has seen."""
+    if data is None:
+        own = own_test_images(model, listener)
+        return own and unseen(model, own, split=True)
+    source = open_source(data, listener)
+    if split := isinstance(source, FolderScan) and len(roles := {item.role for item in source.items}) > 1:
+        assert isinstance(source, FolderScan)
+        source = replace(source, items=[item for item in source.items if item.role == max(roles)])
+    title = splitting.title_of(source) + (f" ({Role(max(roles)).name.lower()} split)" if split else "")
+    return unseen(model, _read(model, source, title, listener), split=split)
+
+
+def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
+    """What every output says beside a figure."""
+    left_out, sentences = found.left_out, []
+    if left_out.seen:
+        sentences.append(
+            f"{left_out.seen:,} images were left out, as the model was fitted to them or they set its shore."
+        )
+    if left_out.unsure:
+        sentences.append(
+            f"{left_out.unsure:,} images were left out, as they lie among those that the model was made from, and its "
+            "checkpoint is too old to tell which it has seen: adopt or train it again."
+        )
+    elif not len(seen_by(model).fitted) and not found.key.startswith(model.card.data):
+        sentences.append("This checkpoint does not say which images it was fitted to, so any of those here flatter it.")
+    if left_out.gone:
+        sentences.append(
+            f"{left_out.gone:,} more test images were too many to keep, and cannot be read again: give --data."
+        )
+    if left_out.unreadable:
+        sentences.append(f"Files that could not be read: {len(left_out.unreadable):,}.")
+    return sentences

@@ -18,6 +18,7 @@ _FEW_CENTROID_VALUES = 4096
 
 class Head(nn.Module, ABC):
     has_sea: bool  # whether every confidence can fall below τ at once
+    shore_weight = ""  # the name of the tensor that `scale_islands` changes
     fitted = False  # its islands were fitted to a finished network, so it follows `IslandFeatures`
 
     def __init__(self, classes: int) -> None:
@@ -112,7 +113,7 @@ def voronoi_centroids(weight: Tensor, bias: Tensor) -> Tensor | None:
 class GaussHead(Head):
     """log-confidence_k = −γ_k ‖φ − Z_k‖². δ shapes the paper's loss and plays no part in a prediction."""
 
-    has_sea = True
+    has_sea, shore_weight = True, "gamma"
 
     def __init__(self, dim: int, classes: int) -> None:
         super().__init__(classes)
@@ -139,7 +140,7 @@ class DuqHead(Head):
     The centroids e_k are moving averages, `sums / counts`. Distances are measured after the projection.
     """
 
-    has_sea = True
+    has_sea, shore_weight = True, "length_scale"
     sums: Tensor
     counts: Tensor
     length_scale: Tensor

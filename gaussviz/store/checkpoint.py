@@ -22,6 +22,7 @@ from gaussviz.models.foreign import library_of
 from gaussviz.models.foreign.user_module import own_copy
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.reference import Reference
+from gaussviz.models.seen import PREFIX, Seen
 from gaussviz.store import derived
 
 _SHAPED = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
@@ -56,7 +57,7 @@ class _MemoryLimit(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _LARGEST_INPUT = 3 * 1024 * 1024  # values of one image
 SUFFIX = ".safetensors"
 _KEY = "gaussviz"
@@ -76,15 +77,17 @@ def _packed(tensor: Tensor) -> Tensor:
 
 
 def save(model: Classifier, path: str | Path) -> None:
-    write(model.card, model.state_dict(), model.reference, Path(path))
+    write(model.card, model.state_dict(), model.reference, Path(path), model.seen)
 
 
-def write(card: Card, weights: dict[str, Tensor], reference: Reference | None, path: Path) -> None:
+def write(
+    card: Card, weights: dict[str, Tensor], reference: Reference | None, path: Path, seen: Seen | None = None
+) -> None:
     tensors = {name: _full(value.detach().cpu()).contiguous() for name, value in weights.items()}
     header = {"format_version": FORMAT_VERSION, "weights_sha256": tensors_hash(tensors)}
     metadata = json.dumps(header | card.model_dump(mode="json"))
     packed = {name: _packed(tensor) for name, tensor in tensors.items()} | (reference.tensors() if reference else {})
-    write_atomically(path, safetensors.torch.save(packed, {_KEY: metadata}))
+    write_atomically(path, safetensors.torch.save(packed | (seen.tensors() if seen else {}), {_KEY: metadata}))
 
 
 def _upgraded(card: Card) -> Card:
@@ -124,6 +127,7 @@ def read_card(path: Path) -> tuple[Card, str]:
 def read_tensors(path: Path) -> tuple[Card, dict[str, Tensor], Reference | None]:
     card, weights_hash = read_card(path)
     stored = safetensors.torch.load(path.read_bytes())
+    Seen.pop_from(stored)
     reference, tensors = Reference.pop_from(stored), {name: _full(tensor) for name, tensor in stored.items()}
     if tensors_hash(tensors) != weights_hash:
         raise InputError(f"{path.name} is damaged: its weights do not match their checksum.")
@@ -132,6 +136,18 @@ def read_tensors(path: Path) -> tuple[Card, dict[str, Tensor], Reference | None]
     if reference is None and (beside := derived.read(weights_hash, REFERENCE)):
         reference = Reference.pop_from(safetensors.torch.load(beside))
     return card, tensors, reference
+
+
+def _read_seen(path: Path) -> Seen | None:
+    with safe_open(path, "pt") as file:
+        return Seen.pop_from({name: file.get_tensor(name) for name in file.keys() if name.startswith(PREFIX)})  # noqa: SIM118
+
+
+def stated(path: Path) -> str:
+    """A file's card as its text, which a later release may have written. Empty if it has none."""
+    with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
+        return (file.metadata() or {}).get(_KEY, "")
+    return ""
 
 
 def _is_whole(model: nn.Module) -> bool:
@@ -177,5 +193,5 @@ def read(path: Path, module: nn.Module | None = None) -> Classifier:
         raise InputError(f"{path.name} is damaged: its weights do not fit the network that it describes.") from error
     if reference and not reference.fits(model.penultimate_dim):
         raise InputError(f"{path.name} is damaged: its training features do not fit its network.")
-    model.reference = reference
+    model.reference, model.seen = reference, _read_seen(path)
     return model.eval().requires_grad_(False)

@@ -35,28 +35,38 @@ def write(weights_hash: str, kind: str, content: bytes, *, shipped: bool = False
     write_atomically(derived_path(weights_hash, kind, shipped=shipped), content)
 
 
-def own_files(weights_hash: str) -> list[Path]:
+def discard(weights_hash: str) -> None:
+    """All the user's files of these weights."""
     start = derived_path(weights_hash, "")
-    return [file for file in start.parent.glob("*") if file.name.startswith(start.name)]
+    for file in start.parent.glob("*"):
+        if file.name.startswith(start.name):
+            with suppress(OSError):  # Windows keeps a file that is still mapped
+                file.unlink()
 
 
 def has_features(weights_hash: str, key: str) -> bool:
     return any(_existing(weights_hash, f"{key}.safetensors"))
 
 
-def read_features(weights_hash: str, key: str, images: ImageSet | None) -> tuple[Tensor, Tensor] | None:
-    """A set's penultimate features and its labels, unless they were made from other pixels than `images` has."""
+def read_features(
+    weights_hash: str, key: str, images: ImageSet | None, behaviour: str = ""
+) -> tuple[Tensor, Tensor] | None:
+    """A set's penultimate features and its labels, unless they were made from other pixels, or by other code."""
     for path in _existing(weights_hash, f"{key}.safetensors"):
         with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-            if images is None or file.metadata()["images"] == images.digest:
+            made_from = file.metadata()["images"], file.metadata().get("behaviour", "")
+            if images is None or made_from == (images.digest, behaviour):
                 features = file.get_tensor("features") * float(file.metadata().get("unit", 1))
                 return features, images.images.labels if images else file.get_tensor("labels").long()
     return None
 
 
-def write_features(weights_hash: str, images: ImageSet, features: Tensor, *, shipped: bool = False) -> None:
+def write_features(
+    weights_hash: str, images: ImageSet, features: Tensor, behaviour: str = "", *, shipped: bool = False
+) -> None:
     """Shipped features are 16-bit multiples of a unit: half the size of float32, and far finer than float16."""
     tensors, metadata = {"features": features, "labels": images.images.labels.int()}, {"images": images.digest}
+    metadata |= {"behaviour": behaviour} if behaviour else {}
     if shipped:
         unit = float(features.abs().max()) / torch.iinfo(torch.int16).max
         tensors = {"features": (features / unit).round().short(), "labels": images.images.labels.short()}

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from gaussviz.filesystem import write_atomically
+from gaussviz.filesystem import changing, write_atomically
 from gaussviz.models.card import Card, Record
 from gaussviz.store.derived import derived_path
 
@@ -23,13 +23,14 @@ class Basis(Record):
 
     card: str  # a digest of the parts that decide the model's answers
     images: str  # the test images' key, which for a user's data follows from their pixels and labels
+    behaviour: str = ""  # a digest of what the user's own code does, for a model that has some
 
     @classmethod
-    def of(cls, card: Card, images: str) -> "Basis":
+    def of(cls, card: Card, images: str, behaviour: str = "") -> "Basis":
         fields = {"classes", "shape", "preparation", "crop", "sample_range", "architecture"}
         parts = card.model_dump(mode="json", include=fields, exclude_defaults=True)
         deciding = json.dumps([parts, card.model_labelled], sort_keys=True)
-        return cls(card=hashlib.sha256(deciding.encode()).hexdigest()[:16], images=images)
+        return cls(card=hashlib.sha256(deciding.encode()).hexdigest()[:16], images=images, behaviour=behaviour)
 
 
 class Entry(Record):
@@ -76,5 +77,6 @@ def read_entries(weights_hash: str, stage: str, *, shipped: bool = False) -> lis
 def save_entry(weights_hash: str, stage: str, entry: Entry, *, shipped: bool = False) -> None:
     """It replaces only an entry for the very same work."""
     path = _path(weights_hash, stage, shipped)
-    content = _ENTRIES.dump_json([*(old for old in _read(path) if not old.is_same_work(entry)), entry])
-    write_atomically(path, gzip.compress(content, mtime=0) if shipped else content)
+    with changing(path):
+        content = _ENTRIES.dump_json([*(old for old in _read(path) if not old.is_same_work(entry)), entry])
+        write_atomically(path, gzip.compress(content, mtime=0) if shipped else content)

@@ -10,7 +10,8 @@ from typing import IO, Literal
 
 import psutil
 import safetensors.torch
-from pydantic import AliasChoices, Field, ValidationError
+from filelock import FileLock, Timeout
+from pydantic import AliasChoices, ConfigDict, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -18,10 +19,12 @@ from gaussviz.errors import InputError
 from gaussviz.filesystem import write_atomically
 from gaussviz.models.card import Record
 from gaussviz.store import models_folder
+from gaussviz.store.checkpoint import read_card
 
-Kind = Literal["train", "adopt", "evaluate"]
+Kind = Literal["train", "adopt", "evaluate", "harden"]
 RESTART = "--restart"  # discards a run's saved progress, so it is never kept for the next attempt
 _LOG_TAIL = 1500  # characters
+_HELD: dict[Path, FileLock] = {}  # the locks of this process's own jobs, by their folders
 
 
 class EpochMetrics(Record):
@@ -32,12 +35,15 @@ class EpochMetrics(Record):
 
 
 class Job(Record):
+    model_config = ConfigDict(extra="ignore")  # earlier releases also wrote when the process began
+
     kind: Kind
     target: str  # the checkpoint that it makes or measures
     arguments: tuple[str, ...]  # of the `gaussviz` command
     directory: str  # in which that ran
     pid: int
-    born: float  # when the process began, which tells it from a later one with the same number
+    locked: bool = False  # its process holds the job's lock for as long as this record says that it is running
+    replacing: str | None = None  # the hash of the weights that its target had when it began; empty if it had none
     began: float
     state: Literal["running", "done", "failed", "stopped"] = "running"
     stage: str = "Starting"
@@ -58,17 +64,17 @@ class Job(Record):
         return _folder(self.kind, Path(self.target))
 
     def has_saved_model(self) -> bool:
-        """Whether its checkpoint has been written since it began. A job can be stopped just after that."""
-        with suppress(OSError):
-            return self.kind != "evaluate" and Path(self.target).stat().st_mtime > self.began
-        return False
+        """Whether its checkpoint has been replaced since it began. A job can be stopped just after that."""
+        hashes = _hashes(Path(self.target))
+        return self.kind != "evaluate" and self.replacing is not None and bool(hashes) and self.replacing not in hashes
 
     def process(self) -> psutil.Process | None:
-        """None once it has ended."""
+        """None once it has ended. Until it has taken its lock, its command tells it from a later one of its number."""
         with suppress(psutil.Error):
             process = psutil.Process(self.pid)
-            if abs(process.create_time() - self.born) < 2 and process.status() != psutil.STATUS_ZOMBIE:
-                return process
+            if process.status() != psutil.STATUS_ZOMBIE:
+                alive = _is_locked(self.folder) if self.locked else {*self.arguments} <= {*process.cmdline()}
+                return process if alive else None
         return None
 
     def log_tail(self) -> str:
@@ -78,7 +84,11 @@ class Job(Record):
         return ""
 
     def write(self) -> None:
-        self.attach("job.json", self.model_dump_json().encode())
+        try:
+            self.attach("job.json", self.model_dump_json().encode())
+        finally:
+            if self.state != "running" and (lock := _HELD.pop(self.folder, None)):
+                lock.release()
 
     def attach(self, name: str, content: bytes) -> None:
         write_atomically(self.folder / name, content)
@@ -89,6 +99,34 @@ class Job(Record):
 
 def _folder(kind: Kind, target: Path) -> Path:
     return models_folder() / "jobs" / f"{kind}-{hashlib.sha256(os.fsencode(target.resolve())).hexdigest()[:16]}"
+
+
+def _hashes(target: Path) -> list[str]:
+    """Of a checkpoint's weights, and of those that it had with its earlier shores."""
+    with suppress(InputError):
+        card, weights_hash = read_card(target)
+        return [weights_hash, *card.earlier_hashes(weights_hash)]
+    return []
+
+
+def _is_locked(folder: Path) -> bool:
+    with suppress(Timeout, OSError), FileLock(folder / "lock", blocking=False):
+        return False
+    return True
+
+
+def _take_lock(folder: Path, name: str) -> bool:
+    """False where the models folder cannot be written. Work then goes on without a record."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if folder not in _HELD:
+            (lock := FileLock(folder / "lock", thread_local=False)).acquire(timeout=2)  # a watcher has it for a moment
+            _HELD[folder] = lock
+    except Timeout:
+        raise InputError(f"Another process is at work on {name} already.") from None
+    except OSError:
+        return False
+    return True
 
 
 def _read(folder: Path) -> Job | None:
@@ -120,7 +158,7 @@ def check_idle(kind: Kind, target: Path) -> None:
     """On Windows a launcher stands between the process that was started and the one that works."""
     job = find(kind, target)
     if job and job.state == "running" and job.pid not in (os.getpid(), os.getppid()):
-        raise InputError(f"Another process is at work on {job.name} already.")
+        raise InputError(f"Another process is at work on {job.name} already: `gaussviz {job.kind}`, number {job.pid}.")
 
 
 def enter(kind: Kind, target: Path, arguments: list[str], pid: int, directory: Path) -> Job:
@@ -133,7 +171,8 @@ def enter(kind: Kind, target: Path, arguments: list[str], pid: int, directory: P
         arguments=tuple(argument for argument in arguments if argument != RESTART),
         directory=str(directory),
         pid=pid,
-        born=psutil.Process(pid).create_time(),
+        locked=pid == os.getpid() and _take_lock(_folder(kind, target), target.stem),
+        replacing=next(iter(_hashes(target)), ""),
         began=time.time(),
         history=earlier.history if earlier and resumed else (),
     )

@@ -1,19 +1,20 @@
 """The user's own models: saving, listing, renaming and removing them, with all that belongs to them."""
 
-from contextlib import suppress
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
 from gaussviz.data import sets
 from gaussviz.data.images import TrainingData
-from gaussviz.errors import InputError
-from gaussviz.filesystem import write_atomically
+from gaussviz.errors import AlreadyExistsError, InputError
+from gaussviz.filesystem import changing
 from gaussviz.models.classifier import Classifier
-from gaussviz.store import checkpoint, derived, models_folder, runs
+from gaussviz.store import SHIPPED, checkpoint, derived, models_folder, runs, samples
 from gaussviz.store.catalogue import Entry, catalogue, destination, user_path
 from gaussviz.store.checkpoint import SUFFIX
-from gaussviz.store.runs import progress_file
-from gaussviz.store.samples import samples_path, save_samples, validation_key
 
 
 def entry_at(path: Path) -> Entry | None:
@@ -23,40 +24,46 @@ def entry_at(path: Path) -> Entry | None:
     return None
 
 
-def _elsewhere(key: str) -> Path:
-    """Lists the checkpoints outside the models folder that use these sample images."""
-    return samples_path(key).with_suffix(".users")
+@contextmanager
+def _whole_store() -> Iterator[None]:
+    """So that nobody deletes sample images between another's finding them there and saving the model that needs them.
 
-
-def _users_elsewhere(key: str) -> set[bytes]:
-    return set(_elsewhere(key).read_bytes().splitlines()) if _elsewhere(key).is_file() else set()
+    A model can still be saved elsewhere if the models folder is read-only.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(changing(models_folder() / "store"))
+        yield
 
 
 def save_model(model: Classifier, path: Path, force: bool, data: TrainingData | None = None) -> None:
-    """The place is checked again, since training may have taken days."""
-    replaced, key = entry_at(destination(path, force)), model.card.data
-    if data and key not in sets.DATA_SETS:
-        save_samples(data)
-    if samples_path(key).is_file() and path.resolve().parent != models_folder().resolve():
-        write_atomically(_elsewhere(key), b"\n".join(_users_elsewhere(key) | {bytes(path.resolve())}))
-    checkpoint.save(model, path)
-    if replaced:
-        discard_unused(replaced)
+    """It waits for whoever is changing that file. The place is checked again, since training may have taken days."""
+    with changing(path), _whole_store():
+        replaced, key = entry_at(destination(path, force)), model.card.data
+        if data and key not in sets.DATA_SETS:
+            samples.save_samples(data)
+        if path.resolve().parent != models_folder().resolve():
+            samples.note(key, "users", bytes(path.resolve()))
+        checkpoint.save(model, path)
+        if replaced:
+            _discard_unused(replaced)
 
 
-def discard_unused(gone: Entry) -> None:
-    """Delete the sample images and results of a checkpoint that was removed or replaced, unless another has them."""
-    (entries, unreadable), key = catalogue(), gone.card.data
-    if unreadable:  # one from a later release, say, may need them
-        return
-    left, files = [*entries.values(), *filter(None, [entry_at(gone.path)])], []
-    if all(entry.weights_hash != gone.weights_hash for entry in left):
-        files += derived.own_files(gone.weights_hash)
-    if all(entry.card.data != key for entry in left) and _users_elsewhere(key) <= {bytes(gone.path.resolve())}:
-        files += [samples_path(key), samples_path(validation_key(key)), _elsewhere(key)]
-    for file in files:
-        with suppress(OSError):  # Windows keeps a file that is still mapped
-            file.unlink()
+def _discard_unused(gone: Entry) -> None:
+    """Delete the sample images and results of a checkpoint that was removed or replaced, unless another names them.
+
+    Cards are searched as text, so one from a later release keeps what it needs too.
+    """
+    key, folders = gone.card.data, (SHIPPED, models_folder())
+    elsewhere = (Path(os.fsdecode(line)) for line in samples.noted(key, "users"))
+    paths = {gone.path, *elsewhere, *(path for folder in folders for path in folder.glob(f"*{SUFFIX}"))}
+    cards = "".join(map(checkpoint.stated, paths))
+    for weights_hash in (gone.weights_hash, *gone.card.earlier_hashes(gone.weights_hash)):
+        if weights_hash not in cards:
+            derived.discard(weights_hash)
+    # A checkpoint that was saved elsewhere may have been moved since, and still needs its samples.
+    if json.dumps(key) not in cards and samples.noted(key, "users") <= {bytes(gone.path.resolve())}:
+        samples.discard_samples(key)
 
 
 def listed() -> dict[str, Entry]:
@@ -68,16 +75,23 @@ def damaged() -> dict[str, str]:
     return {name: why for name, why in catalogue()[1].items() if (models_folder() / f"{name}{SUFFIX}").is_file()}
 
 
-def _own_path(name: str) -> Path:
-    """Of a model that no job is at work on."""
-    path = user_path(name.removesuffix(SUFFIX))
-    if not path.is_file():
-        if name in catalogue()[0]:
-            raise InputError(f"{name} comes with gaussviz, and only your own models can be renamed or removed.")
-        raise InputError(f"You have no model called '{name}'; yours are {', '.join(listed()) or 'none'}.")
-    for kind in get_args(runs.Kind):
-        runs.check_idle(kind, path)
-    return path
+@contextmanager
+def _idle(path: Path) -> Iterator[None]:
+    """Holds a model that nothing else is at work on."""
+    with changing(path, wait=False):
+        for kind in get_args(runs.Kind):
+            runs.check_idle(kind, path)
+        yield
+
+
+@contextmanager
+def _own(name: str) -> Iterator[Path]:
+    with _idle(path := user_path(name.removesuffix(SUFFIX))):
+        if not path.is_file():
+            if name in catalogue()[0]:
+                raise InputError(f"{name} comes with gaussviz, and only your own models can be renamed or removed.")
+            raise InputError(f"You have no model called '{name}'; yours are {', '.join(listed()) or 'none'}.")
+        yield path
 
 
 def _jobs(path: Path) -> list[runs.Job]:
@@ -86,26 +100,27 @@ def _jobs(path: Path) -> list[runs.Job]:
 
 def rename(old: str, new: str) -> Path:
     """Sample images and results go by the model's content, so only its file and its run records move."""
-    source, name = _own_path(old), new.removesuffix(SUFFIX)
-    target = user_path(name)
-    if not (target.exists() and target.samefile(source)):  # as it is where only the case changes, on a Mac
-        destination(name, force=False)
-    for kind in get_args(runs.Kind):
-        runs.check_idle(kind, target)
-    jobs = _jobs(source)
-    source.rename(target)
-    for job in jobs:
-        if job.state == "done":  # an unfinished run would be resumed under its own name
-            runs.move(job, target)
+    target = user_path(name := new.removesuffix(SUFFIX))
+    with _own(old) as source, _idle(target), _whole_store():
+        same = target.exists() and target.samefile(source)  # as it is where only the case changes, on a Mac
+        try:
+            destination(name, force=same)
+        except AlreadyExistsError:
+            raise AlreadyExistsError(f"A model called {name}", can_force=False) from None
+        jobs = _jobs(source)
+        source.rename(target)
+        for job in jobs:
+            if job.state == "done":  # an unfinished run would be resumed under its own name
+                runs.move(job, target)
     return target
 
 
 def remove(name: str) -> None:
-    path = _own_path(name)
-    entry = entry_at(path)
-    for job in _jobs(path):
-        runs.forget(job)
-    path.unlink()
-    progress_file(path).unlink(missing_ok=True)
-    if entry:
-        discard_unused(entry)
+    with _own(name) as path, _whole_store():
+        entry = entry_at(path)
+        for job in _jobs(path):
+            runs.forget(job)
+        path.unlink()
+        runs.discard_progress(runs.progress_file(path))
+        if entry:
+            _discard_unused(entry)

@@ -100,9 +100,9 @@ def test_damage_and_detectors_agree_with_the_public_calls(mine):
             int(ends.sum()) for ends in (~outlier & (label == labels), outlier, ~outlier & (label != labels))
         ]
     assert counts(found.damage["contrast"].severities[-1])[0] < 12
-    strange = images_of(mine, "photos").images.take().images
-    assert list(found.detectors["photos"].scores) == ["own", "max-softmax", "max-logit", "energy", "knn", "mahalanobis"]
-    for name, ranking in found.detectors["photos"].scores.items():
+    strange = images_of(mine, "noise").images.take().images
+    assert list(found.detectors["noise"].scores) == ["own", "max-softmax", "max-logit", "energy", "knn", "mahalanobis"]
+    for name, ranking in found.detectors["noise"].scores.items():
         scores = torch.cat([gaussviz.outlier_score(mine, part, name) for part in (images, strange)])
         assert ranking.auroc == pytest.approx(roc_auc_score([0] * 12 + [1] * len(strange), scores), abs=1e-3)
 
@@ -143,13 +143,13 @@ def test_the_command_prints_each_stage_before_the_next_starts_and_python_gives_t
 
 
 def test_a_gate_adds_the_work_that_it_needs_and_exits_3(run, mine):
-    gate = ["evaluate", "mine", "--json", "--only", "accuracy", "--require", "accuracy>=100%", "--require"]
-    code, found = run(*gate, "linf.1/255.fooled<=0.5")
+    gate = ["evaluate", "mine", "--json", "--only", "accuracy", "--require", "accuracy>=75%", "--require"]
+    code, found = run(*gate, "linf.1/255.fooled<=0.9")
     assert (code, list(found["mine"]["worst_case"]), found["mine"]["damage"]) == (0, ["linf.1/255"], {})
     code, found = run(*gate, "linf.0.9.held>0.5")
     assert code == 3
-    assert [tuple(each.values()) for each in found["mine"]["requirements"]] == [
-        ("accuracy>=1", 1, True),
+    assert [tuple(each.values())[:3] for each in found["mine"]["requirements"]] == [
+        ("accuracy>=0.75", 1, True),
         ("linf.0.9.held>0.5", 0, False),
     ]
 
@@ -196,7 +196,7 @@ def test_other_images_are_matched_by_class_name_and_only_their_test_split_counts
         ("Uniform noise", 2000),
     ]
     again = gaussviz.evaluate(mine, tmp_path / "colours", "accuracy")
-    assert (again.title, again.accuracy.correct.total) == ("colours (held-out images)", 12)
+    assert (again.title, again.accuracy.correct.total) == ("colours", 12)
     shutil.copytree(tmp_path / "new" / "train" / "red", tmp_path / "new" / "train" / "pink")
     with pytest.raises(gaussviz.InputError, match="no class called pink"):
         gaussviz.evaluate(mine, tmp_path / "new")

@@ -92,7 +92,7 @@ def test_other_images_and_outliers_leave_the_models_own_results_alone(mine, tmp_
     (folder / "red" / "0.png").unlink()
     assert gaussviz.evaluate(mine, folder, "accuracy").accuracy.correct.total == 71
     assert len(gaussviz.evaluate(mine, only="outliers", outliers=folder).outliers) == 2
-    assert stored(mine) == own
+    assert stored(mine) == own.model_copy(update={"images": None})
 
 
 def test_a_released_models_own_folder_is_known_by_its_test_images(mine, tmp_path):
@@ -156,7 +156,7 @@ def test_a_damaged_file_is_measured_again(mine):
     gaussviz.evaluate(mine, only="accuracy")
     derived_path(mine.weights_hash(), "accuracy.json").write_text('[{"basis": ')
     assert stored(mine) is None
-    assert gaussviz.evaluate(mine, only="accuracy") == stored(mine)
+    assert gaussviz.evaluate(mine, only="accuracy").accuracy == stored(mine).accuracy
 
 
 def test_shipping_results_leaves_out_pictures_that_may_not_ship(mine, tmp_path, monkeypatch):

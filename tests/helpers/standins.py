@@ -63,3 +63,14 @@ class OnEpoch(Listener):
 def small_network():
     """The custom module of tests/fixtures/format2-adopted.safetensors."""
     return nn.Sequential(nn.Flatten(), nn.Linear(144, 5), nn.Tanh(), nn.Linear(5, 3))
+
+
+class Heard(Listener):
+    def __init__(self):
+        self.stages, self.notes = [], []
+
+    def stage(self, title, done):
+        self.stages.append(title)
+
+    def note(self, text):
+        self.notes.append(text)

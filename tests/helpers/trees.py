@@ -12,6 +12,7 @@ def picture(colour, size=(20, 20), seed=0):
 
 
 def plant(root, counts=None, seed=0, colours=COLOURS):
+    seed += {"valid": 100_000, "test": 200_000}.get(root.name, 0)  # so that a split is no copy of another
     for name, count in (counts or dict.fromkeys(colours, 24)).items():
         (root / name).mkdir(parents=True, exist_ok=True)
         for number in range(count):

@@ -12,7 +12,7 @@ from gaussviz.attacks.registry import ATTACKS
 from gaussviz.detectors import DETECTORS
 from gaussviz.detectors.base import Detector
 from gaussviz.evaluation.stages import STAGES
-from gaussviz.evaluation.stages.base import Stage, Task
+from gaussviz.evaluation.stages.base import Estimate, Stage, Task
 from gaussviz.evaluation.tables import Table
 from gaussviz.inference.features import images_of
 from gaussviz.models.card import Record
@@ -56,7 +56,7 @@ BRIGHTNESS = Stage(
     measure_brightness,
     Brightness,
     brightness_table,
-    figures=lambda result: [("brightness", result.mean)],
+    figures=lambda result, _: [("brightness", Estimate(result.mean, 12))],
     shares=("brightness",),
 )
 

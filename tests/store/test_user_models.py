@@ -55,8 +55,8 @@ def test_ones_own_model_is_calibrated_in_place_and_never_on_what_it_was_fitted_t
     gaussviz.adopt(Net(), fitted, name="mine")
     assert run("calibrate", "mine", "--reject", "30%")[0] == 0
     gamma = gaussviz.load("mine").head.gamma
-    assert "fitted to these images" in run("calibrate", "mine", "--reject", "0.3", "--data", fitted)[1]
-    assert torch.allclose(gaussviz.load("mine").head.gamma, gamma)
+    assert "was fitted to them" in run("calibrate", "mine", "--reject", "0.3", "--data", fitted)[1]
+    assert gaussviz.load("mine").card.provenance.calibrated["shore_images"] == 38  # its validation images
     found = run("calibrate", "mine", "--reject", "30%", "--data", fresh, "--json")[1]
     assert (found["images"], found["rejected"]) == (180, (180 - math.ceil(181 * 0.7)) / 180)
     assert gaussviz.load("mine").head.gamma[0].item() == pytest.approx(gamma[0].item(), rel=0.7)

@@ -1,13 +1,12 @@
 """A randomised-smoothing radius for the image under study, on request."""
 
 import streamlit as st
-from gaussviz.certificates.noise import SIGMAS
 
 from app.frontend import html
 from app.state.model_cache import Model
 from app.state.selected_image import SelectedImage
 from app.views.inspect.verdict_card import figure
-from gaussviz.certificates.by_smoothing import ABSTAINS, Smoothing
+from gaussviz.certificates.by_smoothing import ABSTAINS, SIGMAS, Smoothing
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.formats import floored
 

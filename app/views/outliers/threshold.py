@@ -71,8 +71,11 @@ def slider(found: Separation) -> float:
 
 def _save(model: Model, score: float) -> None:
     try:
-        moved = calibration.move_shore(model.network, score, model.familiar)
-        save_model(moved.model, path := free_destination(model.name), force=True)
+        with calibration.opened_to_change(model.name, path := free_destination(model.name), False, "cpu") as now:
+            if now.weights_hash() != model.weights_hash:
+                raise InputError(f"{model.name} has been changed since this page was drawn.")
+            moved = calibration.move_shore(now, score, model.familiar)
+            save_model(moved.model, path, force=True)
     except (InputError, OSError) as error:
         st.session_state[_SAVED] = f"It could not be saved: {error}", "problem"
         return

@@ -1,14 +1,23 @@
-"""A user's images, divided into training, validation and test, and the copies among those."""
+"""A user's images, divided into training, validation and test."""
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from gaussviz.data.images import VALIDATION_SHARE, Description, Split, TrainingData, rank_in_class, shuffled
+from gaussviz.data.images import (
+    VALIDATION_SHARE,
+    Description,
+    Split,
+    TrainingData,
+    image_hashes,
+    rank_in_class,
+    shuffled,
+)
 from gaussviz.data.prepare.library_transform import Crop
 from gaussviz.data.prepare.pixels import Shape
 from gaussviz.data.sources import Source
@@ -19,41 +28,9 @@ from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Listener
 
-
-def _fingerprints(images: Split) -> dict[int, bytes]:
-    """By row, and read in the rows' order, which is quickest for a mapped file."""
-    pixels = images.pixels.numpy()
-    return {row: hashlib.sha256(pixels[row].tobytes()).digest() for row in sorted(images.rows.tolist())}
-
-
-def find_copies(training: Split, *held_out: Split) -> list[dict[int, int]]:
-    """For each held-out split: the row of every copy in it, with the row of the training image that it copies.
-
-    A copy has the same pixels at the network's size, whatever its name and format.
-    """
-    originals = {fingerprint: row for row, fingerprint in _fingerprints(training).items()}
-    return [
-        {row: originals[found] for row, found in _fingerprints(images).items() if found in originals}
-        for images in held_out
-    ]
-
-
-def point_out_copies(data: TrainingData, listener: Listener) -> int:
-    """How many test images are copies. Validation images count as training images here, as they set the shore."""
-    validation, test = find_copies(data.training, data.validation, data.test)
-    test = find_copies(data.validation, data.test)[0] | test
-    for name, copies, total in (("test", test, len(data.test)), ("validation", validation, len(data.validation))):
-        if copies:
-            copy, original = (data.files[row] if data.files else f"image {row}" for row in min(copies.items()))
-            listener.note(
-                f"{len(copies):,} of the {total:,} {name} images are copies of training images, "
-                f"which flatters the {name} figures: {copy}, for one, is a copy of {original}."
-            )
-    return len(test)
-
-
 TEST_SHARE = 1 / 6
 FEW = 5  # images, below which a class is pointed out
+_COPY = len(Role)  # the role of an image that is left out
 _USUAL_TABLES = ("labels", "data", "metadata", "annotations", "images", "index")
 
 
@@ -87,6 +64,25 @@ def _hold_out(roles: Tensor, groups: Tensor, role: Role, share: float) -> None:
     roles[rows[rank_in_class(groups[rows]) < wanted]] = role
 
 
+def _copies(hashes: Tensor, roles: Tensor, role: Role) -> Tensor:
+    """(N,): the images of a held-out role that have the pixels of one with an earlier role."""
+    return (roles == role) & torch.isin(hashes, hashes[roles < role])
+
+
+def _leave_out_copies(hashes: Tensor, roles: Tensor, name: Callable[[int], str], listener: Listener) -> int:
+    """Those would flatter the figures, so they lose their role. Gives their number among the test images."""
+    for role in (Role.VALIDATION, Role.TEST):
+        if (copies := _copies(hashes, roles, role)).any():
+            first = int(copies.nonzero()[0])
+            original = int(((hashes == hashes[first]) & (roles < role)).nonzero()[0])
+            listener.note(
+                f"{int(copies.sum()):,} of the {int((roles == role).sum()):,} {role.name.lower()} images are copies of "
+                f"training images, and were left out: {name(first)}, for one, is a copy of {name(original)}."
+            )
+            roles[copies] = _COPY
+    return int(copies.sum())
+
+
 def divided(
     found: PixelCache,
     described: Description,
@@ -102,19 +98,29 @@ def divided(
     order = shuffled(len(found.images))
     images, roles = found.images.part(order), found.roles[order]
     groups = images.labels if by_class else torch.zeros_like(images.labels)
+    hashes, rows = image_hashes(images), images.rows.tolist()
+
+    def name(index: int) -> str:
+        return found.files[rows[index]] if found.files else f"image {rows[index]}"
+
     if Role.TEST not in roles:
         roles[roles == Role.VALIDATION] = Role.TEST
+    copies = _leave_out_copies(hashes, roles, name, listener)
+    given = Role.VALIDATION in roles
     for role, share in ((Role.TEST, TEST_SHARE), (Role.VALIDATION, validation_share)):
         if role not in roles:
             _hold_out(roles, groups, role, share)
+    copies += _leave_out_copies(hashes, roles, name, listener)
     if not all(role in roles for role in Role):
-        raise InputError("There are too few images to hold some out for validation and test: a class needs 4 for that.")
+        raise InputError(
+            "There are too few images to hold some out for validation and test: a class needs 4 different ones."
+        )
     content = f"{found.digest} {described.classes!a} {images.labels.tolist()} {roles.tolist()}"
     key = f"{described.data}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
     training, validation, test = (images.part(roles == role) for role in Role)
     described = replace(described, data=key, sample_range=found.sample_range)
-    data = TrainingData(described, training, validation, test, found.files)
-    return replace(data, test_copies=point_out_copies(data, listener))
+    origin = getattr(found, "origin", None)
+    return TrainingData(described, training, validation, test, found.files, copies, given, origin, found.cache_key)
 
 
 def description(source: Source, classes: tuple[str, ...], shape: Shape, crop: Crop) -> Description:

@@ -9,6 +9,7 @@ from gaussviz.evaluation.stages import (
     outliers,
     paper,
     smoothing,
+    unseen_class,
     worst_case,
 )
 
@@ -16,6 +17,7 @@ STAGES = {
     "accuracy": accuracy.STAGE,
     "outliers": outliers.STAGE,
     "detectors": outliers.DETECTORS_STAGE,
+    "unseen-class": unseen_class.STAGE,
     "damage": damage.STAGE,
     "attacks": attacks.STAGE,
     "paper-sweep": paper.SWEEP_STAGE,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gaussviz.evaluation.context import Context, example
-from gaussviz.evaluation.stages.base import Stage, Task
+from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import (
     SHARES,
     Evaluations,
@@ -51,6 +51,7 @@ class AccuracyResult(Record):
     calibration_error: float | None  # expected, over 15 equal bins of confidence
     probability_calibration_error: float | None = None  # the same for an adopted network's own probabilities
     correct_if_accepted: Share | None = None  # of the images that are not rejected
+    chance: float | None = None  # the accuracy of the same answers, were they dealt to the images at random
     matrices: ClassMatrices | None
     nearest_centroid_agrees: int | None
     mistakes: list[Example] = []
@@ -85,6 +86,14 @@ def _mistakes(context: Context, scored: ScoredFeatures) -> list[Example]:
     ]
 
 
+def _chance(scored: ScoredFeatures) -> float | None:
+    """None for images of one class, where always giving that answer is all that a model can do."""
+    true, given = (
+        each.bincount(minlength=scored.log_confidences.shape[1]).double() for each in (scored.labels, scored.predicted)
+    )
+    return float(true @ given) / len(scored) ** 2 if true.count_nonzero() > 1 else None
+
+
 def _measure(context: Context) -> AccuracyResult:
     model, scored = context.model, context.scored(context.data)
     unlabelled = AccuracyResult(
@@ -104,6 +113,7 @@ def _measure(context: Context) -> AccuracyResult:
     return unlabelled.model_copy(
         update={
             "correct": Share.of(correct),
+            "chance": _chance(scored),
             "correct_if_accepted": None if scored.outlier.all() else Share.of(correct[~scored.outlier]),
             "calibration_error": calibration_error(scored.confidence, correct),
             "probability_calibration_error": own_error,
@@ -135,6 +145,8 @@ def accuracy_table(evaluations: Evaluations) -> Table:
             }
         )
     titles = " and ".join(dict.fromkeys(each.title for each in evaluations.values()))
+    notes = dict.fromkeys(note for each in evaluations.values() if each.images for note in each.images.notes)
+    titles = " ".join([f"{titles}.", *notes]).removesuffix(".")
     if not any(each.labelled for each in evaluations.values()):
         return Table.of("Confidence", f"Test images: {titles}. They have no true labels to check. {SHARES}", rows)
     note = (
@@ -148,22 +160,22 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     if (clean := evaluation.accuracy) is None:
         return None
     images = f"{clean.rejected.total:,} test images of {evaluation.title}"
+    left_out = "".join(f" {note}" for note in (evaluation.images.notes if evaluation.images else ()))
     if clean.correct is None:
-        sentence = f"That is of {images}. They have no true labels, so nothing says how often it is right."
+        sentence = f"That is of {images}. They have no true labels, so nothing says how often it is right.{left_out}"
         return Finding("Familiar images", f"{share_text(clean.rejected)} rejected", sentence)
     low, high = clean.correct.interval
     sentence = f"On {images}; the 95% interval is {100 * low:.1f}–{high:.1%}. It rejects {share_text(clean.rejected)}"
     if clean.rejected.count and clean.correct_if_accepted:
         sentence += f", and is right on {share_text(clean.correct_if_accepted)} of the rest"
-    return Finding("Accuracy", f"{share_text(clean.correct)} right", f"{sentence}.")
+    return Finding("Accuracy", f"{share_text(clean.correct)} right", f"{sentence}.{left_out}")
 
 
-_FIGURES = {
-    "accuracy": "correct",
-    "accuracy_if_accepted": "correct_if_accepted",
-    "rejected": "rejected",
-    "calibration_error": "calibration_error",
-}
+def _figures(result: AccuracyResult, _: Evaluation) -> Figures:
+    yield from (("accuracy", result.correct), ("accuracy_if_accepted", result.correct_if_accepted))
+    yield "rejected", result.rejected
+    if result.calibration_error is not None:
+        yield "calibration_error", Estimate(result.calibration_error, result.rejected.total)
 
 
 def _galleries(evaluation: Evaluation) -> Iterator[Gallery]:
@@ -175,8 +187,9 @@ STAGE = Stage(
     tasks,
     AccuracyResult,
     accuracy_table,
-    figures=lambda result: ((name, getattr(result, field)) for name, field in _FIGURES.items()),
-    shares=tuple(_FIGURES),
+    figures=_figures,
+    shares=("accuracy", "accuracy_if_accepted", "rejected", "calibration_error"),
+    gate_needs=("chance",),
     question="Accuracy",
     finding=_finding,
     galleries=_galleries,

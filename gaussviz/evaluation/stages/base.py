@@ -2,15 +2,24 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.tables import Evaluations, Finding, Gallery, Table
-from gaussviz.models.card import Record
+from gaussviz.models.card import Card, Record
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Evaluation, Share, Tally
 
-Figures = Iterable[tuple[str, float | Share | None]]  # by the name that a requirement gives
+
+class Estimate(NamedTuple):
+    """A figure that is not a share."""
+
+    value: float
+    images: int  # that it rests on
+
+
+# By the name that a requirement gives. Where several have the same name, each must meet it.
+Figures = Iterable[tuple[str, Estimate | Share | None]]
 GATED_OUTCOMES = ("held", "rejected", "fooled")
 
 
@@ -37,8 +46,11 @@ class Stage:
     in_parts: bool = False  # its field holds a result for each task's `part`
     version: int = 1  # raise it when the stage would give other figures, and stored ones are no longer used
     by_default: bool = True
+    applies: Callable[[Classifier], bool] = lambda _: True
+    needs_shore: Callable[[Card], bool] = lambda _: True  # otherwise its results outlast a move of the shore
     # For the gate:
-    figures: Callable[[Any], Figures] = lambda _: ()  # of its field
+    gate_needs: tuple[str, ...] = ()  # fields that a result of an earlier release lacks, which is then measured again
+    figures: Callable[[Any, Evaluation], Figures] = lambda *_: ()  # of its field
     shares: tuple[str, ...] = ()  # the first words of their names, for those that run from 0 to 1
     sizes: tuple[str, ...] = ()  # and for the others
     checked_name: Callable[[str], str] = str  # refuses a name that it can never give, and spells any other its way

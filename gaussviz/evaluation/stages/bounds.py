@@ -14,7 +14,7 @@ from gaussviz.evaluation.stages.base import Figures, Stage, Task
 from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Row, Table, having, noted, share_cell
 from gaussviz.formats import floored, size_text
 from gaussviz.models.card import Record
-from gaussviz.results import Share
+from gaussviz.results import Evaluation, Share
 
 _SEARCHED = 20  # images
 
@@ -25,6 +25,7 @@ class BoundsResult(Record):
     images: int  # whose radius was searched for
     median_radius: float  # of those that are classified correctly
     certified: dict[str, Share]  # by radius: images that are correct and proven to stay so
+    certified_held: dict[str, Share] = {}  # and that are accepted too
 
 
 def median_of(radii: Tensor) -> float:
@@ -40,13 +41,15 @@ def _bounds(context: Context, norm: str) -> BoundsResult:
         proofs.append(best_proof(context.prover, image, norm))
     correct = torch.cat([proof.label for proof in proofs]) == few.labels.cpu()
     radii, certified = torch.cat([proof.radius for proof in proofs]), {}
+    accepted, held = ~context.scored(context.data).outlier[context.sample.rows], {}
     for eps in usual.radii if norm == L2.name else usual.few_budgets[norm]:
         proven = correct & (radii > eps)
         if 2 * proven.sum() > count and context.count() > count:
             images, labels = context.sample.images[count:], context.sample.labels[count:]
             proven = torch.cat([proven, is_certified(context.prover, images, labels, norm, eps)])
         certified[size_text(eps)] = Share.of(proven)
-    return BoundsResult(images=count, median_radius=median_of(radii[correct]), certified=certified)
+        held[size_text(eps)] = Share.of(proven & accepted[: len(proven)])
+    return BoundsResult(images=count, median_radius=median_of(radii[correct]), certified=certified, certified_held=held)
 
 
 def bounds_tasks(context: Context) -> Iterator[Task]:
@@ -59,7 +62,12 @@ def bounds_tasks(context: Context) -> Iterator[Task]:
 def _bounds_cells(result: BoundsResult) -> Iterator[Row]:
     median = Cell(floored(result.median_radius), f"of {result.images:,}")
     for radius, share in result.certified.items():
-        yield {"Median radius": median, "Budget": radius, "Certified": share_cell(share, proven=True)}
+        yield {
+            "Median radius": median,
+            "Budget": radius,
+            "Certified": share_cell(share, proven=True),
+            "Also accepted": share_cell(result.certified_held.get(radius), proven=True),
+        }
 
 
 def bounds_table(evaluations: Evaluations) -> Table:
@@ -76,11 +84,18 @@ def bounds_table(evaluations: Evaluations) -> Table:
     return Table.of("The best proof for each image", noted(evaluations, note, SHARES), rows)
 
 
-def _figures(results: dict[str, BoundsResult]) -> Figures:
+def _figures(results: dict[str, BoundsResult], _: Evaluation) -> Figures:
     for norm, bounds in results.items():
-        yield from ((f"bounds.{norm}.{radius}", share) for radius, share in bounds.certified.items())
+        yield from ((f"bounds.{norm}.{radius}", share) for radius, share in bounds.certified_held.items())
 
 
 STAGE = Stage(
-    bounds_tasks, BoundsResult, bounds_table, in_parts=True, by_default=False, figures=_figures, shares=("bounds",)
+    bounds_tasks,
+    BoundsResult,
+    bounds_table,
+    in_parts=True,
+    by_default=False,
+    gate_needs=("certified_held",),
+    figures=_figures,
+    shares=("bounds",),
 )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from statistics import median
+from statistics import median, median_low
 
 import torch
 from pydantic import computed_field
@@ -12,7 +12,7 @@ from torch import Tensor
 from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import L2
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.stages.base import Figures, Stage, Task
+from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import SHARES, Evaluations, Finding, Table, certified_cells, having, noted, optional
 from gaussviz.formats import ceiled, floored, ratio_text, size_text, stretch_text
 from gaussviz.models.card import Record
@@ -25,6 +25,9 @@ class CertificatesResult(Record):
     lipschitz: float | None
     median_radius: float  # of the test images that are classified correctly
     certified: dict[str, Share]  # by L2 radius: test images that are correct and proven to stay so
+    # The gate's figures, in which an image that is wrong or rejected has a radius of 0:
+    median_held_radius: float | None = None
+    certified_held: dict[str, Share] = {}
     # For each attacked image, both 0 if it is wrong from the start:
     radii: list[float]
     smallest_attacks: list[float | None]
@@ -47,11 +50,17 @@ def _floored(radii: Tensor) -> Tensor:
     return (radii / unit).floor() * unit
 
 
+def _if_held(context: Context, radii: Tensor) -> Tensor:
+    return radii.nan_to_num().masked_fill(context.scored(context.data).outlier, 0)
+
+
 def _worth_proving(context: Context, rough: Tensor) -> Tensor:
     """(N,): the sample, whatever may count as certified, and the images round the median of the `rough` radii."""
-    wanted = (rough > min(sizes(context.model).radii) / 2) | (torch.arange(len(rough)) < context.count())
-    middle = int((~rough.isnan()).sum()) // 2
-    wanted[rough.argsort()[max(0, middle - _ROUND_THE_MEDIAN) : middle + _ROUND_THE_MEDIAN]] = True
+    wanted = rough > min(sizes(context.model).radii) / 2
+    wanted[context.sample.rows] = True
+    for radii in (rough, _if_held(context, rough)):
+        middle = int((~radii.isnan()).sum()) // 2
+        wanted[radii.argsort()[max(0, middle - _ROUND_THE_MEDIAN) : middle + _ROUND_THE_MEDIAN]] = True
     return wanted
 
 
@@ -81,11 +90,14 @@ def _smallest(context: Context) -> list[float | None]:
 
 def _measure(context: Context) -> CertificatesResult:
     radii, lipschitz = _radii(context), context.prover.lipschitz_proof(context.sample.images[:1]).lipschitz
+    held = _if_held(context, radii)
     return CertificatesResult(
         lipschitz=lipschitz if math.isfinite(lipschitz) else None,
         median_radius=float(radii.nanmedian().nan_to_num()),
         certified={size_text(radius): Share.of(radii > radius) for radius in sizes(context.model).radii},
-        radii=_floored(radii[: context.count()].nan_to_num()).tolist(),
+        median_held_radius=float(held.median()),
+        certified_held={size_text(radius): Share.of(held > radius) for radius in sizes(context.model).radii},
+        radii=_floored(radii[context.sample.rows].nan_to_num()).tolist(),
         smallest_attacks=_smallest(context),
     )
 
@@ -100,7 +112,7 @@ def _median(values: Sequence[float]) -> float | None:
 
 def certificate_table(evaluations: Evaluations) -> Table:
     rows = []
-    for start, _, result in having(evaluations, "certificates"):
+    for start, name, result in having(evaluations, "certificates"):
         proven = result.lipschitz is not None
         cells = {
             "L": stretch_text(result.lipschitz) if proven else "no proof",
@@ -108,10 +120,16 @@ def certificate_table(evaluations: Evaluations) -> Table:
             "Median smallest attack": optional(result.median_smallest_attack, ceiled),
             "Attack ÷ radius": optional(result.median_attack_over_radius, ratio_text),
         }
-        rows.append(start | cells | (certified_cells(result.certified) if proven else {}))
+        certified = certified_cells(
+            result.certified, "Certified accuracy" if evaluations[name].labelled else "Certified"
+        )
+        if result.certified_held != result.certified:
+            certified |= certified_cells(result.certified_held, "Also accepted")
+        rows.append(start | cells | (certified if proven else {}))
     note = (
-        "Sizes are L2 norms, with pixels from 0 to 1. Certified means correct and proven to stay so by the Lipschitz "
-        "bound L. The smallest attack is the least change found that makes another class the nearest, for the attacked "
+        "Sizes are L2 norms, with pixels from 0 to 1. “Certified” counts the images, accepted or not, that are "
+        "correct and proven to stay so by the Lipschitz bound L. "
+        " The smallest attack is the least change found that makes another class the nearest, for the attacked "
         "images that start out correct."
     )
     return Table.of("Certificates", noted(evaluations, note, SHARES), rows)
@@ -130,15 +148,19 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     return Finding("Proof", f"radius {floored(proofs.median_radius)}", f"The median certified L2 radius.{attack}")
 
 
-def _figures(result: CertificatesResult) -> Figures:
-    yield from (("median_radius", result.median_radius), ("median_smallest_attack", result.median_smallest_attack))
-    yield from ((f"certified.{radius}", share) for radius, share in result.certified.items())
+def _figures(result: CertificatesResult, evaluation: Evaluation) -> Figures:
+    if result.median_held_radius is not None:
+        yield "median_radius", Estimate(result.median_held_radius, evaluation.accuracy.rejected.total)
+    attack = median_low(math.inf if size is None else size for size in result.smallest_attacks)  # 0 if it is wrong
+    yield "median_smallest_attack", Estimate(attack, len(result.smallest_attacks)) if attack < math.inf else None
+    yield from ((f"certified.{radius}", share) for radius, share in result.certified_held.items())
 
 
 STAGE = Stage(
     tasks,
     CertificatesResult,
     certificate_table,
+    gate_needs=("certified_held",),
     figures=_figures,
     shares=("certified",),
     sizes=("median_radius", "median_smallest_attack"),

@@ -8,7 +8,17 @@ from gaussviz.attacks.registry import ATTACKS, attack
 from gaussviz.errors import check_choice
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import GATED_OUTCOMES, Figures, Stage, Task, tallied
-from gaussviz.evaluation.tables import OUTCOMES, Evaluations, Finding, Gallery, Table, having, noted, share_text
+from gaussviz.evaluation.tables import (
+    OUTCOMES,
+    Evaluations,
+    Finding,
+    Gallery,
+    Table,
+    having,
+    noted,
+    share_text,
+    the_rest,
+)
 from gaussviz.models.card import Record
 from gaussviz.results import Evaluation, Example, Tally
 
@@ -46,14 +56,14 @@ def damage_table(evaluations: Evaluations) -> Table:
         for damage in results.values():
             totals.add(damage.severities[0].held.total)
             cells = {
-                f"Severity {number}": " / ".join(
-                    f"{100 * share.share:.0f}" for share in (tally.held, tally.rejected, tally.fooled)
-                )
+                f"Severity {number}": " / ".join(map(str, tally.percentages()))
                 for number, tally in enumerate(damage.severities, 1)
             }
             rows.append(start | {"Damage": damage.title} | cells)
     count = " or ".join(f"{total:,}" for total in sorted(totals))
-    note = noted(evaluations, f"Held / rejected / fooled, in percent of {count} test images.", OUTCOMES)
+    note = noted(
+        evaluations, f"Held / rejected / fooled / wrong from the start, in percent of {count} test images.", OUTCOMES
+    )
     return Table.of("Everyday damage", note, rows)
 
 
@@ -62,10 +72,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
         return None
     middles = {each.title: each.severities[len(each.severities) // 2] for each in evaluation.damage.values()}
     title, worst = min(middles.items(), key=lambda item: item[1].held.share)
-    sentence = (
-        f"{title} does most harm at the middle severity: of {worst.held.total:,} images, "
-        f"{share_text(worst.rejected)} are rejected and {share_text(worst.fooled)} fooled."
-    )
+    sentence = f"{title} does most harm at the middle severity: of {worst.held.total:,} images, {the_rest(worst)}."
     return Finding("Everyday damage", f"{share_text(worst.held)} held", sentence)
 
 
@@ -74,7 +81,7 @@ def _galleries(evaluation: Evaluation) -> Iterator[Gallery]:
     yield Gallery("Fooled by damage of middle severity", damaged)
 
 
-def _figures(results: dict[str, DamageResult]) -> Figures:
+def _figures(results: dict[str, DamageResult], _: Evaluation) -> Figures:
     for name, damage in results.items():
         for severity, tally in enumerate(damage.severities, 1):
             yield from tallied(f"damage.{name}.{severity}", tally)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +13,9 @@ from gaussviz.detectors import DETECTORS, OWN, build_detector, detectors_for
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.metrics import detection
 from gaussviz.evaluation.context import Context
-from gaussviz.evaluation.stages.base import Figures, Stage, Task
+from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Finding, Table, having, share_cell, share_text
-from gaussviz.inference.features import ScoredFeatures, can_score_set
+from gaussviz.inference.features import STAND_IN, ScoredFeatures, can_score_set
 from gaussviz.models.card import Record
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.results import Evaluation, Share
@@ -120,6 +121,11 @@ DETECTION_CONVENTION = (
 )
 
 
+def _real(results: dict[str, Any]) -> dict[str, Any]:
+    """Without the crops of the five sample photos."""
+    return {key: result for key, result in results.items() if key != STAND_IN}
+
+
 def outlier_table(evaluations: Evaluations) -> Table:
     rows = []
     for start, name, results in having(evaluations, "outliers"):
@@ -137,15 +143,17 @@ def outlier_table(evaluations: Evaluations) -> Table:
                     share_cell(strange.certified, proven=True) if strange.certified.count else None
                 ),
             }
-            for strange in (*results.values(), *([paper.attacked_outliers] if paper else []))
+            for strange in (*_real(results).values(), *([paper.attacked_outliers] if paper else []))
         ]
+        if crops := results.get(STAND_IN):  # as earlier releases measured them
+            rows.append(start | {"Strange images": title(STAND_IN), "Rejected": share_text(crops.rejected)})
     return Table.of("Telling strange images from familiar ones", f"{DETECTION_CONVENTION} {SHARES}", rows)
 
 
 def detector_table(evaluations: Evaluations) -> Table:
     rows = []
     for start, _, results in having(evaluations, "detectors"):
-        for result in results.values():
+        for result in _real(results).values():
             aurocs = {detector_title(name): round(ranking.auroc, 4) for name, ranking in result.scores.items()}
             cells = {
                 title: Cell(f"{auroc:.4f}", strong=auroc == max(aurocs.values())) for title, auroc in aurocs.items()
@@ -158,19 +166,30 @@ def detector_table(evaluations: Evaluations) -> Table:
 
 
 def _finding(evaluation: Evaluation) -> Finding | None:
-    if not (results := list(evaluation.outliers.values())):
+    if not (results := list(_real(evaluation.outliers).values())):
         return None
     each = "; ".join(f"{one.title}: {share_text(one.rejected)} rejected, AUROC {one.auroc:.3f}" for one in results)
     least = min((one.rejected for one in results), key=lambda share: share.share)
-    start = "That is for the hardest set. " if len(results) > 1 else ""
+    if unseen := evaluation.unseen_class:
+        each += f"; a class that it has not learnt: {share_text(unseen.rejected)} rejected"
+        least = min(least, unseen.rejected, key=lambda share: share.share)
+    elif list(_real(evaluation.outliers)) == ["noise"]:
+        sentence = f"{each}. That is the easiest test: give real strange images with --outliers."
+        return Finding("Strange images", "only noise", sentence)
+    start = "That is for the hardest set. " if len(results) > 1 or unseen else ""
     return Finding("Strange images", f"{share_text(least)} rejected", f"{start}{each}.")
 
 
-def _figures(results: dict[str, OutlierResult]) -> Figures:
-    yield "auroc", min(result.auroc for result in results.values())
-    yield "outliers_rejected", min(result.rejected.share for result in results.values())
-    for key, result in results.items():
-        yield from ((f"auroc.{key}", result.auroc), (f"outliers_rejected.{key}", result.rejected))
+def _figures(results: dict[str, OutlierResult], evaluation: Evaluation) -> Figures:
+    """Without a set's key, every set must meet it. Noise alone is too easy to stand for strange images."""
+    sets = _real(results)
+    for key, result in sets.items():
+        count = min(result.rejected.total, evaluation.accuracy.rejected.total)
+        for ending in (f".{key}", "") if sets.keys() != {"noise"} else (f".{key}",):
+            yield from (
+                (f"auroc{ending}", Estimate(result.auroc, count)),
+                (f"outliers_rejected{ending}", result.rejected),
+            )
 
 
 STAGE = Stage(
@@ -183,4 +202,11 @@ STAGE = Stage(
     question="Strange images",
     finding=_finding,
 )
-DETECTORS_STAGE = Stage(detector_tasks, DetectorsResult, detector_table, in_parts=True)
+# Where islands were not fitted, the log-confidences stand in for logits, and their softmax changes with the shore.
+DETECTORS_STAGE = Stage(
+    detector_tasks,
+    DetectorsResult,
+    detector_table,
+    in_parts=True,
+    needs_shore=lambda card: not card.architecture.islands,
+)

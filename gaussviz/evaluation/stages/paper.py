@@ -29,7 +29,7 @@ from gaussviz.evaluation.tables import (
     share_cell,
 )
 from gaussviz.formats import size_text
-from gaussviz.inference.features import images_of, score_images, usual_outlier_sets
+from gaussviz.inference.features import STAND_IN, images_of, score_images, usual_outlier_sets
 from gaussviz.models.card import Record
 from gaussviz.paper.protocol import PAPER_ATTACKS, PAPER_EPS, paper_attack
 from gaussviz.paper.published import published
@@ -66,7 +66,9 @@ def _worst_within(context: Context, norm: str | None) -> Tensor:
 def _attacked_outliers(context: Context) -> OutlierResult:
     """Always one of the model's usual sets, whatever outliers the user has named."""
     model, eps = context.model, sizes(context.model).detector_budget
-    first = next(filter(None, (images_of(model, key) for key in usual_outlier_sets(model.card).values())))
+    first = next(
+        filter(None, (images_of(model, key) for key in usual_outlier_sets(model.card).values() if key != STAND_IN))
+    )
     images = attack_detector(model, first.images.take(slice(context.count())).images, eps)
     title, scored = f"{first.title}, attacked at L∞ {size_text(eps)}", score_images(model, images)
     return measure_outliers(context, title, scored, Split.of(images, scored.labels))

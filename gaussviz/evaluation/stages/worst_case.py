@@ -21,6 +21,7 @@ from gaussviz.evaluation.tables import (
     noted,
     share_text,
     tally_cells,
+    the_rest,
 )
 from gaussviz.formats import size_text
 from gaussviz.models.classifier import Classifier
@@ -68,10 +69,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     run = next((evaluation.worst_case[name] for name in _USUAL_BUDGETS if name in evaluation.worst_case), runs[-1])
     assert run.norm
     budget = f"{BALLS[run.norm].symbol} {size_text(run.eps or 0)}"
-    sentence = (
-        f"In the worst case found within {budget}: of {run.held.total:,} images, "
-        f"{share_text(run.rejected)} are rejected and {share_text(run.fooled)} fooled."
-    )
+    sentence = f"In the worst case found within {budget}: of {run.held.total:,} images, {the_rest(run)}."
     return Finding("Attacks", f"{share_text(run.held)} held at {budget}", sentence)
 
 
@@ -103,7 +101,7 @@ STAGE = Stage(
     AttackResult,
     worst_case_table,
     in_parts=True,
-    figures=lambda results: (figure for budget, run in results.items() for figure in tallied(budget, run)),
+    figures=lambda results, _: (figure for budget, run in results.items() for figure in tallied(budget, run)),
     shares=tuple(BALLS),
     checked_name=_checked_name,
     question="Attacks",
