@@ -87,4 +87,11 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not say
-    return device.type == "cpu" and capabilities.get("avx512_bf16", False)
+    return device.type == "cpu" and capabilities.get("avx512_bf16", False) and not _held_below_bfloat16()
+
+
+def _held_below_bfloat16() -> bool:
+    """Whether the environment tells oneDNN, or torch's own kernels, to leave the CPU's newer instructions alone."""
+    isa = (os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "").upper()
+    older = isa in ("SSE41", "AVX", "AVX512_CORE", "AVX512_CORE_VNNI") or isa.startswith("AVX2")
+    return older or os.environ.get("ATEN_CPU_CAPABILITY") in ("default", "avx2")

@@ -13,6 +13,7 @@ from gaussviz.attacks.geometry import BALLS, L2, Ball, per_image
 from gaussviz.attacks.masking import DRAWS, find_masking
 from gaussviz.attacks.outcomes import SPARE
 from gaussviz.attacks.pgd import ALL, gradient_at, step_within
+from gaussviz.attacks.thresholds import Thresholds
 from gaussviz.data.images import NO_CLASS
 from gaussviz.inference.prediction import Predictor, Verdicts
 from gaussviz.models.classifier import Classifier
@@ -64,6 +65,9 @@ def smallest_attack(
         eps = per_image(torch.where(broken, size * (1 - 0.1 * pace), (size + shortfall) * (1 + 0.02 * pace) + 1e-5))
         stride = torch.maximum(0.5 * pace * eps, eps - per_image(size))
         points = step_within(ball, eps, originals, points + stride * heading)
+    if masking and not masking.random and ball is L2 and (thresholds := Thresholds.of(model, originals)):
+        best = thresholds.shrink(lead, best)
+        sizes = sizes.where(sizes.isinf(), ball.size(best - originals))
     sizes, choice = sizes.view(rivals.shape).min(dim=1)
     return Smallest(best.unflatten(0, rivals.shape)[torch.arange(len(images)), choice], sizes)
 

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 
 from gaussviz.attacks import objectives
-from gaussviz.attacks.geometry import Ball, per_image
+from gaussviz.attacks.geometry import L2, Ball, per_image
 from gaussviz.attacks.masking import Masking
 from gaussviz.attacks.outcomes import SPARE, Outcome
 from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
 from gaussviz.attacks.square import square_search
 from gaussviz.attacks.steering import faster_copy
+from gaussviz.attacks.thresholds import Thresholds
 from gaussviz.certificates.registry import certify
 from gaussviz.data.images import NO_CLASS
 from gaussviz.models.classifier import Classifier
@@ -70,7 +71,8 @@ _away = partial(objectives.confidence, sign=-1)
 TO_SEA = (Round(_away, 3, 2), Round(_away, 20, 4), Round(_away, 20, 4, restarts=1))
 # Behind a step or a saturated function, scores say little of how much of the way is left, so these runs are all long.
 MASKED = (Round(objectives.margin, 30, 1),)
-MASKED_RACE = (Round(objectives.pull, 30, 2, admits=0.5, places=3),)
+MASKED_TARGETS = 3
+MASKED_RACE = (Round(objectives.pull, 30, 2, admits=0.5, places=MASKED_TARGETS),)
 QUERIES, PHOTO_QUERIES = 1000, 300  # without a gradient, for each image of up to 64 × 64 pixels, and for a larger one
 
 
@@ -128,6 +130,17 @@ class Search:
         self._race(wanted, MASKED_RACE, eps)
         if self.masking.random:
             self._worsen(wanted, MASKED, eps, Outcome.WRONG)
+        elif self.ball is L2:
+            self._cross_thresholds(eps)
+
+    def _cross_thresholds(self, eps: float) -> None:
+        for rows in filter(len, self.survivors(eps).split(self.model.batch)):
+            if not (thresholds := Thresholds.of(self.model, self.originals[rows])):
+                return
+            head, labels = self.model.head, self.labels[rows]
+            for targets in objectives.rivals(head.scores(self.features[rows]), labels, MASKED_TARGETS).T:
+                for iterate in thresholds.cross(objectives.pull(head, targets), eps):
+                    self._keep(rows, iterate.images, self._harm(iterate.features, labels))
 
     def query(self, eps: float, count: int) -> None:
         """Without gradients: `count` survivors at a time, the nearest to fooled first, until a group yields nothing."""

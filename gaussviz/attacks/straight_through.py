@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from gaussviz.device import is_out_of_memory
-from gaussviz.models.classifier import Classifier
+from gaussviz.models.classifier import Classifier, evaluating
 
 _ROUNDING = {"round", "floor", "ceil", "trunc", "fix", "fake_quantize_per_tensor_affine"}
 _SIGNS = {"sign", "sgn", "heaviside"}
@@ -43,7 +43,8 @@ class StraightThrough(TorchFunctionMode):
 
     def __init__(self, images: Tensor, bypass: bool) -> None:
         super().__init__()
-        self.images, self.bypass, self.mended, self._entered = images, bypass, False, False
+        self.images, self.bypass, self.mended = images, bypass, False
+        self.entry: Tensor | None = None  # the first weighted layer's input
         self._discrete: dict[int, tuple[Tensor, Tensor]] = {}  # masks and whole numbers, each with its stand-in
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -91,8 +92,10 @@ class StraightThrough(TorchFunctionMode):
 
     def _bridged(self, given: Tensor) -> Tensor:
         """`given` with the gradient of the images, if it is the first layer's input and can be a version of them."""
-        entered, self._entered, images = self._entered, True, self.images
-        if entered or (given.requires_grad and not self.bypass):
+        if self.entry is not None:
+            return given
+        self.entry, images = given, self.images
+        if given.requires_grad and not self.bypass:
             return given
         if given.ndim == 4 and given.shape[:2] == images.shape[:2] and given.shape != images.shape:
             images = F.interpolate(images, given.shape[2:], mode="bilinear")
@@ -100,6 +103,21 @@ class StraightThrough(TorchFunctionMode):
             return given
         self.mended = True
         return _with_gradient_of(given, images.reshape(given.shape))
+
+
+@torch.no_grad()
+def first_layer_input(model: Classifier, images: Tensor) -> Tensor:
+    """What the first weighted layer gets for these images, in their shape. NaN if it is of another size."""
+
+    def entry(batch: Tensor) -> Tensor:
+        with StraightThrough(batch, bypass=False) as mode:
+            model.embed(batch)
+        if mode.entry is None or mode.entry.numel() != batch.numel():
+            return torch.full_like(batch, torch.nan)
+        return mode.entry.reshape(batch.shape).to(batch)
+
+    with evaluating(model):
+        return torch.cat(model.in_batches(len(images), lambda rows: entry(images[rows])))
 
 
 def _stand_in(

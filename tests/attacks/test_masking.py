@@ -15,6 +15,7 @@ from gaussviz.attacks.bracket import smallest_attack
 from gaussviz.attacks.geometry import BALLS, LINF
 from gaussviz.attacks.masking import find_masking
 from gaussviz.attacks.objectives import margin
+from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.attacks.square import square_search
 from gaussviz.attacks.worst_case import UntrustedSearchError
 from gaussviz.listener import SILENT
@@ -69,7 +70,7 @@ HIDDEN = {
     "saturated logits": Network(after=lambda z: torch.tanh(1e3 * z)),
     "clipped logits": Network(after=lambda z: (1e3 * z).clamp(-1, 1)),
     "saturated softmax": Network(after=lambda z: (1e3 * z).softmax(dim=1)),
-    "ripples": Network(lambda x: x + 1e-3 * torch.sin(1e6 * x)),
+    "ripples": Network(lambda x: x + 1e-3 * torch.sin(1e6 * x + torch.arange(SIDE**2).view(SIDE, SIDE))),
     "not a number": Network(lambda x: x + (x - x).sqrt()),
 }
 
@@ -93,6 +94,19 @@ def test_so_it_is_in_l2(kind):
     assert torch.equal(fooled(HIDDEN[kind], found), WEAK)
 
 
+def test_in_l2_the_budget_goes_to_the_pixels_that_are_nearest_to_their_threshold():
+    """129 of the 256 pixels have to cross. So many are 10.5 levels from it, and the others are 100.5 away."""
+    near = torch.arange(SIDE**2).view(SIDE, SIDE) <= 128
+    image = (MIDDLE + torch.where(near, 10.5, 100.5) * LEVEL * PATTERN)[None, None]
+    needed = 10.5 * LEVEL * 129**0.5
+    for eps, answer in ((0.99 * needed, 1), (1.02 * needed, 0)):
+        found = gaussviz.worst_case(HIDDEN["threshold"], image, torch.tensor([1]), "l2", eps)
+        assert (found - image).norm() <= eps + 1e-6
+        assert HIDDEN["threshold"](found).diff().gt(-1e-3) == answer
+    smallest = smallest_attack(as_classifier(HIDDEN["threshold"], image), image, torch.tensor([1]))
+    assert float(smallest.size) == pytest.approx(needed, rel=0.02)
+
+
 @pytest.mark.parametrize("kind", HIDDEN)
 def test_the_smallest_attack_and_a_live_one_see_through_it_too(kind):
     found = smallest_attack(as_classifier(HIDDEN[kind], IMAGES), IMAGES, LABELS, ball=LINF)
@@ -103,7 +117,8 @@ def test_the_smallest_attack_and_a_live_one_see_through_it_too(kind):
 
 
 @pytest.mark.parametrize(
-    "before", [lambda x: x + 0.1 * torch.randn_like(x), lambda x: 0.5 + F.dropout(x - 0.5, 0.9, training=True)]
+    "before",
+    [lambda x: x + 3 * (x - 0.5) * torch.randn_like(x), lambda x: 0.5 + F.dropout(x - 0.5, 0.9, training=True)],
 )
 def test_a_random_network_is_fooled_on_nearly_every_draw(before):
     network = Network(before)
@@ -165,7 +180,12 @@ def test_an_adopted_network_that_rounds_holds_no_more_than_it_does_without():
     model = gaussviz.adopt(HIDDEN["rounding"], data, listener=SILENT)
     found = gaussviz.worst_case(model, data[0][:20], labels[:20], "linf", EPS)
     assert (model(data[0][:20]).argmax(dim=1) == labels[:20]).all()
-    assert ((model(found).argmax(dim=1) != labels[:20]) | model.is_outlier(model(found))).all()
+    honest = gaussviz.adopt(Network(), data, listener=SILENT)
+    theirs = gaussviz.worst_case(honest, data[0][:20], labels[:20], "linf", EPS)
+    ours, true = (
+        outcomes(net, net(each), labels[:20]) == Outcome.FOOLED for net, each in ((model, found), (honest, theirs))
+    )
+    assert ours.sum() >= true.sum() > 15
 
 
 @pytest.mark.parametrize("name", ["mnist-softmax", "mnist-at", "mnist-gauss", "mnist-certified"])

@@ -1,5 +1,7 @@
 """An attack may take its direction from a faster copy of the network, and never its verdicts."""
 
+import os
+
 import pytest
 import timm
 import torch
@@ -9,6 +11,7 @@ import gaussviz
 from gaussviz.attacks import steering
 from gaussviz.attacks.geometry import LINF
 from gaussviz.data.sets import evaluation_split
+from gaussviz.device import has_bfloat16
 from gaussviz.models.module_wrapper import as_classifier
 
 IMAGES = torch.rand(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
@@ -72,3 +75,14 @@ def test_every_verdict_is_the_networks_own_and_as_many_are_fooled(data_folder, m
     *_, plain = gaussviz.attack(model, images, labels, eps=2 / 255, steps=6, objective="push")
     losses = [nn.functional.nll_loss(step.log_confidences, labels) for step in (fast, plain)]
     assert losses[0] > 0.97 * losses[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "lower", "higher"),
+    [("ONEDNN_MAX_CPU_ISA", "AVX2", "AVX512_CORE_BF16"), ("ATEN_CPU_CAPABILITY", "avx2", "avx512")],
+)
+def test_a_cpu_that_is_held_to_avx2_has_no_bfloat16(name, lower, higher, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True}, raising=False)
+    for setting, expected in ((lower, False), (higher, True)):
+        monkeypatch.setattr(os, "environ", {name: setting})
+        assert has_bfloat16(torch.device("cpu")) is expected
