@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import torch
 
 import gaussviz
 from gaussviz.device import choose_device
+from gaussviz.evaluation.cache import stored_evaluation
+from gaussviz.models.behaviour import behaviour
 from gaussviz.store.catalogue import catalogue
 from gaussviz.store.checkpoint import save
 from gaussviz.training.loop import round_weights
@@ -150,3 +153,20 @@ def test_device_order_and_override(cuda, mps, chosen, monkeypatch):
     assert (choose_device().type, choose_device("cpu").type) == (chosen, "cpu")
     with pytest.raises(gaussviz.InputError, match="'abacus' is not available"):
         choose_device("abacus")
+
+
+def test_a_models_folder_of_format_3_keeps_its_answers_samples_and_results(models_folder, monkeypatch):
+    """Release 0.3.0 wrote the folder, and printed the answers and the figures."""
+    shutil.copytree(FIXTURES / "format3-models", models_folder, dirs_exist_ok=True)
+    monkeypatch.syspath_prepend(FIXTURES.with_name("helpers"))
+    monkeypatch.setenv("GAUSSVIZ_TRUST", "standins:small_network")
+    model, then = gaussviz.load("format3-adopted"), json.loads((FIXTURES / "format3-figures.json").read_text())
+    assert model(RAMP)[0].tolist() == pytest.approx([-119.00788, -123.21725, -123.24530], rel=1e-4)
+
+    def within(old, new):
+        return all(within(old[key], new[key]) for key in old) if isinstance(old, dict) else old == new
+
+    assert within(then, stored_evaluation(model.card, model.weights_hash(), behaviour(model)).to_dict())
+    assert within(
+        then["accuracy"]["correct"], gaussviz.evaluate(model, only="accuracy").to_dict()["accuracy"]["correct"]
+    )
