@@ -1,3 +1,4 @@
+import pkgutil
 import re
 import shlex
 import sys
@@ -22,6 +23,24 @@ from tests.helpers.trees import plant
 PREPARE = transforms.Compose(
     [transforms.Resize(32), transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
 )
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+# What the docs of a release have shown. Users' code relies on these, so the list only grows.
+RELEASED = {
+    "gaussviz": "InputError adopt attack certify evaluate island_map load outlier_score predict worst_case",
+    "gaussviz.certificates.radii": "Prover",
+    "gaussviz.certificates.registry": "is_certified CERTIFIERS",
+    "gaussviz.data.prepare": "prepare saved_model to_png",
+    "gaussviz.data.sets": "evaluation_split DataSet DATA_SETS",
+    "gaussviz.attacks.base": "Attack",
+    "gaussviz.attacks.registry": "ATTACKS",
+    "gaussviz.certificates.certifier": "Certifier",
+    "gaussviz.certificates.head_rules": "Rules",
+    "gaussviz.detectors": "DETECTORS",
+    "gaussviz.detectors.base": "Detector",
+    "gaussviz.evaluation.stages": "STAGES",
+    "gaussviz.evaluation.stages.base": "Stage",
+    "gaussviz.training.methods": "Method METHODS",
+}
 
 
 def blocks(page, language):
@@ -45,10 +64,10 @@ def test_the_certificates_example_runs():
     assert names["certain"].label.tolist() == names["likely"].label.tolist() == [7]
 
 
-def test_the_notebook_example_draws_an_attack_that_ends_on_the_target():
-    names = executed(blocks("docs/reference.md", "python")[1])
+def test_the_notebook_example_maps_an_attack_that_ends_on_the_target():
+    names = executed("".join(blocks("docs/reference.md", "python")[:2]))
     chart, (x, y), head = names["chart"], names["path"][-1, 0], names["model"].head
-    assert [len(trace.x) for trace in names["figure"].data] == [len(chart.x), 10_000, 40]
+    assert (chart.points.shape, chart.labels.shape, names["path"].shape) == ((10_000, 2), (10_000,), (40, 1, 2))
     assert (head.centroids - head.centroids.new_tensor([x, y])).norm(dim=1).argmin() == 3
     column, row = (
         abs(axis - float(place)).argmin() for axis, place in zip((chart.x, chart.y), head.centroids[3], strict=True)
@@ -106,9 +125,20 @@ def test_the_audit_page_takes_a_pth_file_to_an_export(run, tmp_path, monkeypatch
     )
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "CHANGELOG.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
-)
+@pytest.mark.parametrize("name", [f"{module}:{name}" for module, names in RELEASED.items() for name in names.split()])
+def test_a_name_that_a_release_has_shown_still_imports(name):
+    found = pkgutil.resolve_name(name)
+    assert callable(found) or isinstance(found, dict)  # and not a module of the same name
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_paths_that_a_page_names_exist(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    paths = re.findall(r"(?<![\w/])(?:app|benchmarks|gaussviz|tests|tools)/[\w./]*\w", text)
+    assert [path for path in paths if not (ROOT / path).exists() and path != "gaussviz/decoded"] == []  # the cache
+
+
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_lead_to_files_and_headings(page):
     for target in re.findall(r"\]\((?!http)([^)]+)\)", (ROOT / page).read_text(encoding="utf-8")):
         file, _, anchor = target.partition("#")

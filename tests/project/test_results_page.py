@@ -3,17 +3,28 @@
 import json
 import re
 
+import pytest
+
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.filesystem import ROOT
 from tests.project.test_docs import blocks, executed
-from tools.results_page import PAGE, written
+from tools import results_page
+from tools.results_page import README, RESULTS, written
 
 
-def test_the_tables_are_those_that_make_results_writes():
-    page = PAGE.read_text(encoding="utf-8")
-    assert written(page) == page
-    assert written(page.replace("| 99.54%", "| 99.99%")) == page != page.replace("| 99.54%", "| 99.99%")
+@pytest.mark.parametrize("path", [RESULTS, README], ids=lambda path: path.name)
+def test_the_tables_are_those_that_make_results_writes(path):
+    page = path.read_text(encoding="utf-8")
+    spoilt = re.sub(r"(<!-- table: .*?)\d%", r"\1?%", page, count=1, flags=re.S)
+    assert written(spoilt) == page != spoilt
     assert not re.search(r"<!-- table: \w+ -->\s*<!-- end -->", page)
+
+
+def test_the_readme_follows_a_benchmarks_new_figure(tmp_path, monkeypatch):
+    changed = re.sub(r"(\| Fine-tuned ResNet-18[^|]*\|)[^|]*", r"\1 12.3% ", RESULTS.read_text(encoding="utf-8"))
+    (tmp_path / "results.md").write_text(changed, encoding="utf-8")
+    monkeypatch.setattr(results_page, "RESULTS", tmp_path / "results.md")
+    assert re.search(r"Fine-tuned ResNet-18[^|]*\| 12.3% \|", written(README.read_text(encoding="utf-8")))
 
 
 def test_every_stage_and_json_field_is_documented(run):
