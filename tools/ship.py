@@ -19,7 +19,7 @@ from gaussviz.data.sets import ships, training_data
 from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.filesystem import write_atomically
-from gaussviz.inference.features import images_of, usual_outlier_sets
+from gaussviz.inference.features import images_of, score_image_set, usual_outlier_sets
 from gaussviz.maps import overview
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hashing import tensors_hash
@@ -28,7 +28,7 @@ from gaussviz.store.catalogue import RUNS, load
 from gaussviz.store.results import read_entries, save_entry
 from gaussviz.training.pipeline import reference_of
 
-_MOST_FEATURES = 32  # of an image; more would make the package too large
+_MOST_FEATURES = 32  # of an image; with more, the outlier sets would make the package too large
 cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -51,6 +51,18 @@ def _ship_noise_level(model: Classifier, level: by_smoothing.NoiseLevel) -> None
     )
 
 
+def _sets_to_ship(model: Classifier) -> list[str]:
+    outliers = usual_outlier_sets(model.card).values() if model.penultimate_dim <= _MOST_FEATURES else ()
+    return [model.card.data, *outliers]
+
+
+def _ship_features(model: Classifier) -> None:
+    weights_hash = model.weights_hash()
+    for key in _sets_to_ship(model):
+        if (images := images_of(model, key)) and (found := derived.read_features(weights_hash, key, images)):
+            derived.write_features(weights_hash, images, found[0], shipped=True)
+
+
 def publish(model: Classifier) -> None:
     """Copy the model's results, features and overview from the models folder."""
     weights_hash, card = model.weights_hash(), model.card
@@ -58,9 +70,7 @@ def publish(model: Classifier) -> None:
         for entry in read_entries(weights_hash, stage):
             result = entry.result if ships(card.data) else _without_pictures(entry.result)
             save_entry(weights_hash, stage, entry.model_copy(update={"result": result}), shipped=True)
-    for key in (card.data, *usual_outlier_sets(card).values()) if model.penultimate_dim <= _MOST_FEATURES else ():
-        if (images := images_of(model, key)) and (found := derived.read_features(weights_hash, key, images)):
-            derived.write_features(weights_hash, images, found[0], shipped=True)
+    _ship_features(model)
     if layout := derived.read(weights_hash, overview.KIND):
         derived.write(weights_hash, overview.KIND, layout, shipped=True)
 
@@ -76,6 +86,17 @@ def results(checkpoints: list[Path], only: str | None = None) -> None:
                 _ship_noise_level(model, by_smoothing.best_noise_level(model, listener))
             deque(evaluate_in_stages(model, options, listener), maxlen=0)
             publish(model)
+
+
+@cli.command()
+def features(checkpoints: list[Path]) -> None:
+    """Ship only the features from which each checkpoint's maps are drawn where its images are missing."""
+    for path in checkpoints:
+        with _empty_models_folder(), listening() as listener:
+            model = load(path)
+            for key in _sets_to_ship(model):
+                score_image_set(model, model.weights_hash(), key, images_of(model, key), listener, renew=True)
+            _ship_features(model)
 
 
 @cli.command()

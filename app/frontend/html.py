@@ -18,10 +18,8 @@ from app.frontend import html
 from app.frontend.payloads import OutcomeColours
 from gaussviz.data.prepare import to_picture, to_png
 from gaussviz.listener import Listener
+from gaussviz.maps.scenery import PALETTE
 
-# Mid-tones that show on both themes. Any two are at least 12 CIEDE2000 units apart under simulated protanopia,
-# deuteranopia and tritanopia.
-PALETTE = ("#258ef0", "#eab655", "#b9155a", "#52d3b4", "#6856ab", "#e57c7b", "#067266", "#ceaddf", "#84560b", "#749305")
 GLYPHS = "●■▲◆▼■▲◆▼●"  # the map draws the same shapes
 MANY_CLASSES = 12  # beyond this, tables and legends show only the classes that matter
 OUTCOME_COLOURS: OutcomeColours = {"held": "#0f9d8a", "rejected": "#8497a8", "fooled": "#e0457b", "wrong": "#c9a227"}

@@ -1,6 +1,6 @@
 """What Python sends to the browser, and what comes back.
 
-js/payloads.d.ts declares the same for the scripts. After a change here, `python tests/test_payloads.py` rewrites it.
+js/payloads.d.ts declares the same for the scripts, and `python tests/app/test_payloads.py` rewrites it.
 """
 
 from typing import Literal, NotRequired, TypedDict
@@ -13,17 +13,20 @@ class ClassStyle(TypedDict):
     colour: str
 
 
-class PointSet(TypedDict):
-    """A set of images on a map. The lists after `class_names` have one entry for each image."""
+class PackedPoints(TypedDict):
+    """A set of images on a map. The columns after `class_names` are little-endian arrays in base64.
+
+    `places` has two float32 for each image, `confidence` one, `labels` and `predicted` an int32, and `outlier` a byte.
+    """
 
     key: str
     title: str
     class_names: list[str]
-    labels: list[int]
-    places: list[Point]
-    predicted: list[int]
-    confidence: list[float]
-    outlier: list[int]
+    labels: str
+    places: str
+    predicted: str
+    confidence: str
+    outlier: str
 
 
 class FieldImage(TypedDict):
@@ -47,6 +50,29 @@ class ClassLabel(TypedDict):
     centroid: Point | None
 
 
+class Inks(TypedDict):
+    deep: str
+    shallow: str
+    line: str
+    land: str
+    sand: str
+    ink: str
+
+
+class SeaChart(TypedDict):
+    """An archipelago, as gaussviz.maps.scenery.Chart has it. A model without a sea has `cells`, and no `shallows`."""
+
+    centres: list[Point]
+    radii: list[float]
+    counts: list[int]
+    levels: list[float]
+    rings: list[list[float]]
+    shallows: list[list[list[Point]]]
+    cells: list[list[Point]]
+    light: Inks
+    dark: Inks
+
+
 class Geometry(TypedDict):
     """`home` is the box to show at first. No point lies below `floor`. The overview's outliers lie beyond `ring`."""
 
@@ -58,19 +84,23 @@ class Geometry(TypedDict):
     field: FieldImage | None
     contours: list[Contour]
     class_labels: list[ClassLabel]
+    chart: SeaChart | None
 
 
-class BaseMap(Geometry):
+class PackedMap(Geometry):
     """The part of a map that never moves. It is large, so the browser fetches it once, by address."""
 
     classes: list[ClassStyle]
-    test_set: PointSet
-    outlier_set: PointSet
+    test_set: PackedPoints
+    outlier_set: PackedPoints
 
 
 class SpriteSheet(TypedDict):
+    """The first `count` images of a set."""
+
     url: str
     columns: int
+    count: int
 
 
 class Mark(TypedDict):
@@ -85,7 +115,7 @@ class Mark(TypedDict):
 class Disc(TypedDict):
     at: Point
     radius: float
-    kind: Literal["certified", "leash", "ring"]
+    kind: Literal["certified", "leash", "ring", "proof"]
     label: str
 
 
@@ -101,6 +131,14 @@ class Highlight(TypedDict):
     name: NotRequired[str]
 
 
+class Cloud(TypedDict):
+    """Extra points, such as an image's noisy copies. `colours` has one for each, or None for an outlier."""
+
+    places: list[Point]
+    colours: list[str | None]
+    name: str
+
+
 class Overlay(TypedDict, total=False):
     """What a page adds to a base map. `focus` is kept in view, and `only` lists the test images to draw."""
 
@@ -108,6 +146,7 @@ class Overlay(TypedDict, total=False):
     discs: list[Disc]
     segments: list[Segment]
     highlights: list[Highlight]
+    clouds: list[Cloud]
     focus: list[Point]
     only: list[int] | None
     faint: bool

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import streamlit as st
+import torch
 from torch import Tensor
 
 from app.state.model_cache import Model, cached
@@ -16,7 +17,8 @@ from gaussviz.attacks.defaults import default_eps
 from gaussviz.attacks.registry import DEFAULT_ATTACK, attack_named
 from gaussviz.attacks.trace import AttackConfig, AttackTrace, JudgedFrame, judged_frames, trace_of
 from gaussviz.certificates.registry import proven_against
-from gaussviz.inference.prediction import Verdicts
+from gaussviz.data.images import Split
+from gaussviz.inference.prediction import Predictor, Verdicts
 
 Item = TypeVar("Item")
 
@@ -68,18 +70,33 @@ _DRAWING_SHARE = 0.25  # of the time, at most: each drawing sends all the steps 
 class Recorder(NamedTuple):
     model: Model
     labels: Tensor
-    frames: Collector[JudgedFrame]
+    frames: Collector[tuple[JudgedFrame, Tensor]]  # each with its penultimate features
 
 
 class Recorded(NamedTuple):
     trace: AttackTrace
     complete: bool
+    penultimate: Tensor  # (F, N, d)
+
+
+class _Witness(Predictor):
+    """A referee for fitted islands that keeps the last penultimate features, by which the archipelago places images."""
+
+    def embed(self, images: Tensor | Split) -> Tensor:
+        self.last = self._seen(images) if len(images) == 1 else self.rough_penultimate(images)
+        return self.end.map_features(self.last)
+
+
+def _frames(model: Model, images: Tensor, labels: Tensor, config: AttackConfig) -> Iterator[tuple[JudgedFrame, Tensor]]:
+    network, referee = model.network, model.predictor if len(images) == 1 else None
+    witness = None if network.islands is None else _Witness(network)
+    for frame in judged_frames(network, images, labels, config, witness or referee):
+        yield frame, witness.last.cpu() if witness else frame.features
 
 
 @cached(24)
 def of_crowd(model: Model, key: str, config: AttackConfig, _images: Tensor, _labels: Tensor) -> Recorder:
-    referee = model.predictor if len(_images) == 1 else None
-    return Recorder(model, _labels, Collector(partial(judged_frames, model.network, _images, _labels, config, referee)))
+    return Recorder(model, _labels, Collector(partial(_frames, model, _images, _labels, config)))
 
 
 def of_one(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> Recorder:
@@ -101,7 +118,11 @@ def watch(recorders: Sequence[Recorder]) -> Iterator[list[Recorded]]:
             continue
         began = time.monotonic()
         yield [
-            Recorded(trace_of(model.network, labels, frames), complete)
+            Recorded(
+                trace_of(model.network, labels, [frame for frame, _ in frames]),
+                complete,
+                torch.stack([penultimate for _, penultimate in frames]),
+            )
             for (model, labels, _), (frames, complete) in zip(recorders, states, strict=True)
         ]
         if over:

@@ -166,25 +166,22 @@ def learning(history: Sequence[EpochMetrics], measure: str, y: str) -> go.Figure
 
 
 def islands(taken: Snapshot, title: str) -> go.Figure:
-    """Validation images and shores, with one scale on both axes."""
+    """Validation images and shores at d = 2, with one scale on both axes."""
 
-    def dots(name: str, wanted: set[int], **marker: Any) -> go.Scatter:
-        own = [place for place, label in zip(taken.places, taken.labels, strict=True) if label in wanted]
+    def dots(name: str, wanted: int, **marker: Any) -> go.Scatter:
+        own = [place for place, label in zip(taken.places, taken.labels, strict=True) if label == wanted]
         x, y = zip(*own, strict=True) if own else ((), ())
         return go.Scatter(x=x, y=y, name=_plain(name), mode="markers", marker=marker, hoverinfo="name")
 
-    traces = [dots("other classes", set(taken.labels) - set(taken.shown), color=GUIDE, size=3, opacity=0.4)] + [
-        dots(name, {k}, color=html.colour(k), symbol=_SYMBOLS[html.glyph(k)], size=6, opacity=0.8)
-        for k, name in zip(taken.shown, taken.names, strict=True)
+    traces = [
+        dots(name, k, color=html.colour(k), symbol=_SYMBOLS[html.glyph(k)], size=6, opacity=0.8)
+        for k, name in enumerate(taken.names)
     ]
-    figure = _figure(traces, _plain(taken.axes[0]), _plain(taken.axes[1]), 390, title)
+    figure = _figure(traces, "feature 1", "feature 2", 390, title)
     shores = [
         {"type": "circle", "x0": x - radius, "x1": x + radius, "y0": y - radius, "y1": y + radius, "layer": "below"}
         | {"line": {"color": html.colour(k), "width": 1.5}, "fillcolor": html.colour(k), "opacity": 0.3}
-        for k, (x, y), radius in zip(taken.shown, taken.centroids, taken.radii, strict=False)
+        for k, ((x, y), radius) in enumerate(zip(taken.centroids, taken.radii, strict=True))
     ]
-    figure.update_layout(shapes=shores, showlegend=len(taken.shown) <= html.MANY_CLASSES, hoverlabel_namelength=-1)
-    if taken.floored:
-        top = max(*taken.radii, *(y for _, y in taken.places), 1e-6)
-        figure.update_yaxes(range=[0, 1.05 * top], constraintoward="bottom")
+    figure.update_layout(shapes=shores, showlegend=len(taken.names) <= html.MANY_CLASSES, hoverlabel_namelength=-1)
     return figure.update_yaxes(scaleanchor="x", zeroline=False).update_xaxes(zeroline=False)

@@ -1,10 +1,11 @@
 """A map, packed for the browser: the field, the shores and the test points."""
 
+import base64
 import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -14,28 +15,33 @@ from torch import Tensor
 from app import frontend
 from app.frontend import html
 from app.frontend.payloads import (
-    BaseMap,
     ClassLabel,
     ClassStyle,
+    Cloud,
     Disc,
     Geometry,
     Highlight,
+    Inks,
     MapData,
     Overlay,
+    PackedMap,
+    PackedPoints,
     Point,
-    PointSet,
 )
 from app.state.model_cache import Model, cached
 from app.widgets import sprites
 from gaussviz.formats import ceiled, floored
 from gaussviz.inference.features import ScoredFeatures
+from gaussviz.inference.prediction import Verdicts
+from gaussviz.jobs.tracking import Snapshot
 from gaussviz.maps import overview
+from gaussviz.maps.archipelago import OUTLIERS, build_archipelago
 from gaussviz.maps.island_map import Field, build_island_map, bulk, is_framed
+from gaussviz.maps.layout import Layout, proven_confidence
 from gaussviz.maps.overview import RING, Overview, View, stored_layout
 from gaussviz.maps.projections import ExactView
+from gaussviz.maps.scenery import INKS, Chart
 from gaussviz.models.hashing import tensors_hash
-
-OVERLAID = 1500  # outliers on the map
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,8 @@ class Map:
     model: Model
     view: View
     places: Tensor  # (N, 2), of the test images
-    base: bytes  # a BaseMap, as JSON
+    base: bytes  # a PackedMap, as JSON
+    chart: Chart | None = None  # of an archipelago
 
     def colour(self, index: int) -> str:
         return _colour(self.view, index)
@@ -52,11 +59,20 @@ class Map:
         return _class_styles(self.model, self.view)
 
     def has_island(self, index: int) -> bool:
-        return isinstance(self.view, Overview) or index in self.view.classes
+        return not isinstance(self.view, ExactView) or index in self.view.classes
 
-    def place(self, features: Tensor, log_confidences: Tensor) -> Tensor:
+    def place(self, features: Tensor, log_confidences: Tensor, penultimate: Tensor) -> Tensor:
         """(..., 2) for features (..., d)."""
-        return overview.place(self.model.network, self.view, features, log_confidences)
+        return overview.place(self.model.network, self.view, features, log_confidences, penultimate)
+
+    def place_scored(self, scored: ScoredFeatures) -> Tensor:
+        return self.place(scored.features, scored.log_confidences, scored.penultimate)
+
+    def cloud(self, scored: ScoredFeatures, name: str) -> Cloud:
+        """Extra images, each in the colour of the class that accepts it: `show_map(..., clouds=[this])`."""
+        answers = zip(scored.predicted.tolist(), scored.outlier.tolist(), strict=True)
+        colours = [None if outlier else self.colour(k) for k, outlier in answers]
+        return {"places": numbers(self.place_scored(scored)), "colours": colours, "name": name}
 
     def highlights(self, indices: Sequence[int]) -> list[Highlight]:
         """Some of the test images, each in its label's colour and shape."""
@@ -72,25 +88,44 @@ class Map:
         return {
             "base_url": frontend.serve(self.base, "application/json"),
             "test_sprites": sprites.served(self.model.images(self.model.data), None),
-            "outlier_sprites": sprites.served(outliers, OVERLAID),
+            "outlier_sprites": sprites.served(outliers, OUTLIERS),
             "overlay": overlay,
         }
 
     def disc(self, place: Tensor, pixels: float, kind: Literal["certified", "leash"], label: str) -> list[Disc]:
-        """The disc that no change of this L2 size can take the point out of; none on the overview, or without L."""
+        """The disc that no change of this L2 size can take the point out of, if the map has true distances."""
         radius = overview.disc_radius(self.view, self.model.predictor.lipschitz, pixels)
         if radius is None:
             return []
         size = floored(pixels) if kind == "certified" else budget_text(pixels)
         return [{"at": place.tolist(), "radius": radius, "kind": kind, "label": f"{label} L2 {size}"}]
 
+    def ring(self, index: int, log_confidence: float, label: str) -> list[Disc]:
+        """On an archipelago, the ring round the images that class `index` accepts with at least a proven confidence."""
+        if (
+            not (isinstance(self.view, Layout) and self.view.has_sea)
+            or log_confidence < self.model.network.head.log_tau
+        ):
+            return []
+        at, radius = self.view.centres[index].tolist(), self.view.ring(index, log_confidence)
+        return [{"at": at, "radius": radius, "kind": "proof", "label": label}]
+
+    def lipschitz_ring(self, verdict: Verdicts, l2_size: float = math.inf) -> list[Disc]:
+        """The ring that no change of this size can take the image across; at most, of the size that is proven."""
+        if not isinstance(self.view, Layout) or not math.isfinite(self.model.predictor.lipschitz):
+            return []
+        size, bound = proven_confidence(verdict, self.model.network.head.log_tau, l2_size)
+        return self.ring(int(verdict.label), bound, f"not crossed within L2 {floored(size)}") if size > 0 else []
+
     def centroid(self, index: int) -> Point | None:
-        if isinstance(self.view, Overview) or self.view.centroids is None:
+        if not isinstance(self.view, ExactView) or self.view.centroids is None:
             return None
         return self.view.centroids[self.view.classes.index(index)].tolist()
 
     def explanation(self) -> str:
         model = self.model
+        if self.chart:
+            return self.chart.explanation()
         if isinstance(self.view, Overview):
             sea = " Images that the model rejects are set outside the dashed ring." if model.has_sea else ""
             return f"Approximate: UMAP keeps neighbours together, but not distances, so there is no field to draw.{sea}"
@@ -113,7 +148,7 @@ def budget_text(l2_size: float) -> str:
 
 def _colour(view: View, index: int) -> str:
     """Colours repeat after ten classes, but the two of a two-island view never share one."""
-    pair = () if isinstance(view, Overview) else view.classes
+    pair = view.classes if isinstance(view, ExactView) else ()
     clash = len(pair) == 2 and index == pair[1] and html.colour(pair[0]) == html.colour(index)
     return html.colour(index + 1 if clash else index)
 
@@ -133,33 +168,91 @@ def bulk_corners(places: Tensor) -> list[Point]:
 
 
 def overlaid(model: Model) -> ScoredFeatures:
-    return model.scored_set(model.outlier_sets["other"]).take(slice(OVERLAID))
+    return model.scored_set(model.outlier_sets["other"]).take(slice(OUTLIERS))
 
 
-def _point_set(model: Model, key: str, scored: ScoredFeatures, places: Tensor) -> PointSet:
-    found = model.images(key)
+def _packed(key: str, title: str, names: Sequence[str], *columns: Any) -> PackedPoints:
+    """`columns` are the places, labels, predictions, confidences and whether each is an outlier."""
+    places, labels, predicted, confidence, outlier = (
+        base64.b64encode(np.asarray(column).astype(kind).tobytes()).decode()
+        for column, kind in zip(columns, ("<f4", "<i4", "<i4", "<f4", "u1"), strict=True)
+    )
     return {
         "key": key,
-        "title": model.title(key),
-        "class_names": list(model.classes if key == model.data else found.classes if found else ()),
-        "labels": scored.labels.tolist(),
-        "places": numbers(places),
-        "predicted": scored.predicted.tolist(),
-        "confidence": numbers(scored.confidence, 3),
-        "outlier": scored.outlier.int().tolist(),
+        "title": title,
+        "class_names": list(names),
+        "labels": labels,
+        "places": places,
+        "predicted": predicted,
+        "confidence": confidence,
+        "outlier": outlier,
     }
 
 
-def _pack(model: Model, view: View, places: Tensor, geometry: Geometry) -> Map:
+def _point_set(model: Model, key: str, scored: ScoredFeatures, places: Tensor) -> PackedPoints:
+    found = model.images(key)
+    names = model.classes if key == model.data else found.classes if found else ()
+    columns = places, scored.labels, scored.predicted, scored.confidence, scored.outlier
+    return _packed(key, model.title(key), names, *columns)
+
+
+def _as_json(geometry: Geometry, classes: list[ClassStyle], test: PackedPoints, outliers: PackedPoints) -> bytes:
+    base: PackedMap = {**geometry, "classes": classes, "test_set": test, "outlier_set": outliers}
+    return json.dumps(base, separators=(",", ":")).encode()
+
+
+def _pack(model: Model, view: View, places: Tensor, geometry: Geometry, chart: Chart | None = None) -> Map:
     outliers = overlaid(model)
-    outlier_places = overview.place(model.network, view, outliers.features, outliers.log_confidences)
-    base: BaseMap = {
-        **geometry,
-        "classes": _class_styles(model, view),
-        "test_set": _point_set(model, model.data, model.familiar, places),
-        "outlier_set": _point_set(model, model.outlier_sets["other"], outliers, outlier_places),
+    at_sea = overview.place(model.network, view, outliers.features, outliers.log_confidences, outliers.penultimate)
+    test = _point_set(model, model.data, model.familiar, places)
+    other = _point_set(model, model.outlier_sets["other"], outliers, at_sea)
+    return Map(model, view, places, _as_json(geometry, _class_styles(model, view), test, other), chart)
+
+
+def _sea_chart(chart: Chart) -> Geometry:
+    x, y = chart.corner
+    return {
+        "coloured_classes": list(range(len(chart.radii))),
+        "axes": None,
+        "home": [-x, x, -y, y],
+        "floor": None,
+        "ring": None,
+        "field": None,
+        "contours": [],
+        "class_labels": [],
+        "chart": {
+            "centres": [list(centre) for centre in chart.centres],
+            "radii": chart.radii,
+            "counts": chart.counts,
+            "levels": chart.levels,
+            "rings": chart.rings,
+            "shallows": [[numbers(line, 3) for line in level] for level in chart.shallows()],
+            "cells": [numbers(cell, 5) for cell in chart.cells()],
+            "light": cast(Inks, INKS["light"]),
+            "dark": cast(Inks, INKS["dark"]),
+        },
     }
-    return Map(model, view, places, json.dumps(base, separators=(",", ":")).encode())
+
+
+def archipelago_map(model: Model, outliers: ScoredFeatures | None = None) -> Map:
+    """Its sea is laid out for these `outliers`, by default those of the overlay. The islands are always the same."""
+    strange = overlaid(model) if outliers is None else outliers.take(slice(OUTLIERS))
+    return _archipelago_map(model, tensors_hash({"": strange.penultimate}), strange)
+
+
+@cached(16, "Drawing the map")
+def _archipelago_map(model: Model, key: str, _outliers: ScoredFeatures) -> Map:
+    built = build_archipelago(model.network, model.familiar, _outliers)
+    return _pack(model, built.layout, torch.from_numpy(built.points), _sea_chart(built.chart), built.chart)
+
+
+def snapshot_payload(taken: Snapshot, chart: Chart) -> MapData:
+    """The archipelago of a model that is still being trained."""
+    columns = taken.places, taken.labels, taken.predicted, taken.confidence, taken.outlier
+    held_out, none = _packed("", "Held-out", taken.names, *columns), _packed("", "", (), *[()] * len(columns))
+    classes: list[ClassStyle] = [{"name": name, "colour": html.colour(k)} for k, name in enumerate(taken.names)]
+    url = frontend.serve(_as_json(_sea_chart(chart), classes, held_out, none), "application/json")
+    return {"base_url": url, "test_sprites": None, "outlier_sprites": None, "overlay": {}}
 
 
 def _field_url(field: Field, view: ExactView) -> str:
@@ -211,6 +304,7 @@ def _exact_map(model: Model, pair: tuple[int, int], key: str, _around: Tensor) -
             {"kind": line.kind, "class_index": line.class_index, "places": numbers(line.places)} for line in field.lines
         ],
         "class_labels": _class_labels(view.classes, view.centroids, places, model.familiar.labels),
+        "chart": None,
     }
     return _pack(model, view, places, geometry)
 
@@ -229,6 +323,7 @@ def _overview_map(model: Model, _layout: Tensor) -> Map:
         "field": None,
         "contours": [],
         "class_labels": _class_labels(classes, None, view.places, familiar.labels),
+        "chart": None,
     }
     return _pack(model, view, view.places, geometry)
 

@@ -13,10 +13,11 @@ from app.frontend.payloads import SpriteSheet
 from gaussviz.data.images import ImageSet
 
 _LARGEST_TILE, _LARGEST_SHEET = 84, 6000  # pixels a side
+_MOST = 100_000  # images; any more would be too small to make out
 
 
 @lru_cache(8)
-def _sprite_sheet(found: ImageSet, count: int | None) -> tuple[bytes, int]:
+def _sprite_sheet(found: ImageSet, count: int) -> tuple[bytes, int]:
     """A JPEG, and how many columns it has."""
     images = found.images.part(slice(count))
     pixels, columns = images.pixels[images.rows], math.isqrt(len(images) - 1) + 1
@@ -32,5 +33,6 @@ def served(found: ImageSet | None, count: int | None) -> SpriteSheet | None:
     """The sprite sheet of the first `count` images, or None without any."""
     if found is None:
         return None
+    count = min(len(found.images), count or _MOST)
     content, columns = _sprite_sheet(found, count)
-    return {"url": frontend.serve(content, "image/jpeg"), "columns": columns}
+    return {"url": frontend.serve(content, "image/jpeg"), "columns": columns, "count": count}

@@ -9,13 +9,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 from pydantic import ValidationError
+from torch import Tensor
 
 from gaussviz.errors import InputError
 from gaussviz.listener import Epoch, Listener
-from gaussviz.maps.projections import exact_view
+from gaussviz.maps.layout import Layout, lay_out
+from gaussviz.maps.scenery import Chart
 from gaussviz.models.card import Record
+from gaussviz.models.heads import Head, by_rows
 from gaussviz.store import runs
 from gaussviz.store.runs import EpochMetrics, Job, Kind
 
@@ -24,14 +27,17 @@ Place = tuple[float, float]
 
 
 class Snapshot(Record):
-    shown: list[int]  # all classes at d = 2, and otherwise a pair
-    names: list[str]  # of those
-    axes: tuple[str, str]
+    """The plane at d = 2, and otherwise the archipelago."""
+
+    names: list[str]
     places: list[Place]
     labels: list[int]
-    centroids: list[Place]  # of the shown classes, where they have islands that are discs
-    radii: list[float]
-    floored: bool  # the vertical axis is a distance
+    predicted: list[int]
+    confidence: list[float]
+    outlier: list[bool]
+    chart: Chart | None = None
+    centroids: list[Place] = []  # on the plane, where islands are discs
+    radii: list[float] = []
 
 
 def snapshot(job: Job, number: int) -> Snapshot | None:
@@ -41,31 +47,34 @@ def snapshot(job: Job, number: int) -> Snapshot | None:
         return None
 
 
-def _pair(epoch: Epoch) -> tuple[int, int]:
-    """The two commonest classes, which do not change from epoch to epoch."""
-    first, second = (
-        epoch.labels.bincount(minlength=epoch.head.classes).argsort(descending=True, stable=True)[:2].tolist()
-    )
-    return first, second
+def _layout(head: Head, features: Tensor, scores: Tensor, labels: Tensor, before: Snapshot | None) -> Layout:
+    """Islands stay where the epoch `before` had them."""
+    if before and before.chart and len(before.names) == head.classes:
+        return Layout(
+            head, np.array(before.chart.centres), np.array(before.chart.radii), features, scores, features[:0]
+        )
+    return lay_out(head, features, scores, labels, features[:0], sized=False)
 
 
 def write_snapshot(job: Job, epoch: Epoch) -> None:
-    head, classes = copy.deepcopy(epoch.head).cpu().double().requires_grad_(False), epoch.classes
-    view, labels = exact_view(head, epoch.features.shape[1], _pair(epoch)), epoch.labels.cpu()
-    own = torch.isin(labels, torch.tensor(view.classes))
-    rows = (~own).argsort(stable=True)[:POINTS]  # those of the shown classes first
-    shores, centroids, radii = head.shore_radii(), [], []
-    if shores is not None and view.centroids is not None:
-        centroids, radii = view.centroids.tolist(), shores[view.classes].tolist()
+    head = copy.deepcopy(epoch.head).cpu().double().requires_grad_(False)
+    rows = slice(None, None, max(1, len(epoch.labels) // POINTS))
+    places, labels = epoch.features[rows].detach().cpu().double(), epoch.labels[rows].cpu()
+    scores, land = by_rows(head, head, places), dict[str, Any]()
+    if places.shape[1] != 2:
+        layout = _layout(head, places, scores, labels, snapshot(job, epoch.number - 1))
+        places, land = layout.place(places, scores), {"chart": layout.chart(scores)}
+    elif (shores := head.shore_radii()) is not None:
+        land = {"centroids": head.centres().tolist(), "radii": shores.tolist()}
+    top, predicted = scores.max(dim=1)
     taken = Snapshot(
-        shown=view.classes,
-        names=[classes[k] for k in view.classes],
-        axes=view.axes(classes),
-        places=view.place(epoch.features.cpu()[rows]).round(decimals=3).tolist(),
-        labels=labels[rows].tolist(),
-        centroids=centroids,
-        radii=radii,
-        floored=view.floor[1] == 0,
+        names=list(epoch.classes),
+        places=places.round(decimals=4).tolist(),
+        labels=labels.tolist(),
+        predicted=predicted.tolist(),
+        confidence=top.exp().round(decimals=3).tolist(),
+        outlier=((top < head.log_tau) & head.has_sea).tolist(),
+        **land,
     )
     job.attach(f"{epoch.number}.json", taken.model_dump_json().encode())
 
@@ -102,7 +111,7 @@ class JobTracker(Listener):
 
     def epoch(self, ended: Epoch) -> None:
         self._echo.epoch(ended)
-        with suppress(OSError, InputError):  # the latter where two classes are, for now, the same
+        with suppress(OSError):
             write_snapshot(self.job, ended)
         metrics = EpochMetrics(
             number=ended.number, loss=ended.loss, validation_accuracy=ended.validation_accuracy, warm=ended.warm

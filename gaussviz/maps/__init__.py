@@ -1,1 +1,1 @@
-"""Projections of feature space, the confidence field, and the UMAP overview."""
+"""The archipelago, exact projections of feature space with their confidence field, and the UMAP overview."""

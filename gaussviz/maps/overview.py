@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gaussviz.maps.layout import Layout
 from gaussviz.maps.projections import ExactView
 from gaussviz.models.classifier import Classifier
 from gaussviz.store import derived
@@ -79,19 +80,22 @@ class Overview:
         return torch.where(outlier[:, None], F.normalize(places, dim=1) * (RING + 0.05 * depth[:, None]), places)
 
 
-View = ExactView | Overview
+View = ExactView | Overview | Layout
 
 
-def place(model: Classifier, view: View, features: Tensor, log_confidences: Tensor) -> Tensor:
-    """(..., 2) for features (..., d) and their log-confidences (..., c)."""
+def place(model: Classifier, view: View, features: Tensor, log_confidences: Tensor, penultimate: Tensor) -> Tensor:
+    """(..., 2) for features (..., d), their log-confidences (..., c), and the penultimate features they came from."""
     flat, scores = features.flatten(0, -2), log_confidences.flatten(0, -2)
-    places = view.place(flat, scores, model.is_outlier(scores)) if isinstance(view, Overview) else view.place(flat)
+    if isinstance(view, Layout):
+        places = view.place(penultimate.flatten(0, -2), scores)
+    else:
+        places = view.place(flat, scores, model.is_outlier(scores)) if isinstance(view, Overview) else view.place(flat)
     return places.view(*features.shape[:-1], 2)
 
 
 def disc_radius(view: View, lipschitz: float, l2_size: float) -> float | None:
-    """The farthest that a change of this size can move a point on the map. None on the overview, or without L."""
-    if isinstance(view, Overview) or math.isinf(lipschitz):
+    """The farthest that a change of this size can move a point on the map. None without true distances, or L."""
+    if not isinstance(view, ExactView) or math.isinf(lipschitz):
         return None
     return l2_size * lipschitz * view.stretch
 

@@ -11,6 +11,8 @@ from gaussviz.evaluation.cache import claims
 from gaussviz.evaluation.gate import Verdict
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.evaluation.tables import Finding, Gallery
+from gaussviz.maps.archipelago import archipelago
+from gaussviz.models.classifier import Classifier
 from gaussviz.paper.claims import HOW_TO_READ, tested_on
 from gaussviz.reporting import curves
 from gaussviz.results import Evaluation
@@ -33,9 +35,12 @@ def without_pictures_note(evaluation: Evaluation) -> str:
 
 
 def html_report(
-    evaluations: tables.Evaluations, claims_about: Iterable[str] = (), verdicts: Mapping[str, Sequence[Verdict]] = {}
+    evaluations: tables.Evaluations,
+    claims_about: Iterable[str] = (),
+    verdicts: Mapping[str, Sequence[Verdict]] = {},
+    models: Mapping[str, Classifier] = {},
 ) -> str:
-    """With the paper's claims about some data sets, and the `verdicts` on each model's requirements."""
+    """With the paper's claims about some data sets, the `verdicts` on requirements, and maps of the `models`."""
     environment = Environment(
         loader=PackageLoader("gaussviz.reporting", "."), autoescape=True, undefined=StrictUndefined
     )
@@ -43,6 +48,7 @@ def html_report(
     return environment.get_template("report.html.jinja").render(
         evaluations=evaluations,
         verdicts=verdicts,
+        maps={name: archipelago(models[name]) for name in evaluations if name in models},
         claims=[
             (title(data), listed, f"{tested_on(listed)} {HOW_TO_READ}")
             for data in dict.fromkeys(claims_about)

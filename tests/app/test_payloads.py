@@ -33,7 +33,9 @@ def interface(payload):
 
 
 def declarations():
-    header = "// Written by `python tests/test_payloads.py` from app/frontend/payloads.py, which explains each type.\n"
+    header = (
+        "// Written by `python tests/app/test_payloads.py` from app/frontend/payloads.py, which explains each type.\n"
+    )
     return "\n".join([header, *(interface(value) for value in vars(payloads).values() if is_typeddict(value))])
 
 

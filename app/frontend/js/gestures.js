@@ -13,17 +13,19 @@ function listenToPointer(map) {
   const canvas = map.overlayCanvas;
   /** @type {{ x: number, y: number, camera: Camera, selecting: boolean, moved: boolean } | null} */
   let drag = null;
-  canvas.onpointerdown = ({ offsetX: x, offsetY: y, pointerId, shiftKey }) => {
-    if (!map.viewport) return;
+  canvas.onpointerdown = ({ offsetX: x, offsetY: y, pointerId, shiftKey, isPrimary }) => {
+    drag = null;
+    map.lasso = [];
+    if (!map.viewport || !isPrimary) return; // a second finger makes it a pinch
     drag = { x, y, camera: map.viewport.camera, selecting: map.selects(shiftKey), moved: false };
     canvas.setPointerCapture(pointerId);
   };
-  canvas.onpointermove = ({ offsetX: x, offsetY: y }) => {
+  canvas.onpointermove = ({ offsetX: x, offsetY: y, buttons }) => {
     if (drag && (drag.moved ||= Math.hypot(x - drag.x, y - drag.y) > CLICK_PIXELS)) {
       const { camera } = drag;
       if (drag.selecting) map.extendLasso([drag.x, drag.y], [x, y]);
       else map.move({ ...camera, x: camera.x - (x - drag.x) / camera.scale, y: camera.y + (y - drag.y) / camera.scale });
-    } else if (!map.popup.pinned) map.showPopup(map.nearest(x, y));
+    } else if (!map.popup.pinned && !buttons) map.showPopup(map.nearest(x, y));
   };
   canvas.onpointerup = ({ offsetX: x, offsetY: y }) => {
     if (drag && !drag.moved) map.showPopup(map.nearest(x, y), true);
@@ -39,9 +41,33 @@ function listenToPointer(map) {
   canvas.ondblclick = () => map.reset();
 }
 
+/**
+ * Two fingers zoom and pan. One still scrolls the page.
+ * @param {IslandMap} map
+ */
+function listenToPinch(map) {
+  const canvas = map.overlayCanvas;
+  /** @type {{ x: number, y: number, apart: number } | null} */
+  let last = null;
+  const follow = (/** @type {TouchEvent} */ event) => {
+    const [before, [one, other]] = [last, event.targetTouches];
+    last = null;
+    if (!other || !map.viewport) return;
+    if (event.cancelable) event.preventDefault();
+    const { left, top } = canvas.getBoundingClientRect();
+    const [x, y] = [(one.clientX + other.clientX) / 2 - left, (one.clientY + other.clientY) / 2 - top];
+    last = { x, y, apart: Math.max(1, Math.hypot(one.clientX - other.clientX, one.clientY - other.clientY)) };
+    if (!before || event.type !== "touchmove") return;
+    const camera = map.viewport.zoomed(last.apart / before.apart, before.x, before.y);
+    map.move({ ...camera, x: camera.x - (x - before.x) / camera.scale, y: camera.y + (y - before.y) / camera.scale });
+  };
+  for (const type of /** @type {const} */ (["touchstart", "touchmove", "touchend"])) canvas.addEventListener(type, follow, { passive: false });
+}
+
 /** @param {IslandMap} map */
 export function listen(map) {
   listenToPointer(map);
+  listenToPinch(map);
   // The wheel scrolls the page until the map has been clicked. A pinch, which sets ctrlKey, always zooms.
   const wheel = (/** @type {WheelEvent} */ event) => {
     if (!event.ctrlKey && document.activeElement !== map.sea) return;
@@ -58,6 +84,6 @@ export function listen(map) {
     Escape: () => map.showPopup(null),
   };
   map.sea.onkeydown = (event) => {
-    if (!event.ctrlKey && !event.metaKey) keys[event.key]?.();
+    if (!event.ctrlKey && !event.metaKey && event.target !== map.search) keys[event.key]?.();
   };
 }

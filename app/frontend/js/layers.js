@@ -1,13 +1,12 @@
 // What a map's two canvases show: the base map, and the overlay that a page adds to it.
 
+import { drawBorder, drawChart, drawNames } from "./chart.js";
 import { MANY_CLASSES } from "./glyphs.js";
-import { clamp, ticks } from "./numbers.js";
+import { ticks } from "./numbers.js";
 
 /** @import { Painter } from "./painter.js" */
-/** @import { BaseMap, Disc, FieldImage, Overlay } from "./payloads.js" */
-
-/** A draft, such as during a drag, has only an even share of a set that is larger than this. */
-export const DRAFT_POINTS = 10000;
+/** @import { BaseMap } from "./loading.js" */
+/** @import { Disc, FieldImage, Overlay } from "./payloads.js" */
 
 /**
  * @param {Painter} painter
@@ -51,52 +50,16 @@ function drawDiscs(painter, discs) {
   for (const { at, radius, kind } of near) {
     painter.circle(at, radius);
     if (kind === "certified") painter.fill(theme.safe, 0.16).stroke(theme.safe, 2);
+    else if (kind === "proof") painter.stroke(theme.paper, 5, [], 0.7).stroke(theme.safe, 2.5);
     else painter.fill(theme.ink, 0.04).stroke(theme.ink, 1.3, [6, 5]);
   }
   for (const { at: [x, y], radius, kind, label } of near) {
-    const angles = [90, 60, 120, 30, 150, 0, 180].map((degrees) => (degrees * Math.PI) / 180);
+    const angles = [90, 60, 120, 30, 150, 0, 180].map((degrees) => (degrees * Math.PI) / (kind === "proof" ? -180 : 180));
     const rim = angles.map((angle) => [x + radius * Math.cos(angle), y + radius * Math.sin(angle)]);
     const visible = rim.find((place) => viewport.contains(place));
-    const rise = kind === "ring" ? -16 : 11; // outliers lie outside the ring
+    const rise = { ring: -16, proof: -13, certified: 11, leash: 11 }[kind]; // outliers lie outside the ring, and names above islands
     if (visible && radius * viewport.camera.scale > 22) painter.label(label, visible, { rise, backed: true });
   }
-}
-
-/**
- * In batches, so that overlapping points build up density.
- * @param {number[][]} places
- * @param {number} size
- */
-function* batches(places, size) {
-  for (let first = 0; first < places.length; first += size) yield places.slice(first, first + size);
-}
-
-/**
- * @param {Painter} painter
- * @param {BaseMap} base
- * @param {Overlay} overlay
- * @param {boolean} draft
- */
-function drawPoints(painter, base, { only, faint, show_outliers }, draft) {
-  const { ink } = painter.theme;
-  const { places, labels } = base.test_set;
-  const count = only?.length ?? places.length;
-  const size = clamp((count < 300 ? 3.2 : count < 2500 ? 2.2 : 1.5) * painter.viewport.zoom ** 0.4, 1.2, 4);
-  const byClass = new Map(base.coloured_classes.map((k) => [k, /** @type {number[][]} */ ([])]));
-  /** @type {number[][]} */
-  const others = [];
-  const stride = draft ? Math.max(1, count / DRAFT_POINTS) : 1;
-  for (let n = 0; n < count; n += stride) {
-    const index = only ? only[Math.floor(n)] : Math.floor(n);
-    (byClass.get(labels[index]) ?? others).push(places[index]);
-  }
-  for (const batch of batches(others, 2000)) painter.markers(batch, 1, 0.6 * size).fill(ink, only && !faint ? 0.4 : 0.1);
-  const strong = base.class_labels.length > MANY_CLASSES ? 0.45 : 0.7;
-  const alpha = faint ? (base.axes ? 0.3 : 0.1) : only ? 0.9 : strong;
-  for (const [k, own] of byClass) {
-    for (const batch of batches(own, 50)) painter.markers(batch, k, size).fill(base.classes[k].colour, alpha);
-  }
-  if (show_outliers) painter.markers(base.outlier_set.places, "cross", size * 1.2).stroke(ink, 1, [], faint ? 0.2 : 0.55);
 }
 
 /**
@@ -132,24 +95,31 @@ function drawClassLabels(painter, { class_labels, classes, field, axes }) {
  * @param {Painter} painter
  * @param {BaseMap} base
  * @param {HTMLImageElement | null} fieldImage
- * @param {Overlay} overlay
- * @param {boolean} draft
+ * @param {() => void} drawPoints
+ * @param {number | undefined} sought the class that the user has searched for
  */
-export function drawBase(painter, base, fieldImage, overlay, draft) {
+export function drawBase(painter, base, fieldImage, drawPoints, sought) {
+  if (base.chart) drawChart(painter, base.chart, base);
   if (base.field && fieldImage) drawField(painter, base.field, fieldImage);
   if (base.axes) drawGrid(painter);
   if (base.ring) drawDiscs(painter, [{ at: [0, 0], radius: base.ring, kind: "ring", label: "outliers beyond this ring" }]);
-  drawPoints(painter, base, overlay, draft);
+  drawPoints();
   drawContours(painter, base);
   drawClassLabels(painter, base);
+  if (!base.chart) return;
+  drawNames(painter, base.chart, base, sought);
+  drawBorder(painter, base.chart);
 }
 
 /**
  * @param {Painter} painter
  * @param {Overlay} overlay
  */
-export function drawOverlay(painter, { discs = [], segments = [], highlights = [], marks = [] }) {
+export function drawOverlay(painter, { discs = [], segments = [], highlights = [], clouds = [], marks = [] }) {
   const { ink, paper } = painter.theme;
+  for (const { places, colours } of clouds) {
+    places.forEach((at, n) => painter.markers([at], 0, 2.6).fill(colours[n] ?? paper, 0.8).stroke(ink, 0.8, [], 0.7));
+  }
   for (const { places, shape, colour } of highlights) {
     painter.markers(places, shape, places.length > 100 ? 2.5 : 4.5).stroke(ink, 1.6);
     if (colour) painter.fill(colour);

@@ -2,23 +2,31 @@
 
 import { button, contextOf, el, icon } from "./dom.js";
 import { listen, ZOOM_STEP } from "./gestures.js";
-import { DRAFT_POINTS, drawBase, drawOverlay } from "./layers.js";
+import { MANY_CLASSES } from "./glyphs.js";
+import { drawBase, drawOverlay } from "./layers.js";
 import { legendEntries } from "./legend.js";
 import { loadBaseMap, loadSprites } from "./loading.js";
-import { Painter } from "./painter.js";
+import { cleared, Painter, themeOf } from "./painter.js";
+import { drawPoints } from "./points.js";
 import { Popup } from "./popup.js";
+import { download, SvgContext } from "./saving.js";
 import { Viewport } from "./viewport.js";
 
 /** @import { Box } from "./painter.js" */
-/** @import { BaseMap, MapData, MapPanelData, OpenEvent, SelectEvent } from "./payloads.js" */
+/** @import { BaseMap } from "./loading.js" */
+/** @import { Medallion, Shown } from "./points.js" */
+/** @import { MapData, MapPanelData, OpenEvent, SelectEvent } from "./payloads.js" */
 /** @import { Hit } from "./popup.js" */
 /** @import { Camera } from "./viewport.js" */
 
 const HOVER_PIXELS = 9;
+const LIVE_DOTS = 3000; // with more in view, a moving map shifts its last picture of them
+const REST_MILLISECONDS = 140;
+const PRINT_RATIO = 3;
 const RETRY_MILLISECONDS = 1500;
 const RESET_ICON = "M1 1h5v2H3v3H1zM15 1v5h-2V3h-3V1zM1 15v-5h2v3h3v2zM15 15h-5v-2h3v-3h2z";
 const LASSO_ICON = "M8 1C4 1 1 3.2 1 6c0 1.5.9 2.8 2.2 3.7L2 15h1.7l1-4.6c1 .4 2.1.6 3.3.6 4 0 7-2.2 7-5s-3-5-7-5zm0 1.6c3.1 0 5.4 1.6 5.4 3.4S11.1 9.4 8 9.4 2.6 7.8 2.6 6 4.9 2.6 8 2.6z";
-const DESCRIPTION = "Map of feature space. Drag to pan; click it and scroll, or press + and −, to zoom.";
+const DESCRIPTION = "Map of feature space. Drag to pan; pinch, click it and scroll, or press + and −, to zoom.";
 
 /** @type {Map<string, Camera>} Where the user has moved each map. It outlives the page, so that Back finds it as it was. */
 const cameras = new Map();
@@ -30,6 +38,15 @@ export class IslandMap {
   legend = el("div", { class: "gv-legend" });
   problem = el("p", { class: "gv-unloaded", role: "status", hidden: "" }, "The map could not be fetched. Trying again…");
   lassoButton = button("Select points: drag round them", () => this.armLasso(this.lassoButton.ariaPressed !== "true"), icon(LASSO_ICON));
+  names = el("datalist", { id: `gv-names-${Math.random()}` });
+  search = el("input", { type: "search", class: "gv-search", placeholder: "Find a class", "aria-label": "Find a class", list: this.names.id, hidden: "" });
+  /** @type {number | undefined} */
+  sought;
+  /** @type {Shown["sheet"][]} The pictures of each visible set, once they have come. */
+  sheets = [];
+  pointsCanvas = el("canvas");
+  /** @type {{ viewport: Viewport, pictures: Medallion[], dots: number } | null} What that canvas holds. */
+  points = null;
   /** @type {MapData | null} */
   data = null;
   /** @type {{ url: string, base: BaseMap, fieldImage: HTMLImageElement | null } | null} */
@@ -65,8 +82,10 @@ export class IslandMap {
       button("Reset the view", () => this.reset(), icon(RESET_ICON)),
       this.lassoButton,
     );
+    const savers = ["PNG", "SVG"].map((kind) => button(`Save the map as ${kind}`, () => this.save(kind), kind));
+    this.search.oninput = () => this.find(this.search.value);
     this.sea = el("div", { class: "gv-sea", tabindex: 0, role: "group", "aria-label": DESCRIPTION });
-    this.sea.append(this.baseCanvas, this.overlayCanvas, this.problem, tools, this.popup.node);
+    this.sea.append(this.baseCanvas, this.overlayCanvas, this.problem, tools, el("div", { class: "gv-savers" }, ...savers), this.search, this.names, this.popup.node);
     this.node = parent.appendChild(el("div", { class: "gv-map" }, this.axes[1], this.sea, this.axes[0], this.legend));
     this.sea.ontransitionend = (event) => event.target === this.sea && this.redraw(); // the theme has changed
     new ResizeObserver(() => this.redraw()).observe(this.sea);
@@ -90,26 +109,56 @@ export class IslandMap {
         return;
       }
       this.loaded = { url: data.base_url, ...fetched };
-      this.viewport = null;
+      this.viewport = this.points = null;
+      this.sheets = [];
+      this.offerSearch(fetched.base);
       this.popup.hide();
     }
     const { base } = this.loaded;
     this.problem.hidden = true;
-    this.axes.forEach((axis, n) => (axis.textContent = (base.axes ?? ["approximate layout: no scale", ""])[n]));
+    this.node.classList.toggle("gv-charted", base.chart !== null);
+    this.axes.forEach((axis, n) => (axis.textContent = (base.axes ?? [base.chart ? "" : "approximate layout: no scale", ""])[n]));
     this.legend.replaceChildren(...legendEntries(base, data.overlay));
-    // Fetched now, so that the first thumbnail is there at once.
     this.spritesLoaded = Promise.all(this.visibleSets().map(({ sprites }) => sprites && loadSprites(sprites.url)));
+    this.redraw();
+    const sheets = await this.spritesLoaded;
+    if (this.data !== data || sheets.every((sheet, n) => (sheet ?? null) === (this.sheets[n] ?? null))) return;
+    this.sheets = sheets;
     this.redraw();
   }
 
-  /** Each set that is drawn, with the indices of those of its images that are. */
+  /** @param {BaseMap} base */
+  offerSearch({ chart, classes }) {
+    this.search.hidden = !chart || classes.length <= MANY_CLASSES;
+    this.search.value = "";
+    this.sought = undefined;
+    this.names.replaceChildren(...classes.map(({ name }) => el("option", { value: name })));
+  }
+
+  /**
+   * Goes to the class of this name or, failing that, to the first whose name starts with it or holds it.
+   * @param {string} text
+   */
+  find(text) {
+    const { viewport, loaded } = this;
+    if (!viewport || !loaded?.base.chart) return;
+    const [wanted, names] = [text.trim().toLowerCase(), loaded.base.classes.map(({ name }) => name.toLowerCase())];
+    const matches = [names.indexOf(wanted), names.findIndex((name) => name.startsWith(wanted)), names.findIndex((name) => name.includes(wanted))];
+    this.sought = wanted ? matches.find((k) => k >= 0) : undefined;
+    this.search.ariaInvalid = `${wanted !== "" && this.sought === undefined}`;
+    if (this.sought === undefined) return wanted ? this.redraw() : this.reset();
+    const [x, y] = loaded.base.chart.centres[this.sought];
+    this.move({ x, y, scale: Math.min(viewport.width, viewport.height) / 7.5 });
+  }
+
+  /** @returns {Shown[]} Each set that is drawn, with the indices of those of its images that are. */
   visibleSets() {
     if (!this.loaded || !this.data) return [];
     const { test_set, outlier_set } = this.loaded.base;
     const { overlay, test_sprites, outlier_sprites } = this.data;
     return [
-      { set: test_set, sprites: test_sprites, indices: overlay.only ?? [...test_set.places.keys()] },
-      { set: outlier_set, sprites: outlier_sprites, indices: overlay.show_outliers ? [...outlier_set.places.keys()] : [] },
+      { set: test_set, sprites: test_sprites, sheet: this.sheets[0], indices: overlay.only ?? test_set.all },
+      { set: outlier_set, sprites: outlier_sprites, sheet: this.sheets[1], indices: overlay.show_outliers ? outlier_set.all : [] },
     ];
   }
 
@@ -123,7 +172,7 @@ export class IslandMap {
     cameras.set(this.cameraKey, camera);
     if (this.viewport) this.viewport.camera = camera;
     this.popup.hide();
-    this.redraw();
+    this.redraw(true);
   }
 
   /**
@@ -135,13 +184,14 @@ export class IslandMap {
     if (this.viewport) this.move(this.viewport.zoomed(factor, x, y));
   }
 
-  /** A draft first, and all of a very large set once nothing moves. */
-  redraw(draft = true) {
-    const { timers } = this;
+  /** While the map is `moving`, many images are not drawn again until it rests. */
+  redraw(moving = false) {
+    const { timers, points } = this;
     clearTimeout(timers.finish);
     cancelAnimationFrame(timers.frame);
-    const large = (this.loaded?.base.test_set.places.length ?? 0) > DRAFT_POINTS;
-    if (draft && large) timers.finish = setTimeout(() => this.redraw(false), 300);
+    const large = (this.loaded?.base.test_set.places.length ?? 0) > 10 * LIVE_DOTS;
+    const draft = moving && points !== null && (large || points.dots + 10 * points.pictures.length > LIVE_DOTS);
+    if (draft) timers.finish = setTimeout(() => this.redraw(), REST_MILLISECONDS);
     timers.frame = requestAnimationFrame(() => this.draw(draft));
   }
 
@@ -150,18 +200,40 @@ export class IslandMap {
     const { loaded, data } = this;
     const { clientWidth: width, clientHeight: height } = this.sea;
     if (!loaded || loaded.url !== data?.base_url || !width) return;
-    this.viewport = new Viewport(width, height, loaded.base, data.overlay.focus ?? [], cameras.get(this.cameraKey));
-    const painter = new Painter(this.baseCanvas, this.viewport);
-    drawBase(painter, loaded.base, loaded.fieldImage, data.overlay, draft);
+    const viewport = (this.viewport = new Viewport(width, height, loaded.base, data.overlay.focus ?? [], cameras.get(this.cameraKey)));
+    const painterOn = (/** @type {HTMLCanvasElement} */ canvas) => new Painter(cleared(canvas, viewport), viewport, themeOf(this.sea));
+    if (!draft || !this.points) this.points = { viewport, ...drawPoints(painterOn(this.pointsCanvas), loaded.base, data.overlay, this.visibleSets()) };
+    const [painter, then] = [painterOn(this.baseCanvas), this.points.viewport];
+    const [[x, y], grown] = [viewport.toScreen(then.toPlace(0, 0)), viewport.camera.scale / then.camera.scale];
+    const copyPoints = () => {
+      painter.context.globalAlpha = 1;
+      painter.context.drawImage(this.pointsCanvas, Math.round(x), Math.round(y), then.width * grown, then.height * grown);
+    };
+    drawBase(painter, loaded.base, loaded.fieldImage, copyPoints, this.sought);
     this.baseLabels = painter.taken;
     this.drawOverlay();
     this.node.dataset.zoom = this.viewport.zoom.toFixed(2);
   }
 
+  /** @param {string} kind PNG or SVG */
+  save(kind) {
+    const { viewport, loaded, data } = this;
+    if (!viewport || !loaded || !data) return;
+    const [canvas, vectors] = [el("canvas"), new SvgContext(viewport.width, viewport.height)];
+    const context = kind === "PNG" ? cleared(canvas, viewport, PRINT_RATIO) : /** @type {CanvasRenderingContext2D} */ (/** @type {unknown} */ (vectors));
+    const painter = new Painter(context, viewport, themeOf(this.sea));
+    painter.ground(painter.theme.sea);
+    drawBase(painter, loaded.base, loaded.fieldImage, () => drawPoints(painter, loaded.base, data.overlay, this.visibleSets()), this.sought);
+    drawOverlay(painter, data.overlay);
+    this.animate?.(painter);
+    if (kind === "PNG") canvas.toBlob((file) => download(file, "map.png"));
+    else download(vectors.file(), "map.svg");
+  }
+
   drawOverlay() {
     const { viewport, data } = this;
     if (!viewport || !data || this.loaded?.url !== data.base_url) return;
-    const painter = new Painter(this.overlayCanvas, viewport, this.baseLabels);
+    const painter = new Painter(cleared(this.overlayCanvas, viewport), viewport, themeOf(this.sea), this.baseLabels);
     const { ink, accent } = painter.theme;
     drawOverlay(painter, data.overlay);
     this.animate?.(painter);
@@ -177,6 +249,9 @@ export class IslandMap {
    */
   nearest(x, y) {
     if (!this.viewport) return null;
+    const pictures = this.points?.viewport === this.viewport ? this.points.pictures : [];
+    const picture = pictures.find((each) => Math.hypot(each.x - x, each.y - y) < each.radius);
+    if (picture) return { ...picture.shown, index: picture.index };
     const [u, v] = this.viewport.toPlace(x, y);
     /** @type {Hit | null} */
     let best = null;

@@ -6,13 +6,16 @@ import { clamp } from "./numbers.js";
 
 /** @import { Viewport } from "./viewport.js" */
 /** @typedef {{ x: number, y: number, half: number, text?: string }} Box The room that a label or a pin takes. */
+/** @typedef {{ align?: string, size?: number, weight?: number | string, alpha?: number, font?: string, colour?: string, halo?: string }} TextStyle */
 
 /** @param {Element} node */
-function themeOf(node) {
+export function themeOf(node) {
   const style = getComputedStyle(node);
   const read = (/** @type {string} */ name) => style.getPropertyValue(name).trim();
+  const ink = read("--st-text-color");
   return {
-    ink: read("--st-text-color"),
+    ink,
+    dark: parseInt(ink.slice(1, 3), 16) > 127,
     paper: read("--st-background-color"),
     sea: read("--st-secondary-background-color"),
     accent: read("--st-primary-color"),
@@ -21,24 +24,40 @@ function themeOf(node) {
   };
 }
 
+/**
+ * Clears a canvas, and makes it fit.
+ * @param {HTMLCanvasElement} canvas
+ * @param {Viewport} viewport
+ */
+export function cleared(canvas, viewport, ratio = devicePixelRatio || 1) {
+  const [width, height] = [viewport.width, viewport.height].map((side) => Math.round(side * ratio));
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+  const context = contextOf(canvas);
+  context.setTransform(ratio, 0, 0, ratio, 0, 0);
+  context.clearRect(0, 0, viewport.width, viewport.height);
+  context.lineJoin = context.lineCap = "round";
+  return context;
+}
+
 export class Painter {
   /**
-   * Clears the canvas.
-   * @param {HTMLCanvasElement} canvas
+   * @param {CanvasRenderingContext2D} context
    * @param {Viewport} viewport
+   * @param {ReturnType<typeof themeOf>} theme
    * @param {Box[]} taken room that labels must keep clear of
    */
-  constructor(canvas, viewport, taken = []) {
-    const ratio = devicePixelRatio || 1;
-    const [width, height] = [viewport.width, viewport.height].map((side) => Math.round(side * ratio));
-    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+  constructor(context, viewport, theme, taken = []) {
+    this.context = context;
     this.viewport = viewport;
-    this.theme = themeOf(canvas);
+    this.theme = theme;
     this.taken = [...taken];
-    this.context = contextOf(canvas);
-    this.context.setTransform(ratio, 0, 0, ratio, 0, 0);
-    this.context.clearRect(0, 0, viewport.width, viewport.height);
-    this.context.lineJoin = this.context.lineCap = "round";
+  }
+
+  /** @param {string} colour */
+  ground(colour) {
+    this.context.beginPath();
+    this.context.rect(0, 0, this.viewport.width, this.viewport.height);
+    this.fill(colour);
   }
 
   /**
@@ -53,10 +72,13 @@ export class Painter {
     return this;
   }
 
-  /** @param {string} colour */
-  fill(colour, alpha = 1) {
+  /**
+   * @param {string} colour
+   * @param {CanvasFillRule} rule
+   */
+  fill(colour, alpha = 1, rule = "nonzero") {
     Object.assign(this.context, { fillStyle: colour, globalAlpha: alpha });
-    this.context.fill();
+    this.context.fill(rule);
     return this;
   }
 
@@ -71,14 +93,47 @@ export class Painter {
   }
 
   /**
-   * Starts a path round a circle.
+   * Starts a path round each closed list of places, with its corners rounded.
+   * @param {number[][][]} outlines
+   */
+  loops(outlines) {
+    const { context, viewport } = this;
+    context.beginPath();
+    for (const outline of outlines) {
+      const corners = outline.slice(1).map((at) => viewport.toScreen(at));
+      /** @type {(n: number) => [number, number]} */
+      const after = (n) => {
+        const next = corners[(n + 1) % corners.length];
+        return [(corners[n][0] + next[0]) / 2, (corners[n][1] + next[1]) / 2];
+      };
+      context.moveTo(...after(corners.length - 1));
+      corners.forEach((corner, n) => context.quadraticCurveTo(...corner, ...after(n)));
+    }
+    return this;
+  }
+
+  /**
+   * Starts a path round some circles.
+   * @param {number[][]} centres
+   * @param {number[]} radii in map units
+   */
+  discs(centres, radii) {
+    const { context, viewport } = this;
+    context.beginPath();
+    centres.forEach((at, n) => {
+      const [[x, y], radius] = [viewport.toScreen(at), radii[n] * viewport.camera.scale];
+      context.moveTo(x + radius, y);
+      context.arc(x, y, radius, 0, 2 * Math.PI);
+    });
+    return this;
+  }
+
+  /**
    * @param {number[]} at
    * @param {number} radius in map units
    */
   circle(at, radius) {
-    this.context.beginPath();
-    this.context.arc(...this.viewport.toScreen(at), radius * this.viewport.camera.scale, 0, 2 * Math.PI);
-    return this;
+    return this.discs([at], [radius]);
   }
 
   /**
@@ -113,17 +168,41 @@ export class Painter {
   }
 
   /**
+   * Sets the font, and gives the text's width in it.
+   * @param {string} text
+   * @param {TextStyle} style
+   */
+  measure(text, { size = 12, weight = 400, font = this.theme.font }) {
+    this.context.font = `${weight} ${size}px ${font}`;
+    return this.context.measureText(text).width;
+  }
+
+  /**
    * @param {string} text
    * @param {number} x in pixels
    * @param {number} y
+   * @param {TextStyle} style
    */
-  text(text, x, y, { align = "center", size = 12, weight = 400, alpha = 1 } = {}) {
+  text(text, x, y, style = {}) {
     const { context, theme } = this;
-    Object.assign(context, { font: `${weight} ${size}px ${theme.font}`, textAlign: align, textBaseline: "middle" });
-    Object.assign(context, { strokeStyle: theme.sea, lineWidth: 3.5, fillStyle: theme.ink, globalAlpha: alpha });
+    const { align = "center", alpha = 1, colour = theme.ink, halo = theme.sea } = style;
+    this.measure(text, style);
+    Object.assign(context, { textAlign: align, textBaseline: "middle", strokeStyle: halo, lineWidth: 3.5, fillStyle: colour });
     context.setLineDash([]);
+    context.globalAlpha = 0.8 * alpha;
     context.strokeText(text, x, y);
+    context.globalAlpha = alpha;
     context.fillText(text, x, y);
+  }
+
+  /**
+   * Whether a label fits at this pixel.
+   * @param {number} x
+   * @param {number} y
+   * @param {number} half of its width
+   */
+  isFree(x, y, half, height = 14) {
+    return y > 8 && y < this.viewport.height - 8 && !this.taken.some((box) => Math.abs(box.x - x) < box.half + half && Math.abs(box.y - y) < height);
   }
 
   /**
@@ -135,13 +214,10 @@ export class Painter {
   label(text, at, { rise = 16, weight = 600, size = 12, optional = false, backed = false } = {}) {
     const { viewport, context } = this;
     if (!viewport.contains(at)) return;
-    context.font = `${weight} ${size}px ${this.theme.font}`;
-    const half = context.measureText(text).width / 2 + 6;
+    const half = this.measure(text, { weight, size }) / 2 + 6;
     const [column, row] = viewport.toScreen(at);
     const x = clamp(column, half + 4, viewport.width - half - (row < 160 ? 44 : 4)); // the buttons are in that corner
-    const isFree = (/** @type {number} */ y) =>
-      y > 8 && y < viewport.height - 8 && !this.taken.some((box) => Math.abs(box.x - x) < box.half + half && Math.abs(box.y - y) < 14);
-    const free = (optional ? [1, -1] : [1, -1, 2, -2, 3, -3, 4]).map((n) => row - n * rise).find(isFree);
+    const free = (optional ? [1, -1] : [1, -1, 2, -2, 3, -3, 4]).map((n) => row - n * rise).find((y) => this.isFree(x, y, half));
     if (optional && free === undefined) return;
     const y = free ?? row - rise;
     this.taken.push({ x, y, half, text });

@@ -1,12 +1,13 @@
 // What the player shows beside a map, and draws on it: for one image, or for a crowd.
 
+import { course } from "./chart.js";
 import { chip, el } from "./dom.js";
 import { glyphOf } from "./glyphs.js";
 import { StepChart } from "./step_chart.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Painter } from "./painter.js" */
-/** @import { CrowdDetail, ImageDetail, PlayerData, Recording } from "./payloads.js" */
+/** @import { CrowdDetail, ImageDetail, PlayerData, Recording, SeaChart } from "./payloads.js" */
 
 /** In the order of `Outcome` in gaussviz/attacks/outcomes.py. */
 const OUTCOMES = /** @type {const} */ (["held", "rejected", "fooled", "wrong"]);
@@ -75,15 +76,17 @@ export class ImagePanel {
   /**
    * @param {Painter} painter
    * @param {number} time
-   * @param {number[][]} places
+   * @param {number[][][]} moves the way that each image has come since the last whole step
+   * @param {SeaChart | null | undefined} chart
    */
-  paint(painter, time, [place]) {
+  paint(painter, time, [move], chart) {
     const { path, detail } = this;
     const { ink, paper } = painter.theme;
-    const walked = [...path.slice(0, Math.floor(time) + 1), place];
-    painter.lines(path).stroke(ink, 1, [2, 4], 0.4);
-    painter.lines(walked).stroke(paper, 5, [], 0.7).stroke(ink, 2);
-    painter.markers(walked, 0, 2).fill(ink);
+    const legs = path.slice(1).map((to, n) => course(chart, path[n], to));
+    const place = move[move.length - 1];
+    painter.lines(legs.flat()).stroke(ink, 1, [2, 4], 0.4);
+    painter.lines([...legs.slice(0, Math.floor(time)).flat(), ...move]).stroke(paper, 5, [], 0.7).stroke(ink, 2);
+    painter.markers(path.slice(0, Math.floor(time) + 1), 0, 2).fill(ink);
     painter.markers([path[0]], 0, 4).stroke(ink, 3).fill(paper);
     const passed = this.milestones.filter(({ step }) => step <= time);
     for (const { step, kind, shape } of passed) painter.pin(path[step], this.colours[kind], shape, 3.5);
@@ -123,16 +126,17 @@ export class CrowdPanel {
   /**
    * @param {Painter} painter
    * @param {number} time
-   * @param {number[][]} places
+   * @param {number[][][]} moves
    */
-  paint(painter, time, places) {
+  paint(painter, time, moves) {
+    const places = moves.map((move) => move[move.length - 1]);
     const { ink, paper } = painter.theme;
     const outcomes = this.recording.outcomes[Math.round(time)];
     const tails = this.recording.places.slice(Math.max(0, Math.floor(time) - 2), Math.floor(time) + 1);
     for (const faint of [true, false]) {
       const members = [...places.keys()].filter((n) => this.detail.faint[n] === faint);
       const alpha = faint ? 0.4 : 1;
-      painter.lines(...members.map((n) => [...tails.map((frame) => frame[n]), places[n]])).stroke(ink, 1, [], 0.18 * alpha);
+      painter.lines(...members.map((n) => [...tails.map((frame) => frame[n]), ...moves[n]])).stroke(ink, 1, [], 0.18 * alpha);
       OUTCOMES.forEach((name, outcome) => {
         const own = members.filter((n) => outcomes[n] === outcome).map((n) => places[n]);
         painter.markers(own, outcome, faint ? 2.4 : 3.2).stroke(paper, 1.5, [], alpha).fill(this.colours[name], alpha);

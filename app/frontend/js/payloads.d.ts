@@ -1,19 +1,19 @@
-// Written by `python tests/test_payloads.py` from app/frontend/payloads.py, which explains each type.
+// Written by `python tests/app/test_payloads.py` from app/frontend/payloads.py, which explains each type.
 
 export interface ClassStyle {
   name: string;
   colour: string;
 }
 
-export interface PointSet {
+export interface PackedPoints {
   key: string;
   title: string;
   class_names: string[];
-  labels: number[];
-  places: number[][];
-  predicted: number[];
-  confidence: number[];
-  outlier: number[];
+  labels: string;
+  places: string;
+  predicted: string;
+  confidence: string;
+  outlier: string;
 }
 
 export interface FieldImage {
@@ -35,6 +35,27 @@ export interface ClassLabel {
   centroid: number[] | null;
 }
 
+export interface Inks {
+  deep: string;
+  shallow: string;
+  line: string;
+  land: string;
+  sand: string;
+  ink: string;
+}
+
+export interface SeaChart {
+  centres: number[][];
+  radii: number[];
+  counts: number[];
+  levels: number[];
+  rings: number[][];
+  shallows: number[][][][];
+  cells: number[][][];
+  light: Inks;
+  dark: Inks;
+}
+
 export interface Geometry {
   coloured_classes: number[];
   axes: string[] | null;
@@ -44,9 +65,10 @@ export interface Geometry {
   field: FieldImage | null;
   contours: Contour[];
   class_labels: ClassLabel[];
+  chart: SeaChart | null;
 }
 
-export interface BaseMap {
+export interface PackedMap {
   coloured_classes: number[];
   axes: string[] | null;
   home: number[];
@@ -55,14 +77,16 @@ export interface BaseMap {
   field: FieldImage | null;
   contours: Contour[];
   class_labels: ClassLabel[];
+  chart: SeaChart | null;
   classes: ClassStyle[];
-  test_set: PointSet;
-  outlier_set: PointSet;
+  test_set: PackedPoints;
+  outlier_set: PackedPoints;
 }
 
 export interface SpriteSheet {
   url: string;
   columns: number;
+  count: number;
 }
 
 export interface Mark {
@@ -75,7 +99,7 @@ export interface Mark {
 export interface Disc {
   at: number[];
   radius: number;
-  kind: "certified" | "leash" | "ring";
+  kind: "certified" | "leash" | "ring" | "proof";
   label: string;
 }
 
@@ -92,11 +116,18 @@ export interface Highlight {
   name?: string;
 }
 
+export interface Cloud {
+  places: number[][];
+  colours: (string | null)[];
+  name: string;
+}
+
 export interface Overlay {
   marks?: Mark[];
   discs?: Disc[];
   segments?: Segment[];
   highlights?: Highlight[];
+  clouds?: Cloud[];
   focus?: number[][];
   only?: number[] | null;
   faint?: boolean;

@@ -1,5 +1,6 @@
 // One model's side of the player: its map, and a panel for one image or for a crowd.
 
+import { course, covered } from "./chart.js";
 import { el } from "./dom.js";
 import { IslandMap } from "./map.js";
 import { CrowdPanel, ImagePanel } from "./panels.js";
@@ -49,11 +50,12 @@ export class Playback {
     const { panel } = this;
     if (!panel) return;
     const [from, to] = [this.places[Math.floor(time)], this.places[Math.ceil(time)]];
-    const places = from.map(([x, y], n) => [x + (to[n][0] - x) * (time % 1), y + (to[n][1] - y) * (time % 1)]);
+    const chart = () => this.map.loaded?.base.chart;
+    const moved = () => from.map((at, n) => covered(course(chart(), at, to[n]), time % 1));
     if (this.step !== Math.round(time)) panel.show((this.step = Math.round(time)));
     panel.chart.seek(time);
-    this.map.animate = (painter) => panel.paint(painter, time, places);
+    this.map.animate = (painter) => panel.paint(painter, time, moved(), chart());
     this.map.drawOverlay();
-    this.node.dataset.place = places[0].join(",");
+    this.node.dataset.place = `${covered([from[0], to[0]], time % 1).at(-1)}`;
   }
 }

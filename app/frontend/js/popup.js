@@ -4,7 +4,8 @@ import { button, chip, contextOf, el } from "./dom.js";
 import { loadSprites } from "./loading.js";
 import { clamp } from "./numbers.js";
 
-/** @import { ClassStyle, OpenEvent, PointSet, SpriteSheet } from "./payloads.js" */
+/** @import { PointSet } from "./loading.js" */
+/** @import { ClassStyle, OpenEvent, SpriteSheet } from "./payloads.js" */
 /** @import { Viewport } from "./viewport.js" */
 /** @typedef {{ set: PointSet, sprites: SpriteSheet | null, index: number }} Hit */
 
@@ -60,7 +61,7 @@ export class Popup {
       el("small", {}, `${set.title} image ${index}${truth ? `: ${truth}` : ""}`),
       this.actions(hit),
     );
-    this.node.replaceChildren(sprites ? thumbnail(sprites, index) : "", text);
+    this.node.replaceChildren(sprites && index < sprites.count ? thumbnail(sprites, index) : "", text);
     this.node.hidden = false;
     const [x, y] = viewport.toScreen(this.place);
     const { offsetWidth: width, offsetHeight: height, style } = this.node;

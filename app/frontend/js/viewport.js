@@ -13,19 +13,21 @@ export class Viewport {
    * @param {number[][]} focus points that the first view must include
    * @param {Camera | undefined} camera where the user has moved it, if anywhere
    */
-  constructor(width, height, { home, floor }, focus, camera) {
+  constructor(width, height, { home, floor, chart }, focus, camera) {
     let [left, right, bottom, top] = home;
-    const margin = 0.04 * Math.max(right - left, top - bottom);
+    const margin = (chart ? 0 : 0.04) * Math.max(right - left, top - bottom);
     for (const [x, y] of focus) {
       [left, right] = [Math.min(left, x - margin), Math.max(right, x + margin)];
       [bottom, top] = [Math.min(bottom, y - margin), Math.max(top, y + margin)];
     }
-    const scale = Math.min(width / (right - left), (height - 14) / (top - bottom));
+    const scaleRow = chart ? 0 : 14; // pixels at the bottom, for the numbers on an axis
+    const scale = Math.min(width / (right - left), (height - scaleRow) / (top - bottom));
     const lowest = floor === null ? -Infinity : floor + (height / 2 - 30) / scale; // spare height goes above the floor
     this.width = width;
     this.height = height;
     this.homeScale = scale;
-    this.camera = camera ?? { x: (left + right) / 2, y: Math.max((bottom + top) / 2 - 7 / scale, lowest), scale };
+    this.largestScale = Math.max(60 * scale, chart ? 20000 : 0);
+    this.camera = camera ?? { x: (left + right) / 2, y: Math.max((bottom + top) / 2 - scaleRow / 2 / scale, lowest), scale };
   }
 
   get zoom() {
@@ -50,10 +52,13 @@ export class Viewport {
     return [camera.x + (x - this.width / 2) / camera.scale, camera.y - (y - this.height / 2) / camera.scale];
   }
 
-  /** @param {number[]} place */
-  contains(place) {
-    const [x, y] = this.toScreen(place);
-    return x >= 0 && y >= 0 && x <= this.width && y <= this.height;
+  /**
+   * @param {number[]} place
+   * @param {number} margin in pixels, beyond the edges
+   */
+  contains(place, margin = 0) {
+    const { x, y, scale } = this.camera;
+    return Math.abs(place[0] - x) * scale <= this.width / 2 + margin && Math.abs(place[1] - y) * scale <= this.height / 2 + margin;
   }
 
   /**
@@ -62,7 +67,7 @@ export class Viewport {
    * @returns {Camera}
    */
   zoomed(factor, x = this.width / 2, y = this.height / 2) {
-    const scale = clamp(this.camera.scale * factor, this.homeScale / 3, this.homeScale * 60);
+    const scale = clamp(this.camera.scale * factor, this.homeScale / 3, this.largestScale);
     const [u, v] = this.toPlace(x, y);
     return { x: u - (x - this.width / 2) / scale, y: v + (y - this.height / 2) / scale, scale };
   }

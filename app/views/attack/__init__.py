@@ -1,6 +1,5 @@
 """Attack: step an image, or a crowd, across the islands."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,12 +20,10 @@ from gaussviz.attacks.trace import AttackConfig, crowd_indices, crowd_pair
 from gaussviz.formats import stretch_text
 from gaussviz.inference.features import familiar_images
 from gaussviz.inference.prediction import Verdicts
-from gaussviz.maps.overview import has_use
+from gaussviz.maps.projections import ExactView
 
 MODES = {"one": "One image", "crowd": "Crowd"}
-VIEWS = {"pair": "Two islands", "overview": "Overview"}
 ALONE = "none"
-_USEFUL_LEASH = 10  # with a larger L it lies far off the map
 _LIMITS = {
     "held": "it stays on its island and keeps its class",
     "class": "its nearest class cannot change, though it may be pushed out to sea",
@@ -56,7 +53,7 @@ def show() -> None:
         )
         crowded, controls = mode == "crowd", st.container()
         racers = [model, *_rival(model)]
-        overview = any(has_use(racer.familiar.features) for racer in racers) and _wants_overview(crowded)
+        view = map_panel.chosen_view(racers, "crowd_view" if crowded else "trail_view")
         if not crowded:
             image_sources.random_buttons(model)
         expert = st.container()
@@ -69,17 +66,15 @@ def show() -> None:
         size, config = _expert(model, config, crowded)
     if crowded and model.images(model.data) is None:
         with stage:
-            _without_crowd(model, overview)
+            _without_crowd(model, view)
         return
     with notices:
         if crowded:
-            runs = [_crowd(racer, config, size, overview, model) for racer in racers]
+            runs = [_crowd(racer, config, size, view, model) for racer in racers]
         else:
-            runs = [
-                _single(racer, chosen, said, config, overview) for racer, said in zip(racers, verdicts, strict=True)
-            ]
+            runs = [_single(racer, chosen, said, config, view) for racer, said in zip(racers, verdicts, strict=True)]
     url_state.publish()
-    identity = repr((chosen.key, config, crowded, size, overview, [racer.key for racer in racers]))
+    identity = repr((chosen.key, config, crowded, size, view, [racer.key for racer in racers]))
     with stage:
         _play(runs, identity, config, None if crowded else chosen)
     if not crowded and not config.is_damage:
@@ -105,7 +100,7 @@ def _play(runs: list[_Run], identity: str, config: AttackConfig, chosen: Selecte
         }
         show_player(data)
         with footnote:
-            words = _image_footnote(chosen, model, config) if chosen else _crowd_footnote(recordings[0], config)
+            words = _image_footnote(chosen, charts[0], config) if chosen else _crowd_footnote(recordings[0], config)
             html.note(f"{charts[0].explanation()} {words}")
 
 
@@ -115,11 +110,6 @@ def _rival(model: Model) -> list[Model]:
     options = {ALONE: "No other model"} | {name: name for name in offered}
     name = url_state.choice(st.selectbox, "Race against", "rival", options)
     return [] if name == ALONE else model_picker.open_all([offered[name]])
-
-
-def _wants_overview(crowded: bool) -> bool:
-    name, usual = ("crowd_view", "overview") if crowded else ("trail_view", "pair")
-    return url_state.choice(url_state.segments, "View", name, VIEWS, usual, label_visibility="collapsed") == "overview"
 
 
 def _expert(model: Model, config: AttackConfig, crowded: bool) -> tuple[int, AttackConfig]:
@@ -139,36 +129,34 @@ def _expert(model: Model, config: AttackConfig, crowded: bool) -> tuple[int, Att
     return size, replace(config, step_size=stride / 100 * config.eps if stride else None, seed=seed or None)
 
 
-def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, overview: bool) -> _Run:
+def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, view: str) -> _Run:
     _forewarn(model, chosen, verdict, config)
-    whole = map_panel.offer_overview(model) if overview else None
-    has_discs = not config.is_damage and math.isfinite(model.predictor.lipschitz)
-    radius = verdict.headline_radius() if has_discs else None
+    whole = map_panel.whole_map(model, view)
 
     def pack(recorded: Recorded) -> tuple[Map, Recording]:
-        trace, complete = recorded
+        trace, complete, _ = recorded
         around = trace.features[:, 0] if complete else verdict.features  # or each step would need a new map
         chart = whole or map_data.exact_map(model, trace.pair(), around)
-        return chart, player.single(chart, trace, config, radius or 0, chosen.label_in(model))
+        return chart, player.single(chart, recorded, config, verdict, chosen.label_in(model))
 
     return _Run(attack_traces.of_one(model, chosen, verdict, config), pack)
 
 
-def _crowd(model: Model, config: AttackConfig, size: int, overview: bool, leader: Model) -> _Run:
+def _crowd(model: Model, config: AttackConfig, size: int, view: str, leader: Model) -> _Run:
     """In a race, the `leader` settles which two islands both maps show."""
     pair = crowd_pair(leader.familiar.most_confused(), config.target)
-    test, chart = familiar_images(model.network).images, map_panel.choose_map(model, pair, overview=overview)
+    test, chart = familiar_images(model.network).images, map_panel.choose_map(model, view, pair)
     indices = crowd_indices(test.labels, size, config.target)
     recorder = attack_traces.of_crowd(model, repr(indices.tolist()), config, *test.take(indices))
-    return _Run(recorder, lambda recorded: (chart, player.crowd(chart, recorded.trace)))
+    return _Run(recorder, lambda recorded: (chart, player.crowd(chart, recorded)))
 
 
-def _without_crowd(model: Model, overview: bool) -> None:
+def _without_crowd(model: Model, view: str) -> None:
     html.notice(
         f"A crowd is made of the test images of {model.title(model.data)}, which are not on this computer. "
         "“One image” works without them, on a sample photo or one of your own."
     )
-    map_panel.show_map("map", map_panel.choose_map(model, overview=overview), "max(400px, 100vh - 340px)")
+    map_panel.show_map("map", map_panel.choose_map(model, view), "max(400px, 100vh - 340px)")
 
 
 def _forewarn(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:
@@ -203,12 +191,16 @@ def _crowd_footnote(recording: Recording, config: AttackConfig) -> str:
     return " ".join(sentences)
 
 
-def _image_footnote(chosen: SelectedImage, model: Model, config: AttackConfig) -> str:
+def _image_footnote(chosen: SelectedImage, chart: Map, config: AttackConfig) -> str:
     sentences = [f"The image is {chosen.name}, and each step is judged as an 8-bit file."]
     if len(chosen.image) == 1:
         sentences.append("In the change, orange is lighter and blue darker.")
-    if not config.is_damage and (lipschitz := model.predictor.lipschitz) < _USEFUL_LEASH:
-        reach = config.ball.l2_reach(config.eps, chosen.image.numel())
+    if config.is_damage or (lipschitz := chart.model.predictor.lipschitz) >= player.USEFUL_LEASH:
+        return " ".join(sentences)
+    reach = config.ball.l2_reach(config.eps, chosen.image.numel())
+    if not isinstance(chart.view, ExactView):
+        sentences.append(f"The budget allows an L2 change of {budget_text(reach)}, whatever its direction.")
+    else:
         sentences.append(
             f"The budget allows an L2 change of {budget_text(reach)}, which moves the point at most "
             f"L = {stretch_text(lipschitz)} times as far: that is the dashed leash."

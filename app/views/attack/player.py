@@ -1,19 +1,24 @@
 """A recorded attack, packed for the player."""
 
+import math
+
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
 from app.frontend import html
 from app.frontend.payloads import CrowdDetail, Disc, Frame, ImageDetail, Milestone, Point, Recording
+from app.state.attack_traces import Recorded
 from app.widgets.map_data import Map, bulk_corners, numbers
 from gaussviz.attacks.outcomes import Outcome, tally
 from gaussviz.attacks.trace import AttackConfig, AttackTrace, leading_classes, magnified_changes
 from gaussviz.data.images import NO_CLASS
 from gaussviz.data.prepare import to_png
 from gaussviz.formats import confidence_text
+from gaussviz.inference.prediction import Verdicts
 
 LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
+USEFUL_LEASH = 10  # with a larger L it lies far off the map
 _CHANGE_SIDE = 128
 _CURVES = 3  # of a model with many classes
 
@@ -35,8 +40,9 @@ def _recording(
     }
 
 
-def crowd(chart: Map, trace: AttackTrace) -> Recording:
-    places = chart.place(trace.features, trace.log_confidences)
+def crowd(chart: Map, recorded: Recorded) -> Recording:
+    trace = recorded.trace
+    places = chart.place(trace.features, trace.log_confidences, recorded.penultimate)
     detail: CrowdDetail = {
         "kind": "crowd",
         "counts": [list(tally(frame).values()) for frame in trace.outcomes],
@@ -103,12 +109,15 @@ def _image_detail(chart: Map, trace: AttackTrace, config: AttackConfig, truth: i
     }
 
 
-def single(chart: Map, trace: AttackTrace, config: AttackConfig, radius: float, truth: int | None) -> Recording:
-    """`radius` is the image's certified one. An image that starts out misread may be pulled onto its `truth`."""
-    places = chart.place(trace.features, trace.log_confidences)
+def single(chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdicts, truth: int | None) -> Recording:
+    """`verdict` is on the image as it was. One that starts out misread may be pulled onto its `truth`."""
+    trace = recorded.trace
+    places = chart.place(trace.features, trace.log_confidences, recorded.penultimate)
     start, discs = places[0, 0], []
-    if not config.is_damage:
+    if not config.is_damage and math.isfinite(chart.model.predictor.lipschitz):
         reach = config.ball.l2_reach(config.eps, trace.first_images[0].numel())
         discs += chart.disc(start, reach, "leash", "leash:")
-        discs += chart.disc(start, radius, "certified", "certified:")
+        discs += chart.disc(start, verdict.headline_radius() or 0, "certified", "certified:")
+        if chart.model.predictor.lipschitz < USEFUL_LEASH or reach <= verdict.proof.island_radius:
+            discs += chart.lipschitz_ring(verdict, reach)
     return _recording(chart, trace, places, numbers(places[:, 0]), discs, _image_detail(chart, trace, config, truth))

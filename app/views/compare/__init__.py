@@ -54,8 +54,8 @@ def show() -> None:
     tested = cache.claims(model.data)
     titles = ({"claims": "Claims"} if tested else {}) | {name: title for name, (title, _) in PARTS.items()}
     part = url_state.choice(url_state.segments, "Show", "part", titles, label_visibility="collapsed")
-    evaluations = {}
-    for shown in [model, *model_picker.open_all([entries[name] for name in _beside(model)])]:
+    evaluations, models = {}, [model, *model_picker.open_all([entries[name] for name in _beside(model)])]
+    for shown in models:
         if evaluation := shown.evaluation():
             evaluations[shown.name] = evaluation
         _offer_evaluation(shown, entries[shown.name], evaluation)
@@ -66,7 +66,7 @@ def show() -> None:
     if evaluations or tested:
         st.download_button(
             "Download the report",
-            partial(html_report, evaluations, [model.data]),
+            partial(html_report, evaluations, [model.data], models={each.name: each.network for each in models}),
             "gaussviz-report.html",
             "text/html",
             icon=":material/download:",

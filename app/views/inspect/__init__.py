@@ -1,6 +1,6 @@
 """Inspect: what a model makes of one image, and what can be proven about that."""
 
-import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def show() -> None:
     with smoothing_slot:
         smoothing_card.show(model, chosen)
     found = _bracket(model, chosen.key, "l2", chosen.image) if attacked else None
-    _details(model, judged, found)
+    _details(model, chosen, judged, found)
     certificate_slot = st.container()
     url_state.publish()
     best = _prove(page, attacked)
@@ -106,10 +106,10 @@ def _prove(page: _Page, attacked: bool) -> Proofs:
     return best
 
 
-def _details(model: Model, judged: Verdicts, found: Bracket | None) -> None:
+def _details(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket | None) -> None:
     picture, numbers = st.columns([1.7, 1], gap="medium")
     with picture:
-        _map(model, judged, found)
+        _map(model, chosen, judged, found)
     with numbers:
         html.section("Every class" if len(model.classes) <= html.MANY_CLASSES else "The nearest classes")
         verdict_card.class_table(judged)
@@ -162,14 +162,20 @@ def _attack(model: Model) -> None:
     pages.go("attack")
 
 
-def _map(model: Model, judged: Verdicts, found: Bracket | None) -> None:
-    disc = "No change within the Lipschitz bound's radius can move the point out of the green disc."
-    html.section("On the map", disc if math.isfinite(model.predictor.lipschitz) else "")
-    shown = map_data.exact_map(model, found.pair if found else judged.top_two(), judged.features)
-    marks = [map_panel.mark(shown, judged, "this image")]
+def _map(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket | None) -> None:
+    top = st.container(horizontal=True, vertical_alignment="center")
+    title = top.container()
+    with top:
+        view = map_panel.chosen_view([model], "image_view")
+    shown = map_panel.choose_map(model, view, found.pair if found else judged.top_two(), judged.features)
+    marks = [map_panel.mark(shown, judged, "this image", chosen.image)]
     if found and found.broken:
-        marks.append(map_panel.mark(shown, found.after, "smallest attack", shape=3))
+        marks.append(map_panel.mark(shown, found.after, "smallest attack", found.image, shape=3))
     discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "Lipschitz radius:")
+    discs += shown.lipschitz_ring(judged)
+    with title:
+        promise = "No change of the size on the green line can move the point across it."
+        html.section("On the map", promise if discs else "")
     slot = st.container()
     terms = found.theorem_two if found and shown.centroid(found.pair[0]) else None
     segments = []
@@ -258,5 +264,5 @@ def _prefetch_attack(model: Model, chosen: SelectedImage, verdict: Verdicts) -> 
     """Record the usual attack while the visitor is still reading, so that the Attack page opens at once."""
     if model.effort.brisk:
         recorder = attack_traces.of_one(model, chosen, verdict, attack_traces.default_config(model))
-        *_, ((trace, _),) = attack_traces.watch([recorder])
-        map_data.exact_map(model, trace.pair(), trace.features[:, 0])
+        deque(attack_traces.watch([recorder]), maxlen=0)
+        map_panel.choose_map(model)

@@ -1,6 +1,7 @@
 """Islands: the map of a model's feature space, alone or beside others, and the model's mistakes."""
 
 import streamlit as st
+import torch
 
 from app.frontend import html
 from app.frontend.payloads import Highlight, SelectEvent
@@ -12,9 +13,7 @@ from app.widgets import map_data, map_panel, model_picker
 from app.widgets.map_data import Map
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps import filters
-from gaussviz.maps.overview import has_use
 
-VIEWS = {"overview": "Overview", "pair": "Two islands"}
 SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
 MISTAKES = {"matrix": "Confusion matrix", "labels": "Likely label errors"}
 SIDE_BY_SIDE = 3  # maps in a row
@@ -37,17 +36,18 @@ def show() -> None:
         )
         chosen = selected_image.current(model)
         verdict = model.predictor(chosen.image[None])
-        pair = None if model.flat else _chosen_pair(model, verdict)
+        view = map_panel.chosen_view([model])
+        pair = _chosen_pair(model, verdict) if view == "pair" and not model.flat else None
         companions = _companions(model) if side_by_side else []
     if companions:
         with picture:
-            _side_by_side([model, *companions], pair, show_outliers)
+            _side_by_side([model, *companions], view, pair, show_outliers)
         return
     with picture:
         only, classes = _filters(model) if model.familiar else (None, [])
         selection = _selection(model, only, show_outliers)
-        chart = map_panel.choose_map(model, pair, overview=pair is None, around=verdict.features)
-        mark = map_panel.mark(chart, verdict, "chosen image")
+        chart = map_panel.choose_map(model, view, pair, verdict.features)
+        mark = map_panel.mark(chart, verdict, "chosen image", chosen.image)
         map_panel.show_map(
             "map",
             chart,
@@ -105,8 +105,7 @@ def _selection(model: Model, only: list[int] | None, show_outliers: bool) -> Sel
 def _highlights(chart: Map, selection: SelectEvent) -> list[Highlight]:
     highlights = chart.highlights(selection["test"])
     if indices := selection["outliers"]:
-        outliers = map_data.overlaid(chart.model)
-        places = chart.place(outliers.features[indices], outliers.log_confidences[indices])
+        places = chart.place_scored(map_data.overlaid(chart.model).take(torch.tensor(indices)))
         highlights.append({"places": map_data.numbers(places), "shape": "cross"})
     return highlights
 
@@ -125,7 +124,7 @@ def _summary(model: Model, chosen: SelectedImage) -> None:
     elif model.images(model.data) is None:
         hint = "Hover over a dot for its class and confidence."
     else:
-        hint = "Hover over a dot to see its image, and click to inspect or attack it."
+        hint = "Zoom in or hover to see the images, and click one to inspect or attack it."
     html.section(model_picker.title(model))
     _figures(model)
     picture = html.figure(html.pixels_url(chosen.image), "chosen image", 84)
@@ -146,14 +145,7 @@ def _mistakes(model: Model, classes: list[int]) -> None:
         label_errors.show(model, classes)
 
 
-def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int] | None:
-    """The two classes to show, or None for the overview."""
-    offered = has_use(model.familiar.features)
-    if (
-        offered
-        and url_state.choice(url_state.segments, "View", "view", VIEWS, label_visibility="collapsed") == "overview"
-    ):
-        return None
+def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int]:
     names = {str(k): name for k, name in enumerate(model.classes)}
     usual = model.familiar.most_confused() if model.familiar else verdict.top_two()
     left, right = st.columns(2)
@@ -174,14 +166,14 @@ def _companions(model: Model) -> list[Model]:
     return model_picker.open_all([offered[name] for name in names])
 
 
-def _side_by_side(models: list[Model], pair: tuple[int, int] | None, show_outliers: bool) -> None:
+def _side_by_side(models: list[Model], view: str, pair: tuple[int, int] | None, show_outliers: bool) -> None:
     across = 2 if len(models) == 4 else min(len(models), SIDE_BY_SIDE)
     for position, (cell, model) in enumerate(zip(html.grid(len(models), across), models, strict=True)):
         with cell:
             html.section(model_picker.title(model), model.name)
             with html.progress_bar() as listener:
                 model.scored_set(model.data, listener)
-            chart = map_panel.choose_map(model, pair, overview=pair is None)
+            chart = map_panel.choose_map(model, view, pair)
             map_panel.show_map(f"map_{position}", chart, f"{1000 // across - 40}px", show_outliers=show_outliers)
             _figures(model)
 

@@ -220,11 +220,11 @@ def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], n
                 for n, image in zip(index.tolist(), images.take(index[:SHOWN]).images, strict=False)
             )
     with picture:
-        shown = map_panel.choose_map(model, overview=True)
+        shown = map_panel.choose_map(model) if model.flat else map_data.archipelago_map(model, result.scored_set)
         familiar, strangers = members
         lit = shown.highlights(familiar.tolist())
         if len(strangers):
-            places = shown.place(result.scored_set.features[strangers], result.scored_set.log_confidences[strangers])
+            places = shown.place_scored(result.scored_set.take(strangers))
             lit.append({"places": map_data.numbers(places), "shape": "cross", "name": strange.title})
         map_panel.show_map(
             "map",

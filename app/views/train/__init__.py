@@ -7,7 +7,7 @@ from app.frontend import html
 from app.state import url_state
 from app.state.model_cache import is_private
 from app.views.train import model_list, train_form
-from app.widgets import charts, job_status, model_picker
+from app.widgets import charts, job_status, map_panel, model_picker
 from gaussviz.jobs.tracking import snapshot
 from gaussviz.store import runs
 from gaussviz.store.runs import Job
@@ -107,7 +107,9 @@ def _epochs(job: Job) -> None:
             title = f"Epoch {metrics.number}"
             if metrics.warm:
                 title += ": softmax warm start, no islands yet"
-            if taken.floored and len(taken.shown) == 2:
-                title += ", the two commonest classes"
             with slot:
-                charts.draw(charts.islands(taken, title), "islands")
+                if taken.chart:
+                    html.section(title)
+                    map_panel.show_snapshot(taken, taken.chart)
+                else:
+                    charts.draw(charts.islands(taken, title), "islands")
