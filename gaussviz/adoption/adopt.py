@@ -2,26 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from gaussviz.adoption import checks, inputs
+from gaussviz.adoption import checks, inputs, preprocessing
 from gaussviz.adoption.frozen import tune_linear
 from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands
 from gaussviz.data.images import Description, Split, TrainingData, rank_in_class
 from gaussviz.data.sources import DataSource, open_source, splitting
 from gaussviz.data.sources.layout import Role
-from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
+from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache, forget_decoded
 from gaussviz.device import choose_device, full_precision
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, check_choice
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
-from gaussviz.listener import QUIET, Listener
+from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.foreign.last_layer import LastLayer, find_last_layer
+from gaussviz.models.foreign.last_layer import LastLayer, find_last_layer, probes, scores_of, two_sided
 from gaussviz.models.foreign.library import InputSpec, Opened
 from gaussviz.models.foreign.user_module import own_copy
 from gaussviz.models.hashing import tensors_hash
@@ -32,7 +33,6 @@ from gaussviz.store.user_models import save_model
 _VALIDATION_SHARE = 1 / 4  # it sets the shore, and little else is fitted
 _FEWEST_UNSEEN = 19  # validation images that can set a shore at 5% on their own
 _MOST_EPOCHS = 10_000
-_CONTRASTS = (1, 0.5, 0.2, 0.05)  # of the random images with which a network is probed
 
 
 @torch.inference_mode(False)
@@ -44,6 +44,7 @@ def adopt(
     weights: str | Path | None = None,
     classes: inputs.Classes | None = None,
     size: inputs.Size | None = None,
+    resize: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     builder: str | None = None,
@@ -54,35 +55,38 @@ def adopt(
 ) -> Classifier:
     """A Gauss network with the predictions of `model`, and islands fitted to the images in `data`.
 
-    model: a timm, torchvision or transformers name, a transformers folder, `module:function`, or an nn.Module that
-        ends in a linear layer. It is copied.
-    data: a folder, a CSV or TSV table of files and labels, a Dataset, or (images, labels).
+    model: a timm, torchvision or transformers name, a folder that timm or transformers saved, `module:function`, or an
+        nn.Module that ends in a linear layer. It is copied.
+    data: a folder, a table of files and labels, a Dataset, or (images, labels).
     name: save the result under this name in the models folder, or at this path if it ends in .safetensors.
     weights: a state dict, in a safetensors or PyTorch file.
     classes: the outputs' names in order, or a dict such as `class_to_idx`. By default the folder's, sorted.
     size: the side of the network's input, or its height and width.
-    mean, std: what is subtracted from its pixels and divides them.
+    resize: how an image gets that size: "crop" to its centre, "squash" it whole, or "pad" it.
+    mean, std: what is subtracted from its pixels and divides them. Where these or `resize` are left out, and no
+        publisher has stated them, the usual ones are tried on some labelled images.
     builder: the `module:function` that makes such a module again. By default its class.
     epochs: train the last layer on the labels for so long, and keep that if more validation images come out right.
     """
     path, chosen = None if name is None else destination(name, force), choose_device(device)
     if not 0 <= epochs <= _MOST_EPOCHS:
         raise InputError(f"The number of epochs cannot be {epochs}: it runs from 0 to {_MOST_EPOCHS:,}.")
+    resize = resize and check_choice("resize", resize, preprocessing.RESIZES)
     sides, source = inputs.sides_of(size), open_source(data, listener)
     listener.stage("Opening the network", 0)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         opened = inputs.open_network(model, builder, weights, sides, listener)
-        input_spec = inputs.input_spec_of(opened, source, sides, mean, std)
+        input_spec = inputs.input_spec_of(opened, source, sides, mean, std, resize)
+        if opened.bgr:
+            inputs.take_rgb(opened.network, input_spec)
         last = _probed(opened.network, input_spec)
+        source = inputs.without_placeholders(source, last.linear.out_features, listener)
         names, outputs = inputs.classes_of(opened, source, last.linear.out_features, classes, listener)
-        if opened.input_spec is None and mean is None and std is None:
-            listener.note(
-                f"The network gets images of {' × '.join(map(str, input_spec.shape))} with pixels from 0 to 1: "
-                "if it was trained on others, give --size, --mean and --std."
-            )
-        described = splitting.description(source, names, input_spec.shape, input_spec.crop)
+        left_out = {"resize": not resize, "levels": mean is None and std is None, "size": sides is None}
+        unsaid = inputs.unsaid_of(opened, source, input_spec, **left_out)
         recipe = {"adopted": opened.architecture.name, "model_labelled": outputs is None}
+        described = splitting.description(source, names, input_spec.shape, input_spec.crop)
         card = Card(**vars(described), method="adopted", architecture=_softmax(opened, last), recipe=recipe)
         bare = Classifier(card, own_copy(opened.network))
     bare.head.linear = last.linear
@@ -90,12 +94,22 @@ def adopt(
     bare = bare.to(chosen).eval().requires_grad_(False)
     checks.check_gradient(bare, torch.full((2, *input_spec.shape), 0.5))
 
-    found = _with_validation(build_pixel_cache(source, input_spec.shape, input_spec.crop, listener))
-    split = splitting.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE, listener=listener)
-    inputs.note_gaps(names, source.classes, outputs, split.training.labels, listener)
+    found = build_pixel_cache(source, input_spec.shape, input_spec.crop, listener)
+    if outputs is not None and any(unsaid):
+        images = _divided(found, described, SILENT).training.at_most(preprocessing.Trial.size(bare.batch))
+        answer = partial(_answers, opened.network.to(chosen), last, bare)
+        trial = preprocessing.Trial(answer, source, found, replace(images, labels=outputs[images.labels]), input_spec)
+        input_spec = preprocessing.best_input(trial, unsaid, listener)
+        found = _decoded_for(input_spec, trial, listener)
+        described = replace(described, shape=input_spec.shape, crop=input_spec.crop)
+        bare.normalise.set(input_spec.mean, input_spec.std)
+    preprocessing.say_what_is_used(input_spec, unsaid, source, listener)
+    split = _divided(found, described, listener)
+    bare.card = card.model_copy(update=vars(described))
+    inputs.note_gaps(names, source.classes, outputs, split, listener)
     split, parts = _labelled(bare, split, outputs, listener)
     bare.card = card.model_copy(update=vars(split.description))
-    unseen = int((found.roles == Role.VALIDATION).sum()) >= _FEWEST_UNSEEN
+    unseen = split.validation_given and len(split.validation) >= _FEWEST_UNSEEN
     with full_precision():
         adopted = _with_islands(bare, last.linear, split, parts, unseen, listener)
         listener.stage("Comparing it with the network", 0)
@@ -114,10 +128,41 @@ def adopt(
 
 
 def _probed(network: nn.Module, input_spec: InputSpec) -> LastLayer:
-    mean, std = (torch.tensor(numbers).view(-1, 1, 1) for numbers in (input_spec.mean, input_spec.std))
-    noise = torch.rand(len(_CONTRASTS), *input_spec.shape) * torch.tensor(_CONTRASTS).view(-1, 1, 1, 1)
-    checks.probe(network, normalised := (noise - mean) / std)
+    checks.probe(network, normalised := input_spec.normalised(probes(input_spec.shape)))
     return find_last_layer(network, normalised)
+
+
+@torch.no_grad()
+def _answers(network: nn.Module, last: LastLayer, model: Classifier, inputs: Tensor) -> Tensor:
+    """(N,): the network's classes for normalised images, in the `model`'s batches."""
+    scores = model.in_batches(len(inputs), lambda rows: scores_of(network, inputs[rows].to(model.device)))
+    return two_sided(last.reading(torch.cat(scores))).argmax(dim=1).cpu()
+
+
+class _Progress(Listener):
+    """For work that is done again, whose notes were heard the first time."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def stage(self, title: str, done: float) -> None:
+        self._listener.stage(title, done)
+
+    def note(self, text: str) -> None:
+        pass
+
+
+def _decoded_for(spec: InputSpec, trial: preprocessing.Trial, listener: Listener) -> PixelCache:
+    """Pixels that no model will use are not left in the cache."""
+    if (spec.shape, spec.crop) == (trial.usual.shape, trial.usual.crop):
+        return trial.found
+    forget_decoded(trial.found.cache_key)
+    return build_pixel_cache(trial.source, spec.shape, spec.crop, _Progress(listener))
+
+
+def _divided(found: PixelCache, described: Description, listener: Listener) -> TrainingData:
+    found = _with_validation(found)
+    return splitting.divided(found, described, by_class=False, validation_share=_VALIDATION_SHARE, listener=listener)
 
 
 def _softmax(opened: Opened, last: LastLayer) -> Architecture:
@@ -190,8 +235,7 @@ def _tuned(
     listener.stage(f"Training the last layer for {epochs} epochs", 0)
     tuned, (features, labels) = tune_linear(linear, *parts[Role.TRAINING], epochs), parts[Role.VALIDATION]
     before, after = (layer(features).argmax(dim=1) == labels for layer in (linear, tuned))
-    won, lost = int((after & ~before).sum()), int((before & ~after).sum())
-    better = won - lost > 1.5 * (won + lost) ** 0.5
+    better = preprocessing.clearly_better(after, before, 1.5)
     listener.note(
         f"Training the last layer took the validation images that are right from {int(before.sum()):,} to "
         f"{int(after.sum()):,} of {len(labels):,}, so "

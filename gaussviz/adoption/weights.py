@@ -1,56 +1,31 @@
 """Reading weights as people save them, and putting them into a network. No code in a file is ever run."""
 
-import argparse
-import pickle
-from collections import Counter, OrderedDict, defaultdict
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PosixPath
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from gaussviz.adoption.pickles import CONVERT, unpickled
 from gaussviz.errors import InputError
 from gaussviz.formats import listed
 from gaussviz.listener import Listener
 from gaussviz.models.foreign.last_layer import is_linear
+from gaussviz.models.foreign.library import first_convolution, make_grey
 from gaussviz.models.foreign.trunk import resize_outputs
 
 PICKLES = (".pth", ".pt", ".ckpt", ".bin", ".pth.tar", ".pt.tar")
-_SAFE_TORCH = "2.10"  # in earlier ones, a crafted file can get past weights_only
-_CONVERT = "save its weights alone, with safetensors.torch.save_model(network, 'weights.safetensors')"
+_AVERAGED = re.compile(r"(?i:(?<![a-z])(ema|swa|averag[a-z]*)(?![a-z]))|(?<=[a-z])(Ema|EMA)|^ema")
+_WHOLE = f"if it is a whole model, which is never run, open it in your own code and {CONVERT}"
 _TRAINING_ONLY = ("AuxLogits.", "aux1.", "aux2.")  # the auxiliary heads of Inception and GoogLeNet
 _NOT_WEIGHTS = ("optim", "criterion", "loss", "scheduler", "callbacks")
 _OWN_CODE = "adopt the whole of it as module:function"
 _LISTED = 3
-
-
-def _harmless() -> list[Any]:
-    """Plain data that training scripts save beside the weights: their arguments, and metrics as NumPy numbers."""
-    scalar = np.float64().__reduce__()[0]
-    kinds = [type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64, np.bool_)]
-    named = [(scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-    return [argparse.Namespace, OrderedDict, defaultdict, dict, list, PosixPath, np.dtype, *kinds, *named]
-
-
-def _unpickled(path: Path) -> Any:
-    if torch.__version__ < _SAFE_TORCH:
-        raise InputError(f"{path.name} can be opened safely only with torch {_SAFE_TORCH} or later; or {_CONVERT}.")
-    with path.open("rb") as file, torch.serialization.safe_globals(_harmless()):
-        try:
-            return torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            raise InputError(
-                f"{path.name} is damaged, or holds Python objects such as a whole model, which are never run: "
-                f"open it in your own code and {_CONVERT}."
-            ) from error
-        except Exception as error:  # a broken archive fails in many ways
-            raise InputError(
-                f"{path.name} is damaged, or is not a state dict but a program such as TorchScript: {_CONVERT}."
-            ) from error
 
 
 def _flattened(content: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -64,21 +39,34 @@ def _flattened(content: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Every tensor in the file. The keys of nested dicts are joined with dots, as in state_dict.model.fc.weight."""
     try:
-        content = _unpickled(path) if path.name.lower().endswith(PICKLES) else safetensors.torch.load_file(path)
+        content = unpickled(path) if path.name.lower().endswith(PICKLES) else safetensors.torch.load_file(path)
     except OSError as error:
         raise InputError(f"{path} cannot be opened: it is missing, a folder, or may not be read.") from error
     except SafetensorError as error:
         raise InputError(
             f"{path.name} is damaged, or is not a safetensors file nor named as a PyTorch file "
-            f"({', '.join(PICKLES[:-1])}): {_CONVERT}."
+            f"({', '.join(PICKLES[:-1])}): {CONVERT}."
         ) from error
     if not (tensors := dict(_flattened(content))):
-        raise InputError(f"{path.name} holds no weights: {_CONVERT}.")
+        raise InputError(f"{path.name} holds no weights: {_WHOLE}.")
     return tensors
 
 
-def _prefix(tensors: Mapping[str, Tensor], wanted: set[str], path: Path, listener: Listener) -> str:
-    """What stands in front of the network's own names."""
+def _meant(prefixes: list[str], network: nn.Module) -> list[str]:
+    """Of several sets of weights, those that the library which wrote the file would load."""
+    tops = {prefix.partition(".")[0]: prefix for prefix in prefixes}
+    if "state_dict_ema" in tops:  # timm's own training script
+        return [tops["state_dict_ema"]]
+    if "model_ema" in tops and hasattr(network, "pretrained_cfg"):  # DeiT's and ConvNeXt's, which timm reads too
+        return [tops["model_ema"]]
+    if {"state_dict", "current_model_state"} <= tops.keys():  # Lightning puts the average in `state_dict`
+        return [tops["state_dict"]]
+    return [prefix for prefix in prefixes if not _AVERAGED.search(prefix)] or prefixes
+
+
+def _prefix(tensors: Mapping[str, Tensor], network: nn.Module, path: Path, listener: Listener) -> tuple[str, set[str]]:
+    """What stands in front of the network's own names, and the keys of any other sets of its weights."""
+    wanted = _counted(network.state_dict())
     votes = Counter(
         key[:start]
         for key in tensors
@@ -87,15 +75,20 @@ def _prefix(tensors: Mapping[str, Tensor], wanted: set[str], path: Path, listene
     )
     most = max(votes.values(), default=0)
     best = [prefix for prefix, count in votes.items() if count == most] or [""]
-    plain = [prefix for prefix in best if "ema" not in prefix.lower()] or best
-    if len(plain) > 1 and most >= len(wanted) - 2:
+    meant = _meant(best, network)
+    if len(meant) > 1 and most >= len(wanted) - 2:
         raise InputError(
-            f"{path.name} holds several sets of weights, {listed([prefix.rstrip('.') for prefix in plain], _LISTED)}: "
+            f"{path.name} holds several sets of weights, {listed([prefix.rstrip('.') for prefix in meant], _LISTED)}: "
             "save the one that you mean in a file of its own."
         )
-    if len(plain) < len(best):
-        listener.note(f"{path.name} also holds averaged weights (EMA), which were not used.")
-    return min(plain, key=len)
+    chosen = min(meant, key=len)
+    if len(meant) < len(best):
+        used, *others = (prefix.rstrip(".") or "its top level" for prefix in (chosen, *sorted({*best} - {chosen})))
+        kind = "averaged (EMA) weights" if _AVERAGED.search(chosen) else "weights"
+        listener.note(
+            f"The {kind} under {used} in {path.name} were used, and not those under {listed(others, _LISTED)}."
+        )
+    return chosen, {prefix + key for prefix in best if prefix not in meant for key in wanted}
 
 
 def _rename_head(tensors: dict[str, Tensor], own: Mapping[str, Tensor]) -> None:
@@ -120,6 +113,13 @@ def _replace_head(network: nn.Module, tensors: dict[str, Tensor]) -> None:
         if dense and len(weights) == 1 and weights[0].shape[1:] == (layers[0].in_features,):
             network.set_submodule(name, nn.Linear(weights[0].shape[1], len(weights[0])))
             tensors |= {f"{name}.{key.rpartition('.')[2]}": tensors.pop(key) for key in theirs}
+
+
+def _fit_channels(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Follow the file where the network was given a first convolution for grey images."""
+    first = first_convolution(network)
+    if first and (weight := tensors.get(f"{first[0]}.weight")) is not None and weight.shape[1:2] == (1,):
+        make_grey(network)
 
 
 def _fit_outputs(network: nn.Module, tensors: dict[str, Tensor]) -> None:
@@ -164,7 +164,7 @@ def _check_left_out(
         and not key.removeprefix(parent).startswith(_NOT_WEIGHTS)
     }
     beside = {
-        key: value for key, value in beside.items() if "ema" not in key.lower() and key.partition(".")[2] not in own
+        key: value for key, value in beside.items() if not _AVERAGED.search(key) and key.partition(".")[2] not in own
     }
     outputs = [len(layer.weight) for layer in network.modules() if isinstance(layer, nn.Linear)][-1:]
     if heads := [
@@ -179,12 +179,13 @@ def _check_left_out(
 
 
 def load_weights(network: nn.Module, path: Path, listener: Listener, *, named: bool = False) -> None:
-    """`named` where the network was built by a library's name, so that only the file tells what its head became."""
+    """`named` where the network was built by a library's name, so that only the file tells what its ends became."""
     found, own = _counted(read_tensors(path)), _counted(network.state_dict())
     if len(children := list(network.children())) == 1 and found.keys() <= children[0].state_dict().keys():
         load_weights(children[0], path, listener)  # the prefix is the network's, and not the file's
         return
-    prefix = _prefix(found, set(own), path, listener)
+    prefix, others = _prefix(found, network, path, listener)
+    found = {key: value for key, value in found.items() if key not in others}
     tensors = {key.removeprefix(prefix): value for key, value in found.items() if key.startswith(prefix)}
     parts = dict(network.named_children())
     for key in tensors.keys() - own.keys():
@@ -193,10 +194,12 @@ def load_weights(network: nn.Module, path: Path, listener: Listener, *, named: b
             del tensors[key]
     if named:
         _replace_head(network, tensors)
+        _fit_channels(network, tensors)
     _rename_head(tensors, _counted(network.state_dict()))
     _fit_outputs(network, tensors)
     if problems := _mismatches(tensors, _counted(network.state_dict())):
         remedy = f"; if you changed its layers, {_OWN_CODE}" if named else ""
+        remedy = remedy if own.keys() & tensors.keys() else f"; {_WHOLE}"
         raise InputError(f"The weights in {path.name} do not fit this network: {'; '.join(problems)}{remedy}.")
     _check_left_out(found, prefix, network, path, listener)
     network.load_state_dict(tensors, strict=False)

@@ -29,7 +29,10 @@ def _size(text: str | None) -> tuple[int, int] | None:
 
 def adopt(
     network: Annotated[
-        str, Argument(help="A timm, torchvision or transformers name, or module:function for a network of your own.")
+        str,
+        Argument(
+            help="A timm, torchvision or transformers name or folder, or module:function for a network of your own."
+        ),
     ],
     folder: Annotated[str, Option("--data", help="Its images: a folder, or a table of files and labels.")],
     weights: Annotated[
@@ -39,6 +42,12 @@ def adopt(
         list[str] | None, Option("--class", help="Each output's name in turn. Default: the folders, sorted.")
     ] = None,
     size: Annotated[str | None, Option(help="The network's input in pixels: a side, or HEIGHTxWIDTH.")] = None,
+    resize: Annotated[
+        str | None,
+        Option(
+            help="How an image gets that size: crop, squash or pad. Default: as its library does, or as works best."
+        ),
+    ] = None,
     mean: Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], such as 0.485,0.456,0.406.")] = None,
     std: Annotated[str | None, Option(help="What they are then divided by.")] = None,
     epochs: Annotated[int, Option(help="Train the last layer on your labels, and keep that if it does better.")] = 0,
@@ -65,6 +74,7 @@ def adopt(
             weights=weights,
             classes=classes or None,
             size=_size(size),
+            resize=resize,
             mean=_numbers(mean),
             std=_numbers(std),
             epochs=epochs,

@@ -103,7 +103,7 @@ def test_a_sequence_of_known_layers_is_certified_within_the_originals_radius(col
 def test_epochs_mend_a_poor_last_layer_and_leave_a_good_one(tmp_path):
     folder, poor, images = plant(tmp_path, dict.fromkeys(COLOURS, 60)), Net(), torch.rand(50, 3, 20, 20)
     poor.out.bias.data = torch.tensor([5.5, 0, 0])
-    before, after = (gaussviz.adopt(poor, folder, epochs=epochs).card for epochs in (0, 60))
+    before, after = (gaussviz.adopt(poor, folder, mean=[0], epochs=epochs).card for epochs in (0, 60))
     assert (before.results["test_accuracy"] < 0.8, after.results["test_accuracy"], after.recipe["epochs"]) == (
         True,
         1,

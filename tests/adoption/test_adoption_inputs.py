@@ -174,7 +174,6 @@ SAVED = {
     "tutorial.pt": lambda state, optimiser: {"model_state_dict": state, "optim": optimiser, "loss": torch.ones(())},
     "best.pth.tar": lambda state, optimiser: {
         "state_dict": renamed(state, "module."),
-        "state_dict_ema": {key: value + 1 for key, value in state.items()},
         "args": argparse.Namespace(lr=0.1),
         "best": np.float64(0.9),
         "optimizer": optimiser,

@@ -1,10 +1,11 @@
 """The bytes of a file becoming an upright picture, or one sentence that says why not."""
 
+import io
 import math
 import threading
 from contextlib import nullcontext, suppress
 
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from gaussviz.data.prepare.deep_samples import DeepImage, Scaling, deep_picture, deep_png, deep_tiff
 from gaussviz.data.prepare.file_formats import MAX_BYTES, MAX_PIXELS, TIFF_SIGNATURES, check_size, open_image
@@ -18,18 +19,19 @@ _one_huge_at_a_time = threading.Lock()  # each can take a gigabyte until it is r
 
 
 def decode_image(
-    content: bytes, kept_pixels: int = KEPT_PIXELS, sample_range: SampleRange | None = None
+    content: bytes, kept_pixels: int = KEPT_PIXELS, sample_range: SampleRange | None = None, srgb: bool = False
 ) -> Image.Image:
     """The first frame, upright, in RGB or RGBA, and reduced if it is large. The content decides the format.
 
     sample_range: black and white in a deep file that does not declare them. By default they follow from its samples.
+    srgb: convert an 8-bit file from its colour profile.
     """
     if not content:
         raise InputError("The file is empty.")
     if len(content) > MAX_BYTES:
         raise InputError(f"The file is too large: the limit is {MAX_BYTES // 2**20} MB.")
     try:
-        picture = _read(content, kept_pixels, sample_range)
+        picture = _read(content, kept_pixels, sample_range, srgb)
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -43,10 +45,10 @@ def decode_image(
     return picture
 
 
-def shown(picture: Image.Image) -> Image.Image:
+def shown(picture: Image.Image, srgb: bool = False) -> Image.Image:
     """A picture of any mode in RGB or RGBA."""
     deep = deep_picture(picture)
-    return _scaled(deep, MAX_PIXELS, None) if deep else _reduced(picture, MAX_PIXELS)
+    return _scaled(deep, MAX_PIXELS, None) if deep else _reduced(picture, MAX_PIXELS, srgb)
 
 
 def scaling_of(picture: Image.Image) -> Scaling | None:
@@ -55,7 +57,7 @@ def scaling_of(picture: Image.Image) -> Scaling | None:
     return found if isinstance(found, Scaling) else None
 
 
-def _read(content: bytes, kept_pixels: int, sample_range: SampleRange | None) -> Image.Image:
+def _read(content: bytes, kept_pixels: int, sample_range: SampleRange | None, srgb: bool) -> Image.Image:
     if content.startswith(TIFF_SIGNATURES):
         with _one_huge_at_a_time:  # its size is not known yet
             if deep := deep_tiff(content):
@@ -69,7 +71,7 @@ def _read(content: bytes, kept_pixels: int, sample_range: SampleRange | None) ->
                 factor = _reduction(source, kept_pixels)
                 source.draft(None, (max(1, source.width // factor), max(1, source.height // factor)))
                 source.load()
-                picture = _reduced(source, kept_pixels)
+                picture = _reduced(source, kept_pixels, srgb)
         picture.info = source.info | picture.info
     picture.info.pop("transparency", None)
     return picture
@@ -88,7 +90,20 @@ def _reduction(picture: Image.Image, kept_pixels: int) -> int:
     return max(1, math.isqrt(picture.width * picture.height // kept_pixels))
 
 
-def _reduced(source: Image.Image, kept_pixels: int) -> Image.Image:
+def _in_srgb(picture: Image.Image, profile: bytes) -> Image.Image:
+    """A profile that is damaged, or is for other colours than the picture has, is ignored as viewers ignore it."""
+    colours = picture.convert({"CMYK": "CMYK", "L": "L", "LA": "L"}.get(picture.mode, "RGB"))
+    with suppress(ImageCms.PyCMSError):
+        converted = ImageCms.profileToProfile(
+            colours, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+        )
+        if converted and picture.has_transparency_data:
+            converted.putalpha(picture.convert("RGBA").getchannel("A"))
+        return converted or picture
+    return picture
+
+
+def _reduced(source: Image.Image, kept_pixels: int, srgb: bool = False) -> Image.Image:
     """Converted and reduced a band at a time, so that no second full-size copy exists."""
     factor, (width, height) = _reduction(source, kept_pixels), source.size
     mode = "RGBA" if source.has_transparency_data else "RGB"
@@ -96,5 +111,7 @@ def _reduced(source: Image.Image, kept_pixels: int) -> Image.Image:
     rows = factor * max(1, KEPT_PIXELS // (width * factor))
     for top in range(0, height, rows):
         band = source.crop((0, top, width, min(top + rows, height)))
+        if srgb and isinstance(profile := source.info.get("icc_profile"), bytes):
+            band = _in_srgb(band, profile)
         picture.paste(band.convert(mode).reduce(factor), (0, top // factor))
     return picture

@@ -1,13 +1,13 @@
-"""The resize and crop with which timm, torchvision or transformers feeds a pretrained network."""
+"""The resize and crop with which timm, torchvision or transformers feeds a network, and a processor's normalisation."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, first_line
 
 _Level = Annotated[int, Field(ge=0, le=255)]
 _LONGEST = 32  # sides' ratio. The libraries enlarge all of a strip before they crop it, which can take gigabytes.
@@ -19,7 +19,8 @@ class LibraryTransform(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    library: Literal["timm", "torchvision", "transformers", "transformers-pil"]  # that one has two backends
+    # transformers has two backends. Ours is what a plain number stands for, and also follows colour profiles.
+    library: Literal["timm", "torchvision", "transformers", "transformers-pil", "gaussviz"]
     crop_pct: Annotated[float, Field(ge=0.25, le=2)]  # the input's side over the resized picture's
     crop_mode: Literal["center", "squash", "border"] = "center"  # fit the shorter side, both, or the longer one
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"] = "bilinear"
@@ -44,10 +45,19 @@ class LibraryTransform(BaseModel):
         return cls._checked(library="torchvision", crop_pct=crop_pct, interpolation=preset.interpolation.value)
 
     @classmethod
-    def from_transformers(cls, processor: Any) -> Self:
-        """From an image processor. Each class reads its sizes in its own way, so they are measured on a probe."""
-        wanted, resized = _processed(processor), _processed(processor, do_center_crop=False)
-        (height, width), side = wanted.shape[:2], resized.shape[0]
+    def from_transformers(cls, processor: Any, channels: int = 3) -> Self:
+        """From an image processor. Each class reads its sizes in its own way, so they are measured on probes."""
+        levels, probes = (
+            processor_levels(processor, channels),
+            [_probe(size, channels) for size in (_PROBE, _PROBE[::-1])],
+        )
+        wanted = [levels.undone(_processed(processor, probe)) for probe in probes]
+        if wanted[0].shape != wanted[1].shape:
+            raise InputError(
+                f"{type(processor).__name__} gives each image a size of its own, and a model here has one."
+            )
+        resized = _processed(processor, probes[0], do_center_crop=False)
+        (height, width), side = wanted[0].shape[:2], resized.shape[0]
         squashed = abs(resized.shape[1] - side * _PROBE[0] / _PROBE[1]) > 1
         crop_pct, resample = getattr(processor, "crop_pct", None), getattr(processor, "resample", None)
         readings = [("squash" if squashed else "center", side)]
@@ -62,9 +72,10 @@ class LibraryTransform(BaseModel):
                     crop_mode=mode,
                     interpolation=filter_.name.lower().removesuffix("_exact"),
                 )
-                if np.array_equal(np.asarray(found.apply(_probe(), (width, height))), wanted):
+                ours = [np.asarray(found.apply(probe.convert("RGB"), (width, height))) for probe in probes]
+                if np.abs(np.stack(ours) - np.stack(wanted)).max() < 0.1:
                     return found
-        raise InputError(f"{type(processor).__name__} does more than resize and crop, so it cannot be reproduced.")
+        raise InputError(f"{type(processor).__name__} does more than resize, crop and normalise.")
 
     @classmethod
     def _checked(cls, **fields: Any) -> Self:
@@ -76,6 +87,9 @@ class LibraryTransform(BaseModel):
 
     def apply(self, picture: Image.Image, size: tuple[int, int]) -> Image.Image:
         """An RGB picture at `size` (W, H), with the pixels that the library gives."""
+        if self.crop_mode == "border" and self.library != "timm":
+            picture = _middle(picture, tuple(min(side, min(size) * min(picture.size)) for side in picture.size))
+            return ImageOps.pad(picture, size, Image.Resampling[self.interpolation.upper()], self.fill)
         if self.crop_mode != "squash":
             picture = _middle(picture, tuple(min(side, _LONGEST * min(picture.size)) for side in picture.size))
         return self._by_timm(picture, size) if self.library == "timm" else self._by_torchvision(picture, size)
@@ -111,10 +125,48 @@ class LibraryTransform(BaseModel):
 Crop = float | LibraryTransform  # a float is how much of a photo's shorter side is kept
 
 
-def transformers_size(processor: Any) -> tuple[int, int]:
-    """The height and width of what an image processor gives."""
-    height, width = _processed(processor).shape[:2]
-    return height, width
+def own_crop(crop: Crop) -> Crop:
+    """For a model that is trained here from now on: the same crop, of a picture that is first converted to sRGB."""
+    if isinstance(crop, LibraryTransform):
+        return crop
+    return LibraryTransform(library="gaussviz", crop_pct=crop, interpolation="bicubic")
+
+
+def follows_profiles(crop: Crop) -> bool:
+    """No library does, and no model does whose crop is a plain number."""
+    return isinstance(crop, LibraryTransform) and crop.library == "gaussviz"
+
+
+def library_transform(crop: Crop) -> LibraryTransform | None:
+    """None where the crop is our own."""
+    return crop if isinstance(crop, LibraryTransform) and not follows_profiles(crop) else None
+
+
+class Levels(NamedTuple):
+    """What an image processor makes of pixels in [0, 1]: (pixel − mean) / std, and then perhaps the order BGR."""
+
+    sides: tuple[int, int]  # H, W
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+
+    def undone(self, values: np.ndarray) -> np.ndarray:
+        """(H, W, C) from 0 to 255."""
+        return 255 * ((values[..., ::-1] if self.bgr else values) * self.std + self.mean)
+
+
+def processor_levels(processor: Any, channels: int = 3) -> Levels:
+    """Measured on plain pictures, since some processors also subtract an offset, or divide twice."""
+    mode = "L" if channels == 1 else "RGB"
+    outputs = [_processed(processor, Image.new(mode, _PROBE, colour)) for colour in ("black", "white", "blue")]
+    height, width = outputs[0].shape[:2]
+    black, white, blue = (output[height // 2, width // 2] for output in outputs)
+    bgr = channels == 3 and bool(blue[0] != black[0])
+    std = 1 / (white - black)
+    mean, std = (
+        tuple(float(f"{number:.6g}") + 0 for number in part[:: -1 if bgr else 1]) for part in (-black * std, std)
+    )
+    return Levels((height, width), mean, std, bgr)
 
 
 def _middle(picture: Image.Image, size: tuple[int, ...]) -> Image.Image:
@@ -122,11 +174,20 @@ def _middle(picture: Image.Image, size: tuple[int, ...]) -> Image.Image:
     return picture if picture.size == size else picture.crop((left, top, left + size[0], top + size[1]))
 
 
-def _probe() -> Image.Image:
-    return Image.fromarray(np.random.default_rng(0).integers(256, size=(*_PROBE[::-1], 3), dtype=np.uint8))
+def _probe(size: tuple[int, int], channels: int) -> Image.Image:
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8))
+    return noise.convert("L") if channels == 1 else noise
 
 
-def _processed(processor: Any, **options: bool) -> np.ndarray:
-    """(H, W, 3): the probe's 8-bit pixels after the processor's resize and crop."""
-    pixels = processor(_probe(), do_rescale=False, do_normalize=False, return_tensors="pt", **options)["pixel_values"]
-    return pixels[0].permute(1, 2, 0).numpy()
+def _processed(processor: Any, picture: Image.Image, **options: bool) -> np.ndarray:
+    """(H, W, C): what the processor gives the network."""
+    try:
+        values = processor(picture, return_tensors="pt", **options)["pixel_values"]
+    except Exception as error:  # each class has its own demands
+        raise InputError(f"{type(processor).__name__} fails on a picture: {first_line(error)}.") from error
+    if values.ndim != 4 or values.shape[1] != len(picture.getbands()):
+        raise InputError(
+            f"{type(processor).__name__} cuts an image into patches or changes its channels, "
+            "and only networks that take whole images can be adopted."
+        )
+    return values[0].permute(1, 2, 0).double().numpy()

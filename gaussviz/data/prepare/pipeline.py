@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from gaussviz.data.prepare.decode import KEPT_PIXELS, decode_image, scaling_of
-from gaussviz.data.prepare.library_transform import Crop, LibraryTransform
+from gaussviz.data.prepare.library_transform import Crop, LibraryTransform, follows_profiles, library_transform
 from gaussviz.data.prepare.pixels import (
     Preparation,
     SampleRange,
@@ -22,6 +22,7 @@ from gaussviz.data.prepare.pixels import (
 )
 
 PREVIEW_SIDE = 256
+_VERBS = {"center": "resized and cropped", "squash": "squashed", "border": "resized and padded"}
 _DARK = 0.35  # black still counts as dark after an L∞ attack of 0.3
 
 
@@ -47,7 +48,7 @@ def prepare(
     sample_range: black and white in a deep file that does not declare them. By default they follow from its samples.
     """
     channels, height, width = shape
-    size, picture = (width, height), decode_image(content, kept_pixels(crop), sample_range)
+    size, picture = (width, height), decode_for(content, crop, sample_range)
     saved, steps = is_saved_input(picture), []
     if scaling := scaling_of(picture):
         steps.append("scaled its samples from {:g} to {:g} into 8 bits".format(*scaling.sample_range))
@@ -99,9 +100,10 @@ def _is_on_dark(picture: Image.Image) -> bool:
 _KEPT_FOR_A_LIBRARY = 16_000_000  # so that up to four times as many pixels reach its transform unreduced
 
 
-def kept_pixels(crop: Crop) -> int:
-    """How far decoding may reduce a picture that is cropped in this way."""
-    return _KEPT_FOR_A_LIBRARY if isinstance(crop, LibraryTransform) else KEPT_PIXELS
+def decode_for(content: bytes, crop: Crop, sample_range: SampleRange | None = None) -> Image.Image:
+    """The picture that a model with this crop starts from."""
+    kept = _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS
+    return decode_image(content, kept, sample_range, follows_profiles(crop))
 
 
 def photo_pixels(picture: Image.Image, shape: Shape, crop: Crop) -> Tensor:
@@ -113,14 +115,15 @@ def photo_pixels(picture: Image.Image, shape: Shape, crop: Crop) -> Tensor:
 
 def cropped(picture: Image.Image, size: tuple[int, int], crop: Crop = 1) -> tuple[Image.Image, list[str]]:
     """The picture at `size` (W, H), and what was done."""
-    if isinstance(crop, LibraryTransform):
-        result, library = crop.apply(picture.convert("RGB"), size), crop.library.removesuffix("-pil")
-        unchanged = picture.size == size and crop.crop_pct == 1
-        return result, [] if unchanged else [f"resized and cropped it to {size[0]} × {size[1]} as {library} does"]
+    if theirs := library_transform(crop):
+        result, library = theirs.apply(picture.convert("RGB"), size), theirs.library.removesuffix("-pil")
+        unchanged, verb = picture.size == size and theirs.crop_pct == 1, _VERBS[theirs.crop_mode]
+        return result, [] if unchanged else [f"{verb} it to {size[0]} × {size[1]} as {library} does"]
     if picture.size == size:
         return picture, []
-    steps = ["cropped it to the centre"] if crop < 1 or picture.width * size[1] != picture.height * size[0] else []
-    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC, bleed=(1 - crop) / 2), [*steps, _resizing(size)]
+    share = crop.crop_pct if isinstance(crop, LibraryTransform) else crop
+    steps = ["cropped it to the centre"] if share < 1 or picture.width * size[1] != picture.height * size[0] else []
+    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC, bleed=(1 - share) / 2), [*steps, _resizing(size)]
 
 
 def stretched(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:

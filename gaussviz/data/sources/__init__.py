@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
+from gaussviz.data.sources.datasets import Examples, from_dataset
 from gaussviz.data.sources.files import existing_source, readable_name
 from gaussviz.data.sources.folders import FolderScan, loose_images, scan_folder
-from gaussviz.data.sources.in_memory import InMemory, from_dataset, from_tensors
+from gaussviz.data.sources.in_memory import Tensors, from_tensors
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.table_rows import FileIndex
 from gaussviz.data.sources.tables import Listed, listed_in, scan_of, table_role, tables_in
@@ -23,6 +23,7 @@ from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 
 DataSource = str | Path | Dataset | tuple[Tensor, Tensor]
+InMemory = Tensors | Examples
 Source = FolderScan | InMemory
 
 
@@ -39,7 +40,7 @@ class _Kept(Listener):
 def open_source(data: DataSource | Tensor, listener: Listener, *, labelled: bool = True) -> Source:
     """A tensor on its own has no labels. Nor has any source that need not be `labelled`, whatever its folders say."""
     if isinstance(data, Tensor):
-        data, labelled = (data, torch.zeros(data.shape[:1])), False
+        return from_tensors(data, None)
     source = _opened(data, listener, labelled)
     return source if labelled else replace(source, classes=())
 
@@ -49,22 +50,22 @@ def _opened(given: Any, listener: Listener, labelled: bool) -> Source:
         path = existing_source(given if isinstance(given, str) else Path(given))
         if path.is_dir():
             return _open_folder(path, listener) if labelled else loose_images(path)
-        listed = listed_in(path, table_role(path, path.parent), FileIndex(path.parent), listener)
+        listed = listed_in(path, table_role(path, path.parent), FileIndex(path.parent), listener, labelled)
         return scan_of(listed, path.parent, listener, path)
     if isinstance(given, tuple | list) and len(given) == 2 and hasattr(given[0], "shape"):
-        return from_tensors(*given)
+        return from_tensors(given[0], given[1] if labelled else None)
     is_dataset = isinstance(given, Sized) and hasattr(given, "__getitem__") and not isinstance(given, IterableDataset)
     if is_dataset and not (hasattr(given, "keys") or hasattr(given, "dtype")):  # as a dict, a DataFrame or an array has
-        return from_dataset(given, listener)
+        return from_dataset(given, listener, labelled)
     raise InputError(
-        "The data must be a folder, a CSV or TSV table, a Dataset that has a length, "
+        "The data must be a folder, a table, a Dataset that has a length, "
         f"or a pair of images and labels, not {type(given).__name__}."
     )
 
 
 def _open_folder(root: Path, listener: Listener) -> FolderScan:
     """By its class folders, unless they only store the images that a table in it labels."""
-    if not (tables := tables_in(root)):
+    if not (tables := tables_in(root, listener)):
         return scan_folder(root, listener)
     of_tree, of_tables = _Kept(), _Kept()
     tree: FolderScan | None = None
@@ -118,9 +119,13 @@ def _are_classes(tree: FolderScan, listed: list[Listed], listener: Listener) -> 
             labels_in[folder_of[entry.path]].add(entry.label)
     if len(labels_in) < 2:
         return any(labels == {folder} for folder, labels in labels_in.items())
-    if all(len(labels) == 1 for labels in labels_in.values()):
+    if all(labels == {folder} for folder, labels in labels_in.items()):
         return True
-    if len(stems := {re.sub("[0-9]+", "", folder) for folder in labels_in}) == 1 and all(stems):
+    labels = set.union(*labels_in.values())
+    one_each = len(labels) == len(labels_in) == sum(map(len, labels_in.values()))
+    numbered = len(stems := {re.sub("[0-9]+", "", folder) for folder in labels_in}) == 1 and all(stems)
+    declared = any(entry.declared for entry in listed) and not (one_each and all(map(str.isdecimal, labels)))
+    if declared or (numbered and not one_each and len(labels) > 1):
         return False
     listener.note("The classes are the folders. A table beside them has other labels: to use those, name the table.")
     return True

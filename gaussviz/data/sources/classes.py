@@ -1,5 +1,6 @@
 """The one class matcher: which of a model's outputs each of the data's classes stands for."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -11,6 +12,14 @@ from gaussviz.data.sources.files import readable_name
 from gaussviz.listener import Listener
 
 IMAGENET_CLASSES = 1000
+# As people, R, pandas and databases write an empty cell, and spreadsheets an error. "None" is often a real class.
+_NO_LABEL = re.compile(
+    r"|NA|<NA>|\\N|[-–—?]|[-−]1(\.0+)?|Err:\d+|(?i:#?n/a|n\.a\.|nan|null|#[^\W\d][\w/]*[!?]|#NV|#GETTING_DATA)"
+)
+
+
+def is_no_label(text: str) -> bool:
+    return bool(_NO_LABEL.fullmatch(text))
 
 
 class Labels(Protocol):
@@ -26,6 +35,10 @@ class Labels(Protocol):
     @property
     def ordered(self) -> bool:
         """Its author chose the order of its classes, as for a Dataset. Folders are only sorted."""
+
+    @property
+    def empty(self) -> frozenset[str]:
+        """The classes that are known to have no image, as when it is a subset. A model need not have those."""
 
 
 def distinct(names: Sequence[str]) -> tuple[str, ...]:
@@ -63,6 +76,16 @@ def _first_name(name: str) -> str:
     return _loosely(name.partition(",")[0])
 
 
+def _by_name(found: Sequence[str], names: Sequence[str], aliases: Sequence[str] | None) -> list[int] | None:
+    for spelling in _spellings(names, aliases):
+        for read in (str, _loosely, _first_name):
+            outputs, wanted = {read(name): index for index, name in enumerate(spelling)}, [*map(read, found)]
+            apart = len(outputs) == len(spelling) and (read is not _first_name or len(set(wanted)) == len(found))
+            if apart and outputs.keys() >= set(wanted):
+                return [outputs[name] for name in wanted]
+    return None
+
+
 def match_classes(
     source: Labels, names: Sequence[str], listener: Listener, aliases: Sequence[str] | None = None
 ) -> Tensor | None:
@@ -72,12 +95,12 @@ def match_classes(
         return None
     if source.numbered:
         return torch.arange(len(found)) if len(found) <= len(names) else None
-    for spelling in _spellings(names, aliases):
-        for read in (str, _loosely, _first_name):
-            outputs, wanted = {read(name): index for index, name in enumerate(spelling)}, [*map(read, found)]
-            apart = len(outputs) == len(spelling) and (read is not _first_name or len(set(wanted)) == len(found))
-            if apart and outputs.keys() >= set(wanted):
-                return torch.tensor([outputs[name] for name in wanted])
+    if outputs := _by_name(found, names, aliases):
+        return torch.tensor(outputs)
+    filled = [name for name in found if name not in source.empty]
+    if source.empty and (outputs := _by_name(filled, names, aliases)):
+        output_of = dict(zip(filled, outputs, strict=True))
+        return torch.tensor([output_of.get(name, 0) for name in found])
     shared = set(found) & set(names)
     if source.ordered and len(found) == len(names) and all(found.index(name) == names.index(name) for name in shared):
         listener.note("The Dataset names its classes otherwise than the model does, so they are matched by position.")
@@ -87,5 +110,5 @@ def match_classes(
 
 def unknown_classes(source: Labels, names: Sequence[str]) -> list[str]:
     """For a message, where `match_classes` has found no match."""
-    known = set(map(_loosely, names))
+    known = set(map(_loosely, (*names, *source.empty)))
     return [name for name in source.classes if _loosely(name) not in known] or list(source.classes)

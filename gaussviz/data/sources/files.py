@@ -9,7 +9,7 @@ from pathlib import Path
 from gaussviz.data.prepare.file_formats import MAX_BYTES, SUFFIXES
 from gaussviz.errors import InputError
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
 
 
 def read_file(path: Path) -> bytes:
@@ -46,7 +46,7 @@ def existing_source(text: str | Path) -> Path:
     if os.path.isfile(path):  # noqa: PTH113
         if is_table:
             return path
-        raise InputError(f"'{readable_name(path)}' is neither a folder nor a CSV or TSV table.")
+        raise InputError(f"'{readable_name(path)}' is neither a folder nor a CSV, TSV or JSON Lines table.")
     if is_table and not os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"There is no table called '{readable_name(path)}'.")
     return existing_folder(text)

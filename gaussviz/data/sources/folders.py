@@ -30,6 +30,10 @@ class FolderScan:
 
     numbered = ordered = False
 
+    @property
+    def empty(self) -> frozenset[str]:
+        return frozenset(self.classes) - {self.classes[item.label] for item in self.items if self.classes}
+
     def name_of(self, path: Path) -> str:
         return readable_name((path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix())
 

@@ -1,6 +1,7 @@
-"""Labelled images that Python code hands over: a torch Dataset, or tensors."""
+"""Images and labels that Python code hands over, as tensors or one at a time."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,25 +9,24 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Subset
 
-from gaussviz.data.prepare.decode import shown
-from gaussviz.data.sources.classes import distinct
+from gaussviz.data.images import NO_CLASS
+from gaussviz.data.sources.classes import is_no_label
 from gaussviz.errors import InputError
-from gaussviz.listener import Listener
 
 MAX_CLASSES = 100_000
-_IMAGE_KEYS, _LABEL_KEYS = ("image", "img", "pixel_values"), ("label", "labels", "target")
+
+Label = int | str | None  # None where an image has none
 
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
     images: Tensor  # (N, C, H, W): bytes, or float32 in [0, 1]
-    labels: Tensor  # (N,)
+    labels: Tensor  # (N,), NO_CLASS for an image without one
     classes: tuple[str, ...]
     numbered: bool = False
     title: str = "tensors"
-    ordered = False
+    ordered, empty = False, frozenset[str]()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,93 +35,48 @@ class Tensors:
         return self.images[index], int(self.labels[index])
 
 
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """A Dataset, which is read one example at a time."""
-
-    dataset: Any
-    classes: tuple[str, ...]
-    title: str
-    numbered: bool
-    ordered: bool
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def example(self, index: int) -> tuple[Tensor | Image.Image, int]:
-        """An RGB or RGBA picture or a tensor (C, H, W), and its label."""
-        image, label = _pair(self.dataset[index])
-        if isinstance(label, str) and label in self.classes:
-            label = self.classes.index(label)
-        if isinstance(label, str) or not 0 <= label < len(self.classes):
-            raise InputError(f"Example {index} has the label {label}, which is not among the Dataset's classes.")
-        return shown(image) if isinstance(image, Image.Image) else _checked_images(_tensor(image)[None])[0], label
-
-
-InMemory = Tensors | Examples
-
-
 def from_tensors(images: Any, labels: Any) -> Tensors:
-    pixels, given = _checked_images(_tensor(images)), [_label(label) for label in _listed(labels)]
+    """`labels` may be None."""
+    pixels = _checked_images(_tensor(images))
+    given = [None] * len(pixels) if labels is None else [read_label(label) for label in as_list(labels)]
     if len(given) != len(pixels):
         raise InputError(f"There are {len(pixels):,} images and {len(given):,} labels, and each image needs one label.")
-    classes = _classes(given)
-    numbers = {name: number for number, name in enumerate(classes)}
-    return Tensors(pixels, torch.tensor([numbers[str(label)] for label in given]), classes, isinstance(given[0], int))
+    names = label_names(given)
+    numbers = {label: number for number, label in enumerate(names)} | {None: NO_CLASS if names else 0}
+    return Tensors(pixels, torch.tensor([numbers[label] for label in given]), tuple(names.values()), 0 in names)
 
 
-def from_dataset(dataset: Any, listener: Listener) -> Examples:
-    """Without `.classes`, it is read once for its labels."""
-    if not len(dataset):
-        raise InputError("The Dataset is empty.")
-    inner = dataset
-    while isinstance(inner, Subset | ConcatDataset):
-        inner = inner.dataset if isinstance(inner, Subset) else inner.datasets[0]
-    classes = distinct([str(name) for name in _listed(getattr(inner, "classes", None))])
-    ordered, numbered = bool(classes), False
-    if not classes:
-        labels = []
-        for index in range(len(dataset)):
-            if index % 256 == 0:
-                listener.stage("Reading the labels", index / len(dataset))
-            labels.append(_pair(dataset[index])[1])
-        classes, numbered = _classes(labels), isinstance(labels[0], int)
-    found = Examples(dataset, classes, type(inner).__name__, numbered, ordered)
-    found.example(0)  # so that unusable images are refused before any long work
-    return found
-
-
-def _listed(values: Any) -> list[Any]:
+def as_list(values: Any) -> list[Any]:
     if hasattr(values, "tolist"):
         values = values.tolist()
     return list(values) if isinstance(values, Sequence) else []
 
 
-def _pair(example: Any) -> tuple[Any, int | str]:
-    if isinstance(example, Mapping):
-        example = [example[key] for keys in (_IMAGE_KEYS, _LABEL_KEYS) for key in [k for k in keys if k in example][:1]]
-    if not isinstance(example, tuple | list) or len(example) < 2:
-        raise InputError("Each example of the Dataset must be a pair of an image and its label.")
-    return example[0], _label(example[1])
-
-
-def _label(value: Any) -> int | str:
+def read_label(value: Any) -> Label:
+    """A negative number is none, as it is to a loss function that ignores it."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, str):
-        return value
+        return None if is_no_label(value) else value
+    if value is None or (isinstance(value, int | float) and (math.isnan(value) or value <= -1)):
+        return None
     if isinstance(value, int | float) and 0 <= value < MAX_CLASSES and value == int(value):
         return int(value)
     raise InputError(f"A label must be a name or a whole number from 0 to {MAX_CLASSES - 1:,}, not {value!s:.40}.")
 
 
-def _classes(labels: list[int | str]) -> tuple[str, ...]:
-    """Label k stays class k, even if a smaller one never occurs."""
-    numbers = [label for label in labels if isinstance(label, int)]
-    if numbers and len(numbers) < len(labels):
+def label_names(labels: Collection[Label]) -> dict[Label, str]:
+    """Each label's class, in order. Label k stays class k, even if a smaller one never occurs."""
+    numbers, names = ({label for label in labels if isinstance(label, kind)} for kind in (int, str))
+    if numbers and names:
         raise InputError("The labels must be all names or all numbers.")
-    return tuple(map(str, range(max(numbers) + 1) if numbers else sorted(set(labels))))
+    return {label: str(label) for label in (range(int(max(numbers)) + 1) if numbers else sorted(names))}
+
+
+def read_image(image: Any) -> Tensor | Image.Image:
+    """A picture of any mode, or a tensor (C, H, W)."""
+    return image if isinstance(image, Image.Image) else _checked_images(_tensor(image)[None])[0]
 
 
 def _tensor(images: Any) -> Tensor:

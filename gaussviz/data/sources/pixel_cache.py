@@ -21,16 +21,16 @@ from filelock import FileLock
 from PIL import Image
 from torch import Tensor
 
-from gaussviz.data.images import Split, shuffled
-from gaussviz.data.prepare.decode import decode_image, scaling_of
+from gaussviz.data.images import NO_CLASS, Split, shuffled
+from gaussviz.data.prepare.decode import decode_image, scaling_of, shown
 from gaussviz.data.prepare.deep_samples import Span
-from gaussviz.data.prepare.library_transform import Crop
-from gaussviz.data.prepare.pipeline import kept_pixels, photo_pixels, prepare
+from gaussviz.data.prepare.library_transform import Crop, follows_profiles
+from gaussviz.data.prepare.pipeline import decode_for, photo_pixels, prepare
 from gaussviz.data.prepare.pixels import Preparation, SampleRange, Shape, is_grey, to_picture
-from gaussviz.data.sources import Source
+from gaussviz.data.sources import InMemory, Source
 from gaussviz.data.sources.files import read_file
 from gaussviz.data.sources.folders import FolderScan, Item
-from gaussviz.data.sources.in_memory import InMemory, Tensors
+from gaussviz.data.sources.in_memory import Tensors
 from gaussviz.data.sources.layout import Role
 from gaussviz.errors import InputError
 from gaussviz.filesystem import cache_folder, write_atomically
@@ -38,6 +38,7 @@ from gaussviz.listener import Listener
 
 _GROUP = 256  # files in hand at once
 _GLANCES = 4  # files of each class that are looked at to choose a shape
+_MEASURED = 12  # images whose sizes are compared
 _CACHE_VERSION = 2  # raise it when the same file would decode to other pixels
 
 
@@ -50,6 +51,7 @@ class PixelCache:
     sample_range: SampleRange | None = None  # the one scale of its deep files, if it has any that declare none
     unreadable: tuple[tuple[str, str], ...] = ()  # the name of each file that was skipped, and the reason
     cache_key: str = ""  # the folder that keeps the pixels, for `forget_decoded`; empty if nothing is kept
+    origin: Path | None = None  # the folder or table
 
 
 def tensor_shape(source: Source) -> Shape | None:
@@ -63,7 +65,9 @@ def typical_shape(source: Source) -> tuple[int, int]:
     if isinstance(source, FolderScan):
         return _typical_of_files(source)
     images = [source.example(index)[0] for index in shuffled(len(source))[:60].tolist()]
-    grey = all(len(image) == 1 if isinstance(image, Tensor) else is_grey(image.convert("RGB")) for image in images)
+    grey = all(
+        len(image) == 1 if isinstance(image, Tensor) else is_grey(shown(image).convert("RGB")) for image in images
+    )
     sides = [min(image.shape[1:] if isinstance(image, Tensor) else image.size) for image in images]
     return 1 if grey else 3, int(median(sides))
 
@@ -86,6 +90,20 @@ def _typical_of_files(scan: FolderScan) -> tuple[int, int]:
     return 1 if grey else 3, int(median(sides))
 
 
+def sides_of_some(source: Source) -> list[tuple[int, int]]:
+    """The height and width of each of a few images."""
+    sides = []
+    for index in shuffled(len(source.items if isinstance(source, FolderScan) else source))[:_MEASURED].tolist():
+        with suppress(InputError):
+            image = (
+                decode_image(read_file(source.items[index].path))
+                if isinstance(source, FolderScan)
+                else source.example(index)[0]
+            )
+            sides.append((image.shape[1], image.shape[2]) if isinstance(image, Tensor) else (image.height, image.width))
+    return sides
+
+
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
@@ -105,7 +123,7 @@ def _pixels(item: Item, target: _Target) -> tuple[bytes | str, Span | None]:
         if target.preparation != "photo":
             cleaned = prepare(read_file(item.path), target.shape, target.preparation, sample_range=target.sample_range)
             return (255 * cleaned.image).round().byte().numpy().tobytes(), None
-        picture = decode_image(read_file(item.path), kept_pixels(target.crop), target.sample_range)
+        picture = decode_for(read_file(item.path), target.crop, target.sample_range)
     except InputError as error:
         return str(error), None
     scaling = scaling_of(picture)
@@ -199,12 +217,25 @@ def build_pixel_cache(
     else:
         images = _converted(source, shape, crop, listener)
     digest = hashlib.sha256(images.pixels.numpy().data).hexdigest()
+    if unlabelled := int((images.labels == NO_CLASS).sum()):
+        listener.note(f"Images without a label, which -1 stands for, were left out: {unlabelled:,}.")
+        images = images.part(images.labels != NO_CLASS)
     return PixelCache(images, torch.full((len(images),), Role.TRAINING), digest)
+
+
+def refitted(source: Source, found: PixelCache, rows: Tensor, shape: Shape, crop: Crop) -> Tensor:
+    """(N, C, H, W) in [0, 1]: a few of the images that were `found`, at another shape or crop. Nothing is kept."""
+    if not isinstance(source, FolderScan):
+        return torch.stack([_fitted(source.example(row)[0], shape, crop, torch.float32) for row in rows.tolist()])
+    paths = {source.name_of(item.path): item.path for item in source.items}
+    pictures = (decode_for(read_file(paths[found.files[row]]), crop, found.sample_range) for row in rows.tolist())
+    return torch.stack([photo_pixels(picture, shape, crop) for picture in pictures]) / 255
 
 
 def _fitted(image: Tensor | Image.Image, shape: Shape, crop: Crop, dtype: torch.dtype) -> Tensor:
     if not (isinstance(image, Tensor) and image.shape == shape):
-        image = photo_pixels(to_picture(image) if isinstance(image, Tensor) else image, shape, crop)
+        picture = to_picture(image) if isinstance(image, Tensor) else shown(image, follows_profiles(crop))
+        image = photo_pixels(picture, shape, crop)
     if image.dtype == dtype:
         return image
     return (image * 255).round().byte() if image.is_floating_point() else image / 255
@@ -228,7 +259,8 @@ def _converted(source: InMemory, shape: Shape, crop: Crop, listener: Listener) -
 
 
 def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCache:
-    folder = cache_folder() / _digest((_CACHE_VERSION, str((scan.table or scan.root).resolve()), target))
+    origin = (scan.table or scan.root).resolve()
+    folder = cache_folder() / _digest((_CACHE_VERSION, str(origin), target))
     states = [(str(item.path).removeprefix(str(scan.root)), item.path.stat()) for item in scan.items]
     path = folder / f"{_digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])}.pixels"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -247,7 +279,7 @@ def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCac
     labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:])
     files = tuple(scan.name_of(item.path) for item in kept)
     images, sample_range = Split.of(pixels, labels), _shared_range(record, listener)
-    return PixelCache(images, roles.long(), record["digest"], files, sample_range, unreadable, folder.name)
+    return PixelCache(images, roles.long(), record["digest"], files, sample_range, unreadable, folder.name, origin)
 
 
 def forget_decoded(folder_name: str) -> None:

@@ -1,5 +1,6 @@
 """The images that tables of file and label list, as Kaggle gives them."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -11,31 +12,44 @@ from gaussviz.data.sources.folders import FolderScan, Item
 from gaussviz.data.sources.layout import Role, role_of, splits_among, subfolders, unwrapped
 from gaussviz.data.sources.table_rows import FileIndex, read_rows
 from gaussviz.errors import InputError
+from gaussviz.formats import listed
 from gaussviz.listener import Listener
 
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?", re.ASCII)
+_LABEL_FILE = re.compile(
+    r"(?i)(.*(label|annotation|metadata|ground.?truth).*|train|val|test)\.(jsonl?|xlsx?|ods|parquet|txt|mat|csv)"
+)
 
 
 class Listed(NamedTuple):
     path: Path
     label: str
     role: Role
+    declared: bool = False  # by a label column of a metadata file, which Hugging Face's loader puts before the folders
 
 
-def tables_in(root: Path) -> list[Path]:
-    """Beside the image folders, or inside the splits' folders. A sample submission holds no true labels."""
+def _near_the_top(root: Path) -> set[Path]:
+    """The folders that hold the image folders, and the splits' folders."""
     inner = unwrapped(root)
     between = [folder for folder in (inner, *inner.parents) if folder.is_relative_to(root)]
-    folders = {*between, *splits_among(subfolders(inner))}
-    if len(children := subfolders(root)) == 1:
-        folders.add(children[0])
-    return sorted(
-        file
-        for folder in folders
-        for file in folder.iterdir()
-        if file.suffix.lower() in TABLE_SUFFIXES[:2] and "submission" not in file.name.lower()
-        if not is_hidden(Path(file.name)) and file.is_file()
+    children = subfolders(root)
+    return {*between, *splits_among(subfolders(inner)), *(children if len(children) == 1 else ())}
+
+
+def tables_in(root: Path, listener: Listener) -> list[Path]:
+    """A sample submission holds no true labels. Other files that seem to hold some are named."""
+    folders = _near_the_top(root)
+    files = sorted(file for folder in folders for file in folder.iterdir() if not is_hidden(Path(file.name)))
+    tables = [file for file in files if file.suffix.lower() in TABLE_SUFFIXES[:-1] and file.is_file()]
+    deeper = (
+        folder / f"metadata{suffix}" for folder in files if folder not in folders for suffix in TABLE_SUFFIXES[:-1]
     )
+    unread = [file for file in (*files, *deeper) if _LABEL_FILE.fullmatch(file.name) and file not in tables]
+    if names := [readable_name(file.relative_to(root)) for file in unread if os.path.isfile(file)]:  # noqa: PTH113
+        listener.note(
+            f"Labels were not read from {listed(names, 3)}: to use them, give one CSV or JSON Lines table as the data."
+        )
+    return [table for table in tables if "submission" not in table.name.lower()]
 
 
 def table_role(table: Path, root: Path) -> Role:
@@ -44,12 +58,13 @@ def table_role(table: Path, root: Path) -> Role:
     return next((role for role in roles if role is not None), Role.TRAINING)
 
 
-def listed_in(table: Path, role: Role, index: FileIndex, listener: Listener) -> list[Listed]:
+def listed_in(table: Path, role: Role, index: FileIndex, listener: Listener, labelled: bool = True) -> list[Listed]:
     """`role` is that of rows which name no split. Rows without a file or a label are counted and left out."""
-    name, rows = readable_name(table.name), read_rows(table, index)
+    name, (rows, headed) = readable_name(table.name), read_rows(table, index, listener, labelled)
+    declared = headed and table.stem.lower() == "metadata"
     found: dict[Path, Listed] = {}
-    missing, unlabelled = [], [row for row in rows if not row.label]
-    for row in (row for row in rows if row.label):
+    missing, unlabelled = [], [row for row in rows if labelled and not row.label]
+    for row in (row for row in rows if row.label or not labelled):
         own_role = role if row.role is None else row.role
         files = index.matches(row.file, own_role, row.label)
         if len(files) > 1:
@@ -57,35 +72,36 @@ def listed_in(table: Path, role: Role, index: FileIndex, listener: Listener) -> 
             raise InputError(f"Line {row.line} of {name} could mean {first} or {second}: give each file's folder too.")
         if not files:
             missing.append(row)
-        elif (earlier := found.setdefault(files[0], Listed(files[0], row.label, own_role))).label != row.label:
+        elif (
+            earlier := found.setdefault(files[0], Listed(files[0], row.label, own_role, declared))
+        ).label != row.label:
             raise InputError(
                 f"Line {row.line} of {name} labels {row.file} as {row.label}, and an earlier one as {earlier.label}: "
                 "an image needs one class."
             )
     if not found:
-        raise InputError(f"{name} has no {'row whose image is there' if missing else 'column of labels'}.")
+        lack = "row whose image is there" if missing else "column of labels, or only stand-ins such as -1 and n/a"
+        raise InputError(f"{name} has no {lack}.")
     for left_out, why in ((missing, "whose image is not there"), (unlabelled, "without a label")):
         if left_out:
             listener.note(f"Rows of {name} {why} were left out: {len(left_out):,}, from line {left_out[0].line} on.")
     return list(found.values())
 
 
-def _class_names(labels: Iterable[str]) -> dict[str, str]:
-    """Each label's class, in order. Numbers are sorted by value, and 1 and 1.0 are one class."""
-    spellings = sorted(set(labels))
-    if not all(_NUMBER.fullmatch(label) for label in spellings):
-        return {label: label for label in spellings}
-    return {label: re.sub(r"\.0+$", "", label) for label in sorted(spellings, key=float)}
+def _in_order(labels: Iterable[str]) -> list[str]:
+    """Numbers are sorted by value."""
+    names = sorted(set(labels))
+    return sorted(names, key=float) if all(_NUMBER.fullmatch(name) for name in names) else names
 
 
-def scan_of(listed: list[Listed], root: Path, listener: Listener, table: Path | None = None) -> FolderScan:
+def scan_of(entries: list[Listed], root: Path, listener: Listener, table: Path | None = None) -> FolderScan:
     """With no training rows, the split that comes first serves for training."""
-    names, first = _class_names(entry.label for entry in listed), min(entry.role for entry in listed)
-    labels = {name: label for label, name in enumerate(dict.fromkeys(names.values()))}
+    labels = {name: label for label, name in enumerate(_in_order(entry.label for entry in entries))}
+    first = min(entry.role for entry in entries)
     alike: dict[str, str] = {}
     for name in labels:
         plain = unicodedata.normalize("NFKC", name).casefold().strip(" .,*_'\"")
         if (other := alike.setdefault(plain, name)) != name:
             listener.note(f"The labels {other} and {name} are spelled almost alike, and are taken as two classes.")
-    items = [Item(path, labels[names[label]], Role.TRAINING if role == first else role) for path, label, role in listed]
+    items = [Item(path, labels[label], Role.TRAINING if role == first else role) for path, label, role, _ in entries]
     return FolderScan(root, tuple(labels), items, table)

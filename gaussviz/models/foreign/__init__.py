@@ -32,7 +32,7 @@ def identify(name: str) -> tuple[Library, str]:
         if found := library.find(name):
             return library, found
     raise InputError(
-        f"There is no timm or torchvision model called '{name}', nor a transformers folder with a config.json; "
+        f"There is no timm or torchvision model called '{name}', nor a folder with a config.json; "
         "names that exist are timm/resnet18.a1_in1k and google/vit-base-patch16-224."
     )
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gaussviz.errors import InputError, first_line
 
 _MOST_HEADS = 16
+_CONTRASTS = (1, 0.5, 0.2, 0.05)
 
 
 class _Ending(NamedTuple):
@@ -47,6 +48,12 @@ class LastLayer:
         return {"last": ",".join(self.names), "widths": [self.linear.in_features]} | tapped
 
 
+def probes(shape: tuple[int, ...]) -> Tensor:
+    """(4, C, H, W) in [0, 1]: noise at several contrasts, the same every time."""
+    noise = torch.rand(len(_CONTRASTS), *shape, generator=torch.Generator().manual_seed(0))
+    return noise * torch.tensor(_CONTRASTS).view(-1, 1, 1, 1)
+
+
 def is_linear(layer: nn.Module) -> bool:
     """Some networks end in a 1×1 convolution of their pooled features."""
     return isinstance(layer, nn.Linear) or (
@@ -57,7 +64,7 @@ def is_linear(layer: nn.Module) -> bool:
 def run_on(network: nn.Module, inputs: Tensor) -> Any:
     try:
         return network(inputs.clone())  # it may normalise them in place
-    except (RuntimeError, AssertionError, ValueError, IndexError, TypeError) as error:
+    except (RuntimeError, AssertionError, ValueError, IndexError, TypeError, AttributeError) as error:
         sides, cause = " × ".join(map(str, inputs.shape[1:])), first_line(error)
         raise InputError(f"The network does not take images of {sides}, so give another size: {cause}.") from error
 

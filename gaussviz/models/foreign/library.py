@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gaussviz.data.downloads import download_cause
 from gaussviz.data.prepare.library_transform import Crop
@@ -17,6 +18,8 @@ from gaussviz.errors import InputError, first_line
 from gaussviz.models.card import Architecture, Traits
 
 SMALLEST_SIDE, LARGEST_SIDE = 16, 1024
+_SAFE_TORCH = "2.10"  # in earlier ones, a crafted file can get past weights_only
+GREY = {"in_chans": 1}  # in an architecture's `config`: its first convolution takes one channel
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,36 @@ class InputSpec:
     crop: Crop = 0.875
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def with_channels(self, channels: int) -> "InputSpec":
+        """Numbers for other channels are averaged, as timm's loader averages them."""
+        mean, std = (part if len(part) in (1, channels) else (fmean(part),) for part in (self.mean, self.std))
+        return replace(self, shape=(channels, *self.shape[1:]), mean=mean, std=std)
+
+    def normalised(self, images: Tensor) -> Tensor:
+        mean, std = (torch.tensor(numbers).view(-1, 1, 1) for numbers in (self.mean, self.std))
+        return (images - mean) / std
+
+
+def first_convolution(network: nn.Module) -> tuple[str, nn.Conv2d] | None:
+    return next(((name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)), None)
+
+
+def make_grey(network: nn.Module) -> None:
+    """Let its first convolution take one channel. The weights are still to be loaded."""
+    if first := first_convolution(network):
+        first[1].in_channels, first[1].weight = 1, nn.Parameter(first[1].weight[:, :1].clone())
+
+
+def pickles_are_safe() -> bool:
+    return torch.__version__ >= _SAFE_TORCH
+
+
+def check_pickles_are_safe(name: str) -> None:
+    if not pickles_are_safe():
+        raise InputError(
+            f"{name} can be opened safely only with torch {_SAFE_TORCH} or later, or as a safetensors file."
+        )
 
 
 def check_side(size: int | None) -> None:
@@ -42,7 +75,10 @@ def downloading(name: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # each hub's client has its own kinds
-        if Path(name).is_dir():
+        no_transfer = isinstance(error, ValueError | LookupError | TypeError | ImportError) and not isinstance(
+            error, OSError
+        )
+        if no_transfer or Path(name).is_dir():
             raise InputError(f"{name} cannot be opened: {first_line(error)}.") from error
         raise InputError(f"The weights of {name} could not be downloaded, because {download_cause(error)}.") from error
 
@@ -54,6 +90,10 @@ class Opened:
     input_spec: InputSpec | None  # None where its library does not say
     classes: Sequence[str] | None = None  # the network's own names for its outputs
     published: bool = False  # it has its library's weights, whose thousand outputs are ImageNet's classes
+    stated: bool = False  # its `input_spec` was saved with these weights, so no other need be tried
+    unusable: str = ""  # why the preprocessing that was saved with it cannot be its `input_spec`
+    bgr: bool = False  # it takes its channels in that order; the `input_spec` is in RGB
+    weights: Path | None = None  # the file that is still to be loaded into it, unless the user has another
 
 
 class Library(ABC):
@@ -93,7 +133,7 @@ class Library(ABC):
         """`name` is from `find`, or a folder that it `holds`. Unless it must be `trained`, any weights will do."""
         architecture, input_spec = self.architecture(name, side), self.input_spec(name)
         network = self.download(architecture) if trained else self.build(architecture)
-        return Opened(network, architecture, input_spec, published=trained)
+        return Opened(network, architecture, input_spec, published=trained, stated=trained)
 
     def take(self, network: nn.Module) -> Opened | None:
         """A module that it can build again without the user's code; None for any other."""

@@ -4,7 +4,7 @@ from torch import nn
 
 from gaussviz.data.prepare.library_transform import LibraryTransform
 from gaussviz.models.card import Architecture
-from gaussviz.models.foreign.library import InputSpec, Library
+from gaussviz.models.foreign.library import GREY, InputSpec, Library, make_grey
 
 _TRANSFORMING = ("googlenet", "inception_v3")  # they rescale their input only when they are built with weights
 
@@ -42,4 +42,6 @@ class Torchvision(Library):
             for name in {"AuxLogits", "aux1", "aux2"} & dict(network.named_children()).keys():
                 setattr(network, name, None)
             network.aux_logits = False
+        if architecture.config == GREY:
+            make_grey(network)
         return network

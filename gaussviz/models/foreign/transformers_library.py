@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,10 +10,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from gaussviz.data.prepare.library_transform import LibraryTransform, transformers_size
+from gaussviz.data.prepare.library_transform import LibraryTransform, processor_levels
 from gaussviz.errors import InputError
 from gaussviz.models.card import Architecture
-from gaussviz.models.foreign.library import InputSpec, Library, Opened, downloading
+from gaussviz.models.foreign.library import (
+    InputSpec,
+    Library,
+    Opened,
+    check_pickles_are_safe,
+    downloading,
+    pickles_are_safe,
+)
 
 _HUB_NAME = re.compile(r"[\w.-]+/[\w.-]+")
 # A configuration can name kernels and code to fetch, and it may come from a stranger's checkpoint.
@@ -51,12 +59,17 @@ def _processor(name: str) -> Any:
     return _imported().AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
 
-def _input_spec(processor: Any) -> InputSpec:
-    """A processor scales 8-bit values by its own factor, and may then normalise them."""
-    scale = 255 * processor.rescale_factor if getattr(processor, "do_rescale", False) else 255
-    mean, std = (processor.image_mean, processor.image_std) if getattr(processor, "do_normalize", False) else (0, 1)
-    mean, std = (tuple((torch.tensor(part).double().flatten() / scale).tolist()) for part in (mean, std))
-    return InputSpec((3, *transformers_size(processor)), LibraryTransform.from_transformers(processor), mean, std)
+def _with_processor(opened: Opened, processor: Any) -> Opened:
+    config: Any = opened.network.config
+    channels = 1 if getattr(getattr(config, "vision_config", config), "num_channels", 3) == 1 else 3
+    levels = processor_levels(processor, channels)
+    try:
+        crop = LibraryTransform.from_transformers(processor, channels)
+    except InputError as error:
+        return replace(opened, unusable=str(error), bgr=levels.bgr)
+    return replace(
+        opened, input_spec=InputSpec((channels, *levels.sides), crop, levels.mean, levels.std), bgr=levels.bgr
+    )
 
 
 class Transformers(Library):
@@ -79,13 +92,25 @@ class Transformers(Library):
             ) from error
 
     def open(self, name: str, side: int | None, *, trained: bool) -> Opened:
+        if (
+            Path(name).is_dir()
+            and (pickle := next(Path(name).glob("*model*.bin"), None))
+            and not any(Path(name).glob("*.safetensors"))
+        ):
+            check_pickles_are_safe(pickle.name)
         with downloading(name):
             network, report = _imported().AutoModelForImageClassification.from_pretrained(
-                name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+                name,
+                trust_remote_code=False,
+                weights_only=True,
+                use_safetensors=None if pickles_are_safe() else True,  # its own check lets unsafe versions of torch by
+                dtype=torch.float32,
+                output_loading_info=True,
             )
         if trained and (missing := sorted(report["missing_keys"])):
             raise InputError(f"{name} is not a trained image classifier: it has no weights for {missing[0]}.")
-        return self._opened(network.eval(), name)
+        opened = self._opened(network.eval(), name)
+        return replace(opened, stated=trained and opened.input_spec is not None)
 
     def take(self, network: nn.Module) -> Opened | None:
         kind = type(network)
@@ -98,6 +123,7 @@ class Transformers(Library):
         named = self.architecture(Path(name).name if Path(name).is_dir() else name)
         architecture = named.model_copy(update={"config": _config_of(network)})
         classes = [str(network.config.id2label[k]) for k in range(network.config.num_labels)]
+        opened = Opened(network, architecture, None, None if classes[0] == "LABEL_0" else classes)
         with downloading(name):
-            input_spec = None if (processor := _processor(name)) is None else _input_spec(processor)
-        return Opened(network, architecture, input_spec, None if classes[0] == "LABEL_0" else classes)
+            processor = _processor(name)
+        return opened if processor is None else _with_processor(opened, processor)

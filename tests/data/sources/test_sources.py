@@ -166,7 +166,7 @@ def test_a_tensors_label_stays_its_class_and_its_floats_stay_exact():
         ((torch.full((2, 1, 4, 4), -0.4), [0, 1]), "Normalize"),
         ((torch.full((2, 1, 4, 4), np.nan), [0, 1]), "floats in"),
         ((torch.zeros(2, 784), [0, 1]), "shape"),
-        ((torch.zeros(2, 1, 4, 4), [0, -1]), "whole number"),
+        ((torch.zeros(2, 1, 4, 4), [0, 0.5]), "whole number"),
         ((torch.zeros(2, 1, 4, 4), torch.eye(2)), "whole number"),
         (TensorDataset(torch.zeros(2, 1, 4, 4)), "pair"),
         (DataLoader([1]), "not DataLoader"),
