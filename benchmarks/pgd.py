@@ -1,6 +1,12 @@
-"""40 steps of L∞ PGD on digits and photos, beside foolbox and advertorch on the same weights in a plain network."""
+"""40 steps of L∞ PGD on digits and photos, beside foolbox and advertorch on the same weights in a plain network.
+
+A CPU with bfloat16 runs it all again with only AVX2, as most laptops have.
+"""
 
 import copy
+import os
+import subprocess
+import sys
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -15,11 +21,13 @@ from benchmarks.plain import LeNet
 from benchmarks.timing import race, report
 from gaussviz.attacks.advertorch_attacks import attacks as advertorch
 from gaussviz.data.sets import evaluation_split
+from gaussviz.device import has_bfloat16
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
 from gaussviz.store.samples import image_set
 
 STEPS = 40
+ONLY_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 def ours(model: Classifier, images: Tensor, labels: Tensor, eps: float) -> Callable[[], Tensor]:
@@ -70,3 +78,7 @@ def main(runs: int) -> None:
     images, labels = (part[:64].to(model.device) for part in evaluation_split("cifar10"))
     compare("PGD on the compact network, 64 photos", model, plain_copy(model).eval(), images, labels, 2 / 255, runs)
     _adopted_resnet(runs)
+    if model.device.type == "cpu" and has_bfloat16(model.device):
+        print("With only AVX2:", flush=True)  # the libraries read these settings once, so it takes a new process
+        command = [sys.executable, "-m", "benchmarks", "pgd", "--runs", str(runs)]
+        subprocess.run(command, env=os.environ | ONLY_AVX2, check=True)

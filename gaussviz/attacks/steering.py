@@ -2,6 +2,7 @@
 
 If the network hides its gradient, the copy shows it. Otherwise the copy is a faster one.
 Batch normalisation is folded into the convolutions, a LeNet's layers are fused, and a CPU that has bfloat16 uses it.
+Any other CPU gets Winograd's convolutions.
 """
 
 import copy
@@ -17,6 +18,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from gaussviz.attacks.geometry import Ball
 from gaussviz.attacks.masking import find_masking
+from gaussviz.attacks.winograd import use_winograd
 from gaussviz.device import has_bfloat16
 from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier, evaluating
@@ -94,6 +96,8 @@ def _fast_copy(layers: nn.Module, inputs: Tensor, coarse: bool) -> nn.Module | N
             with suppress(RuntimeError):  # torch's way to refuse a layout, a precision or a copy
                 own = copy.deepcopy(layers).eval()
                 _fold_batch_norm(own, inputs)
+                if layout == torch.channels_last and not has_bfloat16(inputs.device):
+                    use_winograd(own)
                 if _agree(true, _gradient(fast := _Cast(own, dtype, layout).requires_grad_(False), inputs)):
                     return fast
                 break

@@ -18,7 +18,7 @@ _STAGE = [nn.Conv2d, nn.MaxPool2d, nn.ReLU]
 _Map = Callable[[Tensor], Tensor]
 
 
-class _Linear(torch.autograd.Function):
+class LinearMap(torch.autograd.Function):
     """A linear map and its transpose. Each is the other's gradient, so second derivatives work too."""
 
     @staticmethod
@@ -28,7 +28,7 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Linear.apply(gradient, *context.maps), None, None
+        return LinearMap.apply(gradient, *context.maps), None, None
 
 
 def _larger(pair: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def _larger(pair: Tensor) -> Tensor:
         torch.sub(gradient, torch.mul(gradient, first_won, out=both[0]), out=both[1])
         return both
 
-    return _Linear.apply(pair, chosen, routed)
+    return LinearMap.apply(pair, chosen, routed)
 
 
 def _patches(values: Tensor) -> Tensor:
@@ -67,7 +67,7 @@ def _overlaid(patches: Tensor) -> Tensor:
 def _stage(values: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """A 5×5 convolution, 2×2 max pooling and ReLU, on (C, H, W, N) with even sides."""
     positions = [F.pad(kernel, (column, 1 - column, row, 1 - row)) for column in (0, 1) for row in (0, 1)]
-    patches = _Linear.apply(values, _patches, _overlaid)
+    patches = LinearMap.apply(values, _patches, _overlaid)
     responses = torch.cat(positions).flatten(1) @ patches.flatten(0, 2).flatten(1)
     pooled = _larger(_larger(responses.view(2, 2, len(kernel), *patches.shape[3:])))
     return (pooled + bias.view(-1, 1, 1, 1)).relu_()

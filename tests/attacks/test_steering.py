@@ -13,6 +13,7 @@ from gaussviz.attacks.geometry import LINF
 from gaussviz.data.sets import evaluation_split
 from gaussviz.device import has_bfloat16
 from gaussviz.models.module_wrapper import as_classifier
+from tests.helpers.standins import randn
 
 IMAGES = torch.rand(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
@@ -86,3 +87,15 @@ def test_a_cpu_that_is_held_to_avx2_has_no_bfloat16(name, lower, higher, monkeyp
     for setting, expected in ((lower, False), (higher, True)):
         monkeypatch.setattr(os, "environ", {name: setting})
         assert has_bfloat16(torch.device("cpu")) is expected
+
+
+@pytest.mark.parametrize(("shape", "bias"), [((3, 64, 48, 48), True), ((5, 128, 25, 30), False)])
+def test_without_bfloat16_winograd_gives_torchs_values_and_gradient(shape, bias, monkeypatch):
+    monkeypatch.setattr(steering, "has_bfloat16", lambda _: False)
+    network = nn.Sequential(nn.Conv2d(shape[1], 70, 3, padding=1, bias=bias), nn.Tanh())
+    inputs = randn(*shape).float().requires_grad_()
+    expected, copy = network(inputs), steering._fast_copy(network, inputs.detach()[:1], False)
+    monkeypatch.delattr("torch.nn.functional.conv2d")
+    found, mixture = copy(inputs), randn(*expected.shape, seed=1).float()
+    assert torch.allclose(found, expected, atol=1e-4)
+    assert torch.allclose(*(torch.autograd.grad(each, inputs, mixture)[0] for each in (found, expected)), atol=1e-4)
