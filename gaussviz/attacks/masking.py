@@ -12,7 +12,7 @@ from torch import Tensor
 from gaussviz.attacks.geometry import LINF
 from gaussviz.attacks.objectives import best_other
 from gaussviz.attacks.pgd import ALL, Objective, decaying, gradient_at, pgd
-from gaussviz.attacks.straight_through import guided
+from gaussviz.attacks.straight_through import Guided, guided
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import pick
 from gaussviz.models.layers import is_altered
@@ -31,7 +31,7 @@ class Masking(NamedTuple):
 
 def may_mask(model: Classifier) -> bool:
     """Our own backbones and the libraries' hide nothing, unless something has been hooked on."""
-    return model.traits.own_code or any(map(is_altered, model.backbone.modules()))
+    return model.traits.own_code or any(map(is_altered, model.modules()))
 
 
 def _lead(model: Classifier, features: Tensor) -> Objective:
@@ -74,7 +74,7 @@ def find_masking(model: Classifier, images: Tensor, *, suspected: bool = False) 
         return None
     probes, straight = _Probes(model, images), guided(model)
     gradient, random = probes.gradient(straight)
-    mended = bool(straight.backbone[0].mended)
+    mended = any(layer.mended for layer in straight.modules() if isinstance(layer, Guided))
     if random and not mended:
         return Masking((guided(model, DRAWS, straight=False),), random)
     if not (suspected or random):

@@ -20,7 +20,7 @@ from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
 from gaussviz.attacks.square import square_search
 from gaussviz.attacks.steering import faster_copy
 from gaussviz.attacks.thresholds import Thresholds
-from gaussviz.certificates.registry import certify
+from gaussviz.certificates.registry import QUICKEST, certify
 from gaussviz.data.images import NO_CLASS
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import Head
@@ -92,7 +92,7 @@ class Search:
         self.features = self.model.embed_all(images)
         self.images = images.clone()
         self.harm = self._harm(self.features, labels)
-        self.proof = certify(model, images.cpu())
+        self.proof = certify(model, images.cpu(), method=QUICKEST)
         self.steering = self.model
         self.rng = torch.Generator().manual_seed(0)
 
