@@ -146,7 +146,7 @@ def _sizes(spec: InputSpec, shape: Shape, levels: bool) -> Iterator[InputSpec]:
 
 def best_input(trial: Trial, unsaid: Unsaid, listener: Listener) -> InputSpec:
     """One thing is changed at a time, and only where that is clearly better. The normalisation matters most."""
-    listener.stage("Trying other ways to prepare the images", 0)
+    listener.stage("Checking how the images are prepared", 0)
     start = trial.usual
     if unsaid.other_shape:
         start = trial.best(start, _sizes(start, unsaid.other_shape, unsaid.levels))

@@ -113,7 +113,7 @@ def test_a_network_keeps_its_own_probabilities_however_it_ends(network, probabil
 def test_a_network_that_only_seems_linear_when_probed_is_caught_before_it_is_saved(colours, models_folder):
     swapping = Ending(lambda logits: torch.where(logits.amax(dim=1, keepdim=True) > 6, logits.flip(1), logits))
     with pytest.raises(gaussviz.InputError, match="would answer otherwise than the network"):
-        gaussviz.adopt(swapping, colours, name="mine")
+        gaussviz.adopt(swapping, colours, mean=[0], name="mine")
     assert list(models_folder.iterdir()) == []
 
 

@@ -27,12 +27,9 @@ class FolderScan:
     classes: tuple[str, ...]  # a tree's are sorted as torchvision's ImageFolder sorts them; none if images lie loose
     items: list[Item]
     table: Path | None = None  # if the user named one
+    empty: frozenset[str] = frozenset()  # the classes whose folders hold no image
 
     numbered = ordered = False
-
-    @property
-    def empty(self) -> frozenset[str]:
-        return frozenset(self.classes) - {self.classes[item.label] for item in self.items if self.classes}
 
     def name_of(self, path: Path) -> str:
         return readable_name((path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix())
@@ -107,10 +104,11 @@ def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
         listener.note(f"Images outside any class folder were left out: {len(loose):,}.")
     if not (items or loose):
         raise InputError(f"There are no image files in {readable_name(root)}.")
-    return (
-        FolderScan(root, tuple(labels), items)
-        if items
-        else FolderScan(root, (), [Item(f, 0, Role.TRAINING) for f in loose])
+    if not items:
+        return FolderScan(root, (), [Item(file, 0, Role.TRAINING) for file in loose])
+    filled = {item.label for item in items}
+    return FolderScan(
+        root, tuple(labels), items, empty=frozenset(name for name in labels if labels[name] not in filled)
     )
 
 

@@ -1,6 +1,7 @@
 """Which of a table's columns say that a row is for training, validation or test, and what they say."""
 
 import re
+from itertools import compress
 from typing import NamedTuple
 
 from gaussviz.data.sources.layout import Role, SplitName, split_name
@@ -10,6 +11,7 @@ from gaussviz.listener import Listener
 _HEAD = re.compile(r".*(split|partition|fold)(s|id|name|type)?|(data|sub|image)?set(name|type)?|usage|phase")
 _FLAG_WORDS = {"is", "in", "for", "use", "used"}
 _YES, _NO = {"1", "true", "yes", "y", "t", "x"}, {"0", "false", "no", "n", "f", ""}
+_MOST_VALUES = 100  # a column with more different ones holds ids or captions
 _NAMED = 4  # values that a note lists
 
 
@@ -24,7 +26,8 @@ class Column(NamedTuple):
 
     @property
     def is_binary(self) -> bool:
-        return {cell.lower() for cell in self.cells} <= _YES | _NO
+        """But for a few cells, such as a total's or an error's."""
+        return 4 * sum(cell.lower() not in _YES | _NO for cell in self.cells) < len(self.cells)
 
 
 class Splits(NamedTuple):
@@ -40,7 +43,8 @@ def _split_name(text: str) -> SplitName | None:
 
 def _named_roles(column: Column) -> dict[str, Role]:
     """Under any other heading than a split's, test_tube is a name."""
-    names = {cell: _split_name(cell) for cell in set(column.cells)}
+    values = set(column.cells)
+    names = {cell: _split_name(cell) for cell in values} if len(values) <= _MOST_VALUES else {}
     headed = _HEAD.fullmatch(column.key)
     return {
         cell: name.role for cell, name in names.items() if name and name.role is not None and (headed or not name.rest)
@@ -55,7 +59,7 @@ def _names_splits(column: Column) -> bool:
 def _flagged_role(column: Column) -> Role | None:
     """Of a column of yes and no such as is_test, or fastai's is_valid."""
     name = _split_name(re.sub("(?i)^is(?=[tv])", "is ", column.heading))
-    return name.role if name and set(name.rest) <= _FLAG_WORDS and column.is_binary else None
+    return name.role if name and set(name.rest) <= _FLAG_WORDS else None
 
 
 def _by_names(table: str, column: Column, listener: Listener) -> tuple[list[Role | None], frozenset[int]]:
@@ -63,10 +67,14 @@ def _by_names(table: str, column: Column, listener: Listener) -> tuple[list[Role
     unknown = sorted(set(column.cells) - roles.keys() - {""})
     if not _HEAD.fullmatch(column.key):
         listener.note(f"The splits come from the column {column.heading} of {table}.")
-    if len(unknown) == 1 and not _split_name(unknown[0]) and len(known := set(roles.values())) == 1:
-        roles[unknown[0]] = Role.TEST if Role.TRAINING in known else Role.TRAINING
-        purpose = roles[unknown[0]].name.lower()
-        listener.note(f"The rows of {table} whose {column.heading} is {unknown.pop()} are taken as {purpose} images.")
+    others, known = [cell for cell in unknown if not _split_name(cell)], set(roles.values())
+    if others and (Role.TRAINING not in known or len(others) == len(known) == 1):
+        role = Role.TEST if Role.TRAINING in known else Role.TRAINING
+        roles, unknown = roles | dict.fromkeys(others, role), [cell for cell in unknown if cell not in others]
+        listener.note(
+            f"The rows of {table} whose {column.heading} is {listed(others, _NAMED)} "
+            f"are taken as {role.name.lower()} images."
+        )
     left_out = frozenset(row for row, cell in enumerate(column.cells) if cell and cell not in roles)
     if left_out:
         listener.note(
@@ -76,14 +84,21 @@ def _by_names(table: str, column: Column, listener: Listener) -> tuple[list[Role
     return [roles.get(cell) for cell in column.cells], left_out
 
 
-def _by_flags(table: str, flags: list[Column], listener: Listener) -> list[Role | None]:
-    listener.note(f"The splits come from the column {' and '.join(flag.heading for flag in flags)} of {table}.")
+def _by_flags(table: str, flags: list[Column], listener: Listener) -> tuple[list[Role | None], frozenset[int]]:
+    headings = " and ".join(flag.heading for flag in flags)
+    listener.note(f"The splits come from the column {headings} of {table}.")
     roles = [_flagged_role(flag) or Role.TRAINING for flag in flags]
     unmarked = Role.TEST if Role.TRAINING in roles else Role.TRAINING
-    return [
-        max((role for role, cell in zip(roles, cells, strict=True) if cell.lower() in _YES), default=unmarked)
-        for cells in zip(*(flag.cells for flag in flags), strict=True)
-    ]
+    rows = [[cell.lower() for cell in cells] for cells in zip(*(flag.cells for flag in flags), strict=True)]
+    if left_out := frozenset(row for row, cells in enumerate(rows) if set(cells) - _YES - _NO):
+        listener.note(f"Rows of {table} whose {headings} is neither yes nor no were left out: {len(left_out):,}.")
+    return [max(compress(roles, (cell in _YES for cell in cells)), default=unmarked) for cells in rows], left_out
+
+
+def _may_be_split(column: Column, has_labels: bool) -> bool:
+    if _HEAD.fullmatch(column.key):
+        return True
+    return has_labels and (_flagged_role(column) is not None or bool(_named_roles(column)))
 
 
 def splits_in(table: str, columns: list[Column], rows: int, has_labels: bool, listener: Listener) -> Splits:
@@ -94,27 +109,20 @@ def splits_in(table: str, columns: list[Column], rows: int, has_labels: bool, li
     named = sorted(
         filter(_names_splits, columns), key=lambda column: (column.key != "split", not _HEAD.fullmatch(column.key))
     )
-    flags = [column for column in columns if _flagged_role(column) is not None]
-    unclear = [column for column in columns if _HEAD.fullmatch(column.key) and column not in named]
+    # A row that is "valid" may only be not broken.
+    flags = [c for c in columns if _flagged_role(c) is not None and c.is_binary and c.key != "valid"]
+    unclear = [column for column in columns if column not in (*named, *flags) and _may_be_split(column, has_labels)]
     if not has_labels and all(column.is_binary for column in columns if column not in (*named, *unclear)):
         flags = [flag for flag in flags if flag.key.startswith("is")]  # the rest may be classes, such as train and car
     if not has_labels and len(columns) == 1 and "split" not in columns[0].key:
         unclear = []  # a phase or a set may be what is classified
-    unclear += [flag for flag in flags if flag.key == "valid"]  # as likely a row that is not broken
-    flags = [flag for flag in flags if flag not in unclear]
-    about = [*named, *flags, *unclear]
+    about, used = [*named, *flags, *unclear], named[:1] or flags
     if named:
-        found, used = Splits(about, *_by_names(table, named[0], listener)), named[:1]
+        found = Splits(about, *_by_names(table, named[0], listener))
     else:
-        found, used = Splits(about, _by_flags(table, flags, listener) if flags else [None] * rows), flags
+        found = Splits(about, *_by_flags(table, flags, listener)) if flags else Splits(about, [None] * rows)
+    risk = "" if used else ", so any row may be fitted to: if it is a split, write train, val or test in it"
     for column in (column for column in about if column not in used and len(set(column.cells)) > 1):
         values = listed(sorted(set(column.cells) - {""}), _NAMED)
-        listener.note(
-            f"The column {column.heading} of {table} ({values}) was not used"
-            + (
-                "."
-                if used
-                else ", so any of its rows may be fitted to: if it is a split, write train, val or test in it."
-            )
-        )
+        listener.note(f"The column {column.heading} of {table} ({values}) was not used{risk}.")
     return found

@@ -101,7 +101,10 @@ def test_an_id_that_was_saved_as_a_float_finds_its_file(tmp_path):
         ("is_val,is_test", "0,0 1,0 0,1", [0, 1, 2], "is_val and is_test"),
         ("split", "0 0 1", [0, 0, 0], "split of train.csv (0, 1) was not used"),
         ("kfold", "0 1 2", [0, 0, 0], "kfold of train.csv (0, 1, 2) was not used"),
-        ("vehicle", "train car train", [0, 0, 0], ""),
+        ("split", "0 1 test", [0, 0, 2], "0, 1 are taken as training"),
+        ("is_test", "nein nein ja", [0, 0, 0], "is_test of train.csv (ja, nein) was not used"),
+        ("group", "train other train", [0, 0, 0], "group of train.csv (other, train) was not used"),
+        ("width", "1 2 3", [0, 0, 0], ""),
     ],
 )
 def test_a_split_column_is_used_if_it_is_clear_and_otherwise_named(heading, values, roles, said, tmp_path):
@@ -109,6 +112,14 @@ def test_a_split_column_is_used_if_it_is_clear_and_otherwise_named(heading, valu
     scan = open_source(table(tmp_path, "\n".join([f"file,label,{heading}", *rows])), notes := Notes())
     assert [item.role for item in scan.items] == roles
     assert said in notes.heard[0] if said else not notes.heard
+
+
+def test_a_row_whose_split_cannot_be_read_is_not_fitted_to(tmp_path):
+    rows = [f"{k},cat,{flag}" for k, flag in enumerate(["0", "1", "#REF!", "0", "0"])]
+    path = table(tmp_path, "\n".join(["id,label,is_test", *rows]), files=[f"{k}.png" for k in range(5)])
+    scan = open_source(path, notes := Notes())
+    assert [item.role for item in scan.items] == [0, 2, 0, 0]
+    assert "neither yes nor no were left out: 1" in notes.heard[1]
 
 
 def test_classes_called_train_and_phase_are_no_splits(tmp_path):
