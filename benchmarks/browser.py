@@ -23,6 +23,11 @@ _FRAME_RATE = """async (each) => {
   for (; performance.now() - began < 2000; frames++) { each(frames); await new Promise(requestAnimationFrame); }
   return (1000 * frames) / (performance.now() - began);
 }"""
+DRAG = """(frame) => {
+  const { map } = document.querySelector('.gv-root:has(> .gv-map)').mounted;
+  const { camera } = map.viewport;
+  map.move({ ...camera, x: camera.x + (frame % 40 < 20 ? 3 : -3) / camera.scale });
+}"""
 _CLICK = """async (map) => {
   const [x, y] = map.viewport.toScreen(map.loaded.base.test_set.places[Math.floor(Math.random() * 1000)]);
   const began = performance.now();

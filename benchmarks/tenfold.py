@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 
 import gaussviz
-from benchmarks.browser import chromium, click_to_details, frame_rate, rest, serving, visit
+from benchmarks.browser import DRAG, chromium, click_to_details, frame_rate, rest, serving, visit
 from benchmarks.timing import race, report, timed
 from gaussviz.data.augment import jitter
 from gaussviz.data.images import Description, Split, TrainingData
@@ -19,12 +19,6 @@ from gaussviz.data.prepare import to_picture
 from gaussviz.data.sets import evaluation_split
 from gaussviz.store.checkpoint import save
 from gaussviz.store.samples import save_samples
-
-_DRAG = """(frame) => {
-  const { map } = document.querySelector('.gv-root:has(> .gv-map)').mounted;
-  const { camera } = map.viewport;
-  map.move({ ...camera, x: camera.x + (frame % 40 < 20 ? 3 : -3) / camera.scale });
-}"""
 
 
 def _model_with(count: int, folder: Path) -> None:
@@ -50,7 +44,7 @@ def _maps(folder: Path) -> None:
         for count in counts:
             seconds, page = timed(partial(visit, browser, f"{address}/?model=digits{count}"))
             rest(page)
-            click, drag = click_to_details(page), frame_rate(page, _DRAG)
+            click, drag = click_to_details(page), frame_rate(page, DRAG)
             figures = f"a click takes {click:.3f} s, a drag runs at {drag:.0f} frames a second"
             report(f"A map of {count:,} points, opened for the first time", f"painted in {seconds:.1f} s; {figures}")
             page.context.close()

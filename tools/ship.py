@@ -19,7 +19,7 @@ from gaussviz.data.sets import ships, training_data
 from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.filesystem import write_atomically
-from gaussviz.inference.features import images_of, score_image_set, usual_outlier_sets
+from gaussviz.inference.features import images_of, score_image_set, score_set, usual_outlier_sets
 from gaussviz.maps import overview
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hashing import tensors_hash
@@ -85,6 +85,9 @@ def results(checkpoints: list[Path], only: str | None = None) -> None:
             if "smoothing" in options.stages():
                 _ship_noise_level(model, by_smoothing.best_noise_level(model, listener))
             deque(evaluate_in_stages(model, options, listener), maxlen=0)
+            scored = score_set(model, model.weights_hash(), model.card.data)
+            if only is None and overview.has_use(scored.features):
+                overview.build_layout(scored.features, model.weights_hash())
             publish(model)
 
 

@@ -140,7 +140,10 @@ class Cloud(TypedDict):
 
 
 class Overlay(TypedDict, total=False):
-    """What a page adds to a base map. `focus` is kept in view, and `only` lists the test images to draw."""
+    """What a page adds to a base map. `focus` is kept in view, and `only` lists the test images to draw.
+
+    With `close_up`, an archipelago of very many islands opens on those near the focus.
+    """
 
     marks: list[Mark]
     discs: list[Disc]
@@ -149,6 +152,7 @@ class Overlay(TypedDict, total=False):
     clouds: list[Cloud]
     focus: list[Point]
     only: list[int] | None
+    close_up: bool
     faint: bool
     show_outliers: bool
 

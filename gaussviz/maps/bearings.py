@@ -60,19 +60,31 @@ class Heights:
 class Bearings:
     """The angle in the plane of a class's two main ways of varying, stretched so that each sector is as full."""
 
-    def __init__(self, features: Tensor, classes: Tensor, heights: Tensor, leanings: Tensor, count: int) -> None:
+    def __init__(self, features: Tensor, classes: Tensor, heights: Tensor, leanings: Tensor, centres: Tensor) -> None:
         """From accepted images. Each plane is turned to agree with `leanings` (N, 2), the ways to their rivals."""
+        count = len(centres)
         sizes = classes.bincount(minlength=count)[:, None]
         self._origin = features.sum(dim=0) / max(len(features), 1)
         self._basis = principal_axes(features[:3000] - self._origin, min(_MOST_AXES, features.shape[1]))
         reduced = (features - self._origin) @ self._basis
         self._means = _sums(reduced, classes, count) / (sizes + (sizes < _PRIOR))
+        self._to_map = self._fitted_drift(reduced, classes, centres.float())
         offsets = F.normalize(reduced - self._means[classes], dim=1)
         self._planes = self._fitted_planes(offsets, classes, heights.float(), count)
         flat = (offsets[:, None] @ self._planes[classes])[:, 0]
         left, _, right = torch.linalg.svd(_sums(flat[:, :, None] * leanings.float()[:, None], classes, count))
         self._planes = self._planes @ left @ right
-        self._shares = self._fitted_shares(self._turns(features, classes[:, None])[:, 0], classes, heights, count)
+        self._shares = self._fitted_shares(
+            self._turns((reduced - self._means[classes])[:, None], classes[:, None])[:, 0], classes, heights, count
+        )
+
+    def _fitted_drift(self, reduced: Tensor, classes: Tensor, centres: Tensor) -> Tensor:
+        """(e, 2): the least-squares map from features to islands, in units that few familiar images reach."""
+        scatter = reduced.double().T @ reduced.double()
+        ridge = (0.03 * scatter.diagonal().mean() + 1e-12) * torch.eye(len(scatter))
+        to_map = torch.linalg.solve(scatter + ridge, (reduced.T @ centres[classes]).double()).float()
+        drifts = ((reduced - self._means[classes]) @ to_map).norm(dim=1)
+        return to_map / (drifts.quantile(0.95) + 1e-6) if len(drifts) > _PRIOR * len(centres) else 0 * to_map
 
     @staticmethod
     def _fitted_planes(offsets: Tensor, classes: Tensor, heights: Tensor, count: int) -> Tensor:
@@ -98,16 +110,23 @@ class Bearings:
         drift = (shares - torch.linspace(0, 1, _SECTORS + 1))[..., 1:] * counts / counts.sum(dim=2, keepdim=True)
         return shares - drift.sum(dim=2, keepdim=True)  # so that no band is turned as a whole
 
-    def _turns(self, features: Tensor, classes: Tensor) -> Tensor:
-        offsets = ((features - self._origin) @ self._basis)[:, None] - self._means[classes]
+    def _turns(self, offsets: Tensor, classes: Tensor) -> Tensor:
         x, y = (offsets[..., None] * self._planes[classes]).sum(dim=2).unbind(dim=2)
         return torch.atan2(y, x) / math.tau % 1
 
     def __call__(self, features: Tensor, classes: Tensor, heights: Tensor) -> Tensor:
-        """Unit vectors (N, m, 2) for features (N, d) as each of m classes (N, m) sees them, at heights (N, m)."""
+        """Directions (N, m, 2) for features (N, d) as each of m classes (N, m) sees them, at heights (N, m).
+
+        They have length 1, until an image has drifted so far toward other islands that its drift takes over.
+        """
+        offsets = ((features - self._origin) @ self._basis)[:, None] - self._means[classes]
         shares = (_band_weights(heights)[..., None] * self._shares[classes]).sum(dim=2)
-        angles = math.tau * _between(shares, self._turns(features, classes)).double()
-        return torch.stack([angles.cos(), angles.sin()], dim=2)
+        angles = math.tau * _between(shares, self._turns(offsets, classes)).double()
+        drift = (offsets @ self._to_map).double()
+        return (
+            torch.stack([angles.cos(), angles.sin()], dim=2)
+            + drift * drift.norm(dim=2, keepdim=True).clamp(max=3).square()
+        )
 
 
 def _band_weights(heights: Tensor) -> Tensor:

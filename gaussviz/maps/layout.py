@@ -19,12 +19,15 @@ from gaussviz.models.heads import Head, SoftmaxHead
 
 _FITTED = 20_000  # images that shape the islands; any more are only placed
 _AT_ONCE = 8192
-_NEAR = 4  # islands that have a say in a place
+_NEAR = 6  # islands that have a say in a place
 _SHORE = 1e-3  # of a radius, is kept clear on both sides of a shore, so that no rounding takes a point across
 _OFFING = packing.CHANNEL / 2
 _LEVELS = (0.5, 0.9, 0.99, 0.999, 0.1, 0.01, 0.75, 0.25)  # confidences that may get a contour, the best first
-_LEAN = 4.0  # how far a rival that is as near turns an image toward itself, against 1 for the image's own bearing
-_OPEN = 25.0  # open water's say in the place of an image that is far from all islands alike
+# How far a rival turns an image toward itself, against 1 for the image's own bearing: at a tie, and at most on average.
+_LEAN, _USUAL_LEAN = 25.0, 0.4
+# Open water's say in the place of an image that is far from all islands alike. Fitted islands give it more, as their
+# strangeness carries an image away from all of them, whichever is nearest.
+_OPEN, _OPEN_FITTED = 40.0, 500.0
 
 
 class Layout:
@@ -35,6 +38,7 @@ class Layout:
     ) -> None:
         """`features` and `scores` are of familiar images, and `outliers` are the features of some others."""
         self.has_sea, self._log_tau = head.has_sea, head.log_tau
+        self._open = _OPEN_FITTED if head.fitted else _OPEN
         self.centres, self.radii = torch.from_numpy(centres), torch.from_numpy(radii)
         reach = (np.abs(centres) + radii[:, None]).max(axis=0)
         self.corner = reach + (0.5 + 0.04 * reach.max() if self.has_sea else 0.5)
@@ -43,8 +47,10 @@ class Layout:
         ashore = self._accepted(scores)
         u, near = self._nearest(scores[ashore])
         self._heights = Heights(u[:, 0], near[:, 0], len(radii))
-        heights, leanings = self._heights(u[:, 0], near[:, 0]), F.normalize(self._leanings(u, near)[:, 0], dim=1)
-        self._bearings = Bearings(features[ashore], near[:, 0], heights, leanings, len(radii))
+        heights, leanings = self._heights(u[:, 0], near[:, 0]), self._leanings(u, near, 1)[:, 0]
+        usual = torch.zeros_like(self.radii).scatter_reduce_(0, near[:, 0], leanings.norm(dim=1), "mean")
+        self._lean, leanings = (_USUAL_LEAN / usual).clamp(1, _LEAN), F.normalize(leanings, dim=1)
+        self._bearings = Bearings(features[ashore], near[:, 0], heights, leanings, self.centres)
         strange = torch.cat([_finite(outliers), features[~ashore][:200], features.new_zeros(1, features.shape[1])])
         self._open_water = OpenWater(strange[: max(1, len(strange) - 1)], self._open_spots())
 
@@ -94,20 +100,20 @@ class Layout:
         behind = top[:, :1] - top
         return torch.cat([1 / (1 + behind[:, 1:2]), 1 + behind[:, 1:]], dim=1), near
 
-    def _leanings(self, u: Tensor, near: Tensor) -> Tensor:
-        """(N, m, 2): from each near island toward its rivals, the more so the closer the contest."""
+    def _leanings(self, u: Tensor, near: Tensor, count: int) -> Tensor:
+        """(N, count, 2): from each of the nearest islands toward its rivals, the more so the closer the contest."""
         beyond = u[:, -1:] if u.shape[1] > 2 else u[:, -1:] + 1e3
         say = (beyond - u) / (beyond - u[:, :1] + 0.05)  # falls to 0 before a class drops out of the nearest
         centres = self.centres[near].float()
-        ways = F.normalize(centres[:, None] - centres[:, :, None], dim=3)
-        contest = (u[:, :, None] / (u[:, None] + 1e-9)).clamp(max=1.5).pow(4) * say[:, None]
-        return _LEAN * (contest.float()[..., None] * ways).sum(dim=2).double()
+        ways = F.normalize(centres[:, None] - centres[:, :count, None], dim=3)
+        contest = (u[:, :count, None] / (u[:, None] + 1e-9)).clamp(max=1.5).pow(5) * say[:, None]
+        return (contest.float()[..., None] * ways).sum(dim=2).double()
 
     def _directions(self, features: Tensor, u: Tensor, near: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Heights (N, count) and unit vectors (N, count, 2) on the `count` nearest islands."""
         heights = self._heights(u[:, :count], near[:, :count])
         own = self._bearings(features, near[:, :count], heights)
-        return heights, F.normalize(own + self._leanings(u, near)[:, :count], dim=2)
+        return heights, F.normalize(own + self._lean[near[:, :count], None] * self._leanings(u, near, count), dim=2)
 
     def _place(self, features: Tensor, scores: Tensor) -> Tensor:
         (u, near), at_sea = self._nearest(scores), ~self._accepted(scores) & self.has_sea
@@ -126,7 +132,7 @@ class Layout:
         views = self.centres[near] + offshore[..., None] * self._directions(features, u, near, u.shape[1])[1]
         views = torch.cat([views, self._open_water(features)[:, None]], dim=1)
         depth = gaps[:, :1]
-        open_water = _OPEN * (depth / beyond).square() * depth / (depth + 1)
+        open_water = self._open * (depth / beyond).square() * depth**4 / (depth**4 + 1)
         weights = torch.cat([depth / gaps - depth / beyond, open_water], dim=1)
         places = (F.normalize(weights, p=1, dim=1, eps=1e-300)[..., None] * views).sum(dim=1)
         return self._afloat(places, 0.45 * _OFFING * (depth / (depth + 0.15))[:, 0])

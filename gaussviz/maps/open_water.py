@@ -9,7 +9,7 @@ from torch import Tensor
 from gaussviz.maps.bearings import principal_axes
 
 _ROUNDS = 12
-_SHARPNESS = 3.0
+_SHARPNESS = 4.0  # more keeps kinds further apart, and makes a moving image jump
 
 
 class OpenWater:

@@ -13,7 +13,7 @@ from torch import Tensor
 CHANNEL = 0.8  # the least width of water between two shores, where a typical island's radius is 1
 ASPECT = 1.6  # the chart's width over its height
 _SPARE = 1.3  # sites for each island; those left empty are straits and lagoons
-_ROOM = 10.5  # the area of land and water for each island
+_ROOM = 8.8  # the area of land and water for one island
 _NEIGHBOURS = 6
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
@@ -91,7 +91,7 @@ def _swapped(affinity: np.ndarray, apart: np.ndarray, order: np.ndarray) -> tupl
 
 def _parted(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Drawn into a box of the chart's shape, and pushed apart until a channel runs between any two."""
-    height = math.sqrt(_ROOM * len(radii) / ASPECT)
+    height = math.sqrt(_ROOM * len(radii) ** 1.08 / ASPECT)  # many islands keep more of their ragged outline
     box = np.maximum(np.array([ASPECT * height, height]) / 2 - 1 - CHANNEL / 2, 0.4)
     for number in range(100):
         if number < 50:

@@ -20,6 +20,7 @@ _INKS = {
 }
 INKS = {theme: {name: pair[side] for name, pair in _INKS.items()} for side, theme in enumerate(("light", "dark"))}
 DEPTHS = (2.3, 1.45, 0.9, 0.52, 0.27)  # distances from land, the farthest first
+_BEYOND = 12  # times the chart's size, to which territories are drawn, so that they fill any view
 _BLEND, _REACH = 0.3, 5.0  # how softly two islands' shallows join, and how far one's are felt
 
 
@@ -38,7 +39,7 @@ class Chart(Record):
         return _shallows(np.array(self.centres), np.array(self.radii)) if self.has_sea else []
 
     def cells(self) -> list[np.ndarray]:
-        return [] if self.has_sea else territories(np.array(self.centres), np.array(self.corner))
+        return [] if self.has_sea else territories(np.array(self.centres), _BEYOND * np.array(self.corner))
 
     def explanation(self) -> str:
         if not self.has_sea:

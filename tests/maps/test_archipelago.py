@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 import gaussviz
 from gaussviz.data.sets import evaluation_split
 from gaussviz.errors import InputError
+from gaussviz.evaluation.cache import stored_evaluation
 from gaussviz.inference.prediction import Predictor
 from gaussviz.maps import packing, svg
 from gaussviz.maps.archipelago import archipelago
 from gaussviz.maps.layout import lay_out, proven_confidence
 from gaussviz.models.heads import HEADS
+from gaussviz.reporting.report import html_report
 from tests.helpers.standins import gauss_head, randn
 
 
@@ -91,6 +93,21 @@ def test_images_cover_their_islands_evenly(chart):
         sectors = np.histogram(np.arctan2(y, x), 8, (-math.pi, math.pi))[0]
         assert sectors.min() > 0.6 * sectors.mean()
         assert 0.4 < np.mean(np.hypot(x, y) < chart.radii[k] / math.sqrt(2)) < 0.7
+
+
+def test_fitted_islands_are_exact(digits, models_folder):
+    fitted = gaussviz.adopt(gaussviz.load("mnist-softmax"), torch.utils.data.TensorDataset(*digits.take(slice(600))))
+    images = torch.cat([digits.images[600:900], evaluation_split("fashion").images[:100]])
+    chart, (label, _, outlier) = archipelago(fitted), gaussviz.predict(fitted, images)
+    assert 50 < outlier.sum() < 200
+    found = islands_under(chart.place(images), chart.centres, chart.radii)
+    assert found.tolist() == label.masked_fill(outlier, -1).tolist()
+
+
+def test_the_report_has_a_map_of_each_model_that_it_is_given(gauss, chart):
+    evaluations = {"mine": stored_evaluation(gauss.card, gauss.weights_hash())}
+    assert chart.svg() in html_report(evaluations, models={"mine": gauss})
+    assert chart.svg() not in html_report(evaluations)
 
 
 def test_a_slow_crossing_has_no_jump():

@@ -15,7 +15,7 @@ export const inksOf = ({ theme }, chart) => (theme.dark ? chart.dark : chart.lig
 
 /** @type {(painter: Painter, chart: SeaChart) => number[]} The classes whose land may be in view. */
 const inView = ({ viewport }, { centres, radii, cells }) =>
-  [...radii.keys()].filter((k) => viewport.contains(centres[k], (cells.length ? 8 : radii[k] + 0.5) * viewport.camera.scale));
+  [...radii.keys()].filter((k) => cells.length || viewport.contains(centres[k], (radii[k] + 0.5) * viewport.camera.scale));
 
 /**
  * A compass rose in the emptiest corner, and its rhumb lines.
@@ -27,7 +27,7 @@ function drawRose(painter, chart, [, right, , top]) {
   const { line, deep } = inksOf(painter, chart);
   const size = 0.125 * top;
   const room = (/** @type {number[]} */ [x, y]) => Math.min(...chart.centres.map(([u, v], k) => Math.hypot(x - u, y - v) - chart.radii[k]));
-  const corners = [[-1, -1], [1, -1], [-1, 1]].map(([x, y]) => [x * (right - 1.6 * size), y * (top - 1.6 * size)]);
+  const corners = [[-1, -1], [1, -1], [-1, 1]].map(([x, y]) => [x * (right - 1.7 * size), y * (top - 1.6 * size)]);
   const at = corners.reduce((best, corner) => (room(corner) > room(best) ? corner : best));
   const toward = (/** @type {number} */ turn, /** @type {number} */ far) => [at[0] + far * Math.sin(2 * Math.PI * turn), at[1] + far * Math.cos(2 * Math.PI * turn)];
   const turns = (/** @type {number} */ count) => Array.from({ length: count }, (_, n) => n / count);
@@ -58,7 +58,7 @@ function drawIslands(painter, chart, { classes }) {
   around((k) => chart.radii[k]).fill(land);
   if (near) around((k) => 0.955 * chart.radii[k]).stroke(sand, 0.09 * scale, [], 0.42);
   for (const [colour, own] of Map.groupBy(shown, (k) => classes[k].colour)) {
-    around((k) => chart.radii[k], own).fill(colour, near ? 0.03 : 0.3);
+    around((k) => chart.radii[k], own).fill(colour, near ? 0.03 : 0.13);
     if (near) for (const ring of chart.rings) around((k) => ring[k], own).fill(colour, 0.04);
   }
   if (near) for (const ring of chart.rings) around((k) => ring[k]).stroke(ink, 0.7, [], 0.3);
@@ -98,7 +98,7 @@ function drawLevels(painter, chart, shown) {
   for (const k of painter.viewport.camera.scale > 125 ? shown : []) {
     chart.levels.forEach((level, n) => {
       const [x, y] = painter.viewport.toScreen([chart.centres[k][0], chart.centres[k][1] - chart.rings[n][k]]);
-      painter.text(`${level}`, x, y, { size: 12, weight: "italic 600", font: SERIF, colour: ink, halo: land });
+      painter.text(`${level}`, x, y, { size: 12, weight: "italic 700", font: SERIF, colour: ink, halo: land, haloWidth: 6 });
     });
   }
 }

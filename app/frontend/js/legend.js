@@ -18,6 +18,6 @@ export function legendEntries({ classes, coloured_classes, test_set, outlier_set
   for (const { name } of overlay.highlights ?? []) if (name) notes.push(`× ${name}`);
   for (const { name } of overlay.clouds ?? []) notes.push(`○ ${name}`);
   const many = coloured_classes.length > MANY_CLASSES;
-  if (many) notes.unshift(`${coloured_classes.length} classes, so colours repeat: zoom in for more names, or hover over a dot`);
+  if (many) notes.unshift(`${coloured_classes.length.toLocaleString("en")} classes, so colours repeat: zoom in for more names, or hover over a dot`);
   return [...(many ? [] : coloured_classes.map((k) => chip(k, classes[k]))), ...notes.map((text) => el("span", {}, text))];
 }

@@ -200,7 +200,7 @@ export class IslandMap {
     const { loaded, data } = this;
     const { clientWidth: width, clientHeight: height } = this.sea;
     if (!loaded || loaded.url !== data?.base_url || !width) return;
-    const viewport = (this.viewport = new Viewport(width, height, loaded.base, data.overlay.focus ?? [], cameras.get(this.cameraKey)));
+    const viewport = (this.viewport = new Viewport(width, height, loaded.base, data.overlay, cameras.get(this.cameraKey)));
     const painterOn = (/** @type {HTMLCanvasElement} */ canvas) => new Painter(cleared(canvas, viewport), viewport, themeOf(this.sea));
     if (!draft || !this.points) this.points = { viewport, ...drawPoints(painterOn(this.pointsCanvas), loaded.base, data.overlay, this.visibleSets()) };
     const [painter, then] = [painterOn(this.baseCanvas), this.points.viewport];

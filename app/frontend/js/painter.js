@@ -6,7 +6,10 @@ import { clamp } from "./numbers.js";
 
 /** @import { Viewport } from "./viewport.js" */
 /** @typedef {{ x: number, y: number, half: number, text?: string }} Box The room that a label or a pin takes. */
-/** @typedef {{ align?: string, size?: number, weight?: number | string, alpha?: number, font?: string, colour?: string, halo?: string }} TextStyle */
+/** @typedef {{ align?: string, size?: number, weight?: number | string, alpha?: number, font?: string, colour?: string, halo?: string, haloWidth?: number }} TextStyle */
+
+/** @type {(colour: string) => number[]} Of #rrggbb. */
+export const channelsOf = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
 
 /** @param {Element} node */
 export function themeOf(node) {
@@ -15,7 +18,7 @@ export function themeOf(node) {
   const ink = read("--st-text-color");
   return {
     ink,
-    dark: parseInt(ink.slice(1, 3), 16) > 127,
+    dark: channelsOf(ink)[0] > 127,
     paper: read("--st-background-color"),
     sea: read("--st-secondary-background-color"),
     accent: read("--st-primary-color"),
@@ -51,6 +54,16 @@ export class Painter {
     this.viewport = viewport;
     this.theme = theme;
     this.taken = [...taken];
+  }
+
+  /**
+   * A class's colour; on the dark theme, a deep one is lightened until small dots of it show.
+   * @param {string} colour as #rrggbb
+   */
+  tone(colour) {
+    const [red, green, blue] = channelsOf(colour);
+    const lift = this.theme.dark ? Math.max(0, 125 - (0.25 * red + 0.65 * green + 0.1 * blue)) : 0;
+    return `#${[red, green, blue].map((value) => Math.min(255, Math.round(value + lift)).toString(16).padStart(2, "0")).join("")}`;
   }
 
   /** @param {string} colour */
@@ -185,9 +198,9 @@ export class Painter {
    */
   text(text, x, y, style = {}) {
     const { context, theme } = this;
-    const { align = "center", alpha = 1, colour = theme.ink, halo = theme.sea } = style;
+    const { align = "center", alpha = 1, colour = theme.ink, halo = theme.sea, haloWidth = 3.5 } = style;
     this.measure(text, style);
-    Object.assign(context, { textAlign: align, textBaseline: "middle", strokeStyle: halo, lineWidth: 3.5, fillStyle: colour });
+    Object.assign(context, { textAlign: align, textBaseline: "middle", strokeStyle: halo, lineWidth: haloWidth, fillStyle: colour });
     context.setLineDash([]);
     context.globalAlpha = 0.8 * alpha;
     context.strokeText(text, x, y);

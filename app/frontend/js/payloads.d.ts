@@ -130,6 +130,7 @@ export interface Overlay {
   clouds?: Cloud[];
   focus?: number[][];
   only?: number[] | null;
+  close_up?: boolean;
   faint?: boolean;
   show_outliers?: boolean;
 }

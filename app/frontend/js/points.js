@@ -4,6 +4,7 @@
 import { contextOf, el } from "./dom.js";
 import { MANY_CLASSES } from "./glyphs.js";
 import { clamp } from "./numbers.js";
+import { channelsOf } from "./painter.js";
 
 /** @import { BaseMap, PointSet } from "./loading.js" */
 /** @import { Painter } from "./painter.js" */
@@ -32,9 +33,10 @@ function spacing({ viewport }, { chart, home: [left, right, bottom, top] }, coun
  * @param {number[]} indices
  * @param {number} alpha
  */
-function drawHaze({ viewport, context }, { test_set: { places, labels }, classes }, indices, alpha) {
+function drawHaze(painter, { test_set: { places, labels }, classes }, indices, alpha) {
+  const { viewport, context } = painter;
   const { width, height, camera } = viewport;
-  const colours = classes.map(({ colour }) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16)));
+  const colours = classes.map(({ colour }) => channelsOf(painter.tone(colour)));
   const [sums, image] = [new Uint32Array(4 * width * height), new ImageData(width, height)];
   const [left, top] = viewport.toScreen([0, 0]);
   for (const index of indices) {
@@ -78,8 +80,8 @@ function drawDots(painter, base, { only, faint }, indices, size) {
     }
   };
   byClass(indices.filter((index) => !coloured.has(labels[index])), 2000, (own) => painter.markers(own, 1, 0.6 * size).fill(ink, only && !faint ? 0.4 : 0.1));
-  byClass(indices.filter((index) => coloured.has(labels[index]) && !standsOut(index)), 50, (own, k) => painter.markers(own, k, size).fill(base.classes[k].colour, alpha));
-  byClass(indices.filter(standsOut), 50, (own, k) => painter.markers(own, k, 1.25 * size).stroke(paper, 1.2, [], 0.8).fill(base.classes[k].colour));
+  byClass(indices.filter((index) => coloured.has(labels[index]) && !standsOut(index)), 50, (own, k) => painter.markers(own, k, size).fill(painter.tone(base.classes[k].colour), alpha));
+  byClass(indices.filter(standsOut), 50, (own, k) => painter.markers(own, k, 1.25 * size).stroke(paper, 1.2, [], 0.8).fill(painter.tone(base.classes[k].colour)));
 }
 
 /**
@@ -159,7 +161,7 @@ function drawPicture(painter, { classes, test_set }, { shown: { set, sheet, spri
   const [column, row] = [index % sprites.columns, Math.floor(index / sprites.columns)];
   context.drawImage(sheet, column * side, row * side, side, side, x - radius, y - radius, 2 * radius, 2 * radius);
   context.restore();
-  rim().stroke(set === test_set ? classes[set.labels[index]].colour : painter.theme.ink, wrong ? 3.5 : 1.4, [], alpha);
+  rim().stroke(set === test_set ? painter.tone(classes[set.labels[index]].colour) : painter.theme.ink, wrong ? 3.5 : 1.4, [], alpha);
 }
 
 /**
@@ -176,10 +178,10 @@ export function drawPoints(painter, base, overlay, sets) {
   const room = spacing(painter, base, count);
   const usual = clamp((count < 300 ? 3.2 : count < 2500 ? 2.2 : 1.5) * viewport.zoom ** 0.4, 1.2, 4);
   const wanted = room >= ROOM_FOR_PICTURES && (viewport.zoom > 1.2 || (base.chart && !overlay.faint));
-  const radius = Math.min(clamp(0.75 * room, 13, 42), base.chart ? 0.21 * viewport.camera.scale : 42);
+  const radius = Math.min(clamp(0.75 * room, 14, 42), base.chart ? 0.21 * viewport.camera.scale : 42);
   const crowded = base.chart && !base.chart.cells.length && room < 2.6 * radius ? base.chart : null;
   const pictures = wanted && radius >= 7 ? choosePictures(painter, sets, radius, crowded) : [];
-  const size = base.chart ? clamp(0.33 * room, 0.75, pictures.length ? 1.8 : 2.8) : usual;
+  const size = base.chart ? clamp(0.33 * room, 0.6, pictures.length ? 1.8 : 2.8) : usual;
   drawDots(painter, base, overlay, test, size);
   const crosses = outliers.map((index) => base.outlier_set.places[index]);
   painter.markers(crosses, "cross", Math.max(1.7, 1.2 * size)).stroke(theme.ink, 1, [], overlay.faint ? 0.2 : 0.55);

@@ -2,20 +2,24 @@
 
 import { clamp } from "./numbers.js";
 
-/** @import { Geometry } from "./payloads.js" */
+/** @import { Geometry, Overlay } from "./payloads.js" */
 /** @typedef {{ x: number, y: number, scale: number }} Camera The point in the middle, and pixels for each map unit. */
+
+const MOST_ISLANDS_AT_A_GLANCE = 40;
+const CLOSE_UP_MARGIN = 5; // island radii
 
 export class Viewport {
   /**
    * @param {number} width in CSS pixels
    * @param {number} height
    * @param {Geometry} geometry
-   * @param {number[][]} focus points that the first view must include
+   * @param {Overlay} overlay
    * @param {Camera | undefined} camera where the user has moved it, if anywhere
    */
-  constructor(width, height, { home, floor, chart }, focus, camera) {
-    let [left, right, bottom, top] = home;
-    const margin = (chart ? 0 : 0.04) * Math.max(right - left, top - bottom);
+  constructor(width, height, { home, floor, chart }, { focus = [], close_up }, camera) {
+    const near = close_up && focus.length && chart && chart.radii.length > MOST_ISLANDS_AT_A_GLANCE;
+    let [left, right, bottom, top] = near ? [Infinity, -Infinity, Infinity, -Infinity] : home;
+    const margin = near ? CLOSE_UP_MARGIN : (chart ? 0 : 0.04) * Math.max(right - left, top - bottom);
     for (const [x, y] of focus) {
       [left, right] = [Math.min(left, x - margin), Math.max(right, x + margin)];
       [bottom, top] = [Math.min(bottom, y - margin), Math.max(top, y + margin)];
@@ -26,6 +30,7 @@ export class Viewport {
     this.width = width;
     this.height = height;
     this.homeScale = scale;
+    this.smallestScale = Math.min(scale, width / (home[1] - home[0]), height / (home[3] - home[2])) / 3;
     this.largestScale = Math.max(60 * scale, chart ? 20000 : 0);
     this.camera = camera ?? { x: (left + right) / 2, y: Math.max((bottom + top) / 2 - scaleRow / 2 / scale, lowest), scale };
   }
@@ -67,7 +72,7 @@ export class Viewport {
    * @returns {Camera}
    */
   zoomed(factor, x = this.width / 2, y = this.height / 2) {
-    const scale = clamp(this.camera.scale * factor, this.homeScale / 3, this.largestScale);
+    const scale = clamp(this.camera.scale * factor, this.smallestScale, this.largestScale);
     const [u, v] = this.toPlace(x, y);
     return { x: u - (x - this.width / 2) / scale, y: v + (y - this.height / 2) / scale, scale };
   }

@@ -17,6 +17,7 @@ from app.views.attack import attack_form, player
 from app.widgets import image_sources, map_data, map_panel, model_picker
 from app.widgets.map_data import Map, budget_text
 from gaussviz.attacks.trace import AttackConfig, crowd_indices, crowd_pair
+from gaussviz.data.images import rank_in_class
 from gaussviz.formats import stretch_text
 from gaussviz.inference.features import familiar_images
 from gaussviz.inference.prediction import Verdicts
@@ -146,7 +147,8 @@ def _crowd(model: Model, config: AttackConfig, size: int, view: str, leader: Mod
     """In a race, the `leader` settles which two islands both maps show."""
     pair = crowd_pair(leader.familiar.most_confused(), config.target)
     test, chart = familiar_images(model.network).images, map_panel.choose_map(model, view, pair)
-    indices = crowd_indices(test.labels, size, config.target)
+    in_turn = rank_in_class(test.labels).argsort(stable=True)  # so that some set out from every island
+    indices = in_turn[crowd_indices(test.labels[in_turn], size, config.target)]
     recorder = attack_traces.of_crowd(model, repr(indices.tolist()), config, *test.take(indices))
     return _Run(recorder, lambda recorded: (chart, player.crowd(chart, recorded)))
 
@@ -197,12 +199,8 @@ def _image_footnote(chosen: SelectedImage, chart: Map, config: AttackConfig) -> 
         sentences.append("In the change, orange is lighter and blue darker.")
     if config.is_damage or (lipschitz := chart.model.predictor.lipschitz) >= player.USEFUL_LEASH:
         return " ".join(sentences)
-    reach = config.ball.l2_reach(config.eps, chosen.image.numel())
-    if not isinstance(chart.view, ExactView):
-        sentences.append(f"The budget allows an L2 change of {budget_text(reach)}, whatever its direction.")
-    else:
-        sentences.append(
-            f"The budget allows an L2 change of {budget_text(reach)}, which moves the point at most "
-            f"L = {stretch_text(lipschitz)} times as far: that is the dashed leash."
-        )
-    return " ".join(sentences)
+    allowed = f"The budget allows an L2 change of {budget_text(config.ball.l2_reach(config.eps, chosen.image.numel()))}"
+    if isinstance(chart.view, ExactView):
+        leash = f"which moves the point at most L = {stretch_text(lipschitz)} times as far: that is the dashed leash"
+        return " ".join([*sentences, f"{allowed}, {leash}."])
+    return " ".join([*sentences, f"{allowed}, and the two-island view shows how far that can move the point."])

@@ -33,7 +33,7 @@ def _recording(
 ) -> Recording:
     return {
         "title": chart.model.name,
-        "map": chart.payload({"faint": True, "focus": focus, "discs": discs}),
+        "map": chart.payload({"faint": True, "focus": focus, "discs": discs, "close_up": detail["kind"] == "image"}),
         "places": numbers(places),
         "outcomes": trace.outcomes.tolist(),
         "detail": detail,

@@ -174,7 +174,7 @@ def _map(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket |
     discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "Lipschitz radius:")
     discs += shown.lipschitz_ring(judged)
     with title:
-        promise = "No change of the size on the green line can move the point across it."
+        promise = "No change smaller than the size on the green line can move the point across it."
         html.section("On the map", promise if discs else "")
     slot = st.container()
     terms = found.theorem_two if found and shown.centroid(found.pair[0]) else None
@@ -197,6 +197,7 @@ def _map(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket |
             discs=discs,
             segments=segments,
             focus=[mark["at"] for mark in marks],
+            close_up=True,
             faint=True,
         )
 
