@@ -6,6 +6,7 @@ from .certificates.registry import certify as certify
 from .detectors import outlier_score as outlier_score
 from .errors import InputError as InputError
 from .evaluation.pipeline import evaluate as evaluate
+from .hardening.harden import harden as harden
 from .inference.prediction import predict as predict
 from .maps.island_map import island_map as island_map
 from .store.catalogue import load as load

@@ -39,6 +39,7 @@ class Proof:
     method: str = "lipschitz"  # the certifier's name
     probability: float = 1.0  # with which each image's statement holds
     sigma: float | None = None  # where the statement is about the classifier smoothed with this much noise
+    draws: int = 0  # of that noise, for the image that had the most
 
     @classmethod
     def of(cls, label: Tensor, radii: Tensor, lipschitz: float = math.inf, **about: Any) -> "Proof":

@@ -51,7 +51,8 @@ class Prover:
     def __init__(self, model: Classifier) -> None:
         self.model, self.network = model, Network.of(model)
         # In float64, all that follows the penultimate features.
-        self.end = model.with_parts(backbone=nn.Sequential(*filter(None, [model.islands]))).exact()
+        ending = nn.Sequential(*filter(None, [model.islands]))
+        self.end = model.with_parts(backbone=ending, voter=nn.Identity()).exact()
         self.head = self.end.head
         self.sees_shores = model.islands is None  # an adopted model's class is proven from its logits alone
         self._bounds: dict[str, float] = {}

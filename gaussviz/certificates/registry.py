@@ -15,7 +15,9 @@ from gaussviz.certificates.radii import Prover
 from gaussviz.data.images import NO_CLASS
 from gaussviz.errors import InputError, check_choice
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.classifier import Classifier, check_images
 from gaussviz.models.module_wrapper import as_classifier
+from gaussviz.models.noise import resized, stretch
 
 # The quickest first.
 CERTIFIERS: dict[str, type[Certifier]] = {kind.name: kind for kind in (Lipschitz, Bounds, Smoothing)}
@@ -27,7 +29,7 @@ def _deterministic() -> list[Certifier]:
 
 
 class Best(Certifier):
-    """The largest of each radius that any deterministic certifier proves.
+    """The largest of each radius that any deterministic certifier proves. A hardened model has only its own proof.
 
     For one image, the proof's `method` is the certifier that gave the headline radius.
     """
@@ -36,6 +38,8 @@ class Best(Certifier):
     title = "the best proof for each image"
 
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
+        if prover.model.noise is not None:
+            return Smoothing().prove(prover, images, norm, listener)
         first, *others = _deterministic()
         best = first.prove(prover, images, norm, listener)
         for each in others:
@@ -45,6 +49,10 @@ class Best(Certifier):
             )
             best = winner.with_radii(torch.maximum(best.radii, found.radii))
         return best if len(images) == 1 else replace(best, method=self.name)
+
+
+def usual_method(model: nn.Module) -> str:
+    return Smoothing.name if isinstance(model, Classifier) and model.noise is not None else QUICKEST
 
 
 def choices() -> dict[str, type[Certifier]]:
@@ -65,18 +73,35 @@ def certifier(method: str, **options: Any) -> Certifier:
         raise InputError(f"The option '{first['loc'][0]}' is wrong: {first['msg'].lower()}.") from error
 
 
+def _at_any_size(chosen: Certifier, model: Classifier, images: Tensor, listener: Listener) -> Proof:
+    """The L2 proof for the model behind an average over areas, which brings `images` to its own size."""
+    check_images(images)
+    factor, fitted = stretch(images.shape[2:], model.card.shape[1:]), resized(images.detach(), model.card.shape[1:])
+    model.check(fitted := fitted.clamp(0, 1))
+    if isinstance(chosen, Smoothing) and chosen.radius:
+        chosen = chosen.model_copy(update={"radius": chosen.radius * factor})
+    proof = chosen.prove(Prover(model), fitted, "l2", listener)
+    return proof.with_radii(proof.radii / factor, sigma=proof.sigma and proof.sigma / factor)
+
+
 def certify(
     model: nn.Module,
     images: Tensor,
     norm: str = "l2",
-    method: str = QUICKEST,
+    method: str | None = None,
     listener: Listener = QUIET,
     **options: Any,
 ) -> Proof:
-    """Prove what `method` can about each image, in the norm "l2" or "linf". `options` are the certifier's fields."""
-    chosen = certifier(method, **options)
+    """Prove what `method` can about each image, in the norm "l2" or "linf". `options` are the certifier's fields.
+
+    By default that is the Lipschitz bound or, for a hardened model, its vote. That one takes images of any size.
+    """
+    chosen = certifier(method or usual_method(model), **options)
     check_choice("norm", norm, NORMS)
-    proof = chosen.prove(Prover(as_classifier(model, images)), images.detach(), norm, listener)
+    if isinstance(model, Classifier) and model.noise is not None:
+        proof = _at_any_size(chosen, model, images, listener).in_norm(norm, images.shape[1:].numel())
+    else:
+        proof = chosen.prove(Prover(as_classifier(model, images)), images.detach(), norm, listener)
     return proof if images.is_mps else proof.to(images.device)  # MPS has no float64
 
 

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from gaussviz.cli import adopt, attack, calibrate, evaluate, export, inspect, mistakes, models, serve, train
+from gaussviz.cli import adopt, attack, calibrate, evaluate, export, harden, inspect, mistakes, models, serve, train
 from gaussviz.cli.console import say
 from gaussviz.errors import InputError
 
@@ -26,6 +26,7 @@ for command in (
     attack.attack,
     train.train,
     adopt.adopt,
+    harden.harden,
     calibrate.calibrate,
     evaluate.evaluate,
     mistakes.mistakes,

@@ -17,7 +17,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
-    from gaussviz.export.to_onnx import INPUT, export_onnx
+    from gaussviz.export.to_onnx import INPUT, export_onnx, voting_rule
     from gaussviz.inference.prediction import Prediction
     from gaussviz.store.catalogue import load
 
@@ -30,11 +30,15 @@ def export(
         checked = export_onnx(model, path, listener)
     if not model.head.has_sea:
         say("This model has no islands, so it rejects no image: `gaussviz adopt` gives a network some.")
+    rule = voting_rule(model)
     if as_json:
         described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": Prediction._fields}
+        described |= {"voting": rule} if rule else {}
         print_json(described | {"checked_images": checked.images, "largest_difference": checked.difference})
         return
     shape, outputs = ", ".join(map(str, model.card.shape)), ", ".join(Prediction._fields)
     wrote = f"Wrote {path}. Its input '{INPUT}' is (N, {shape}) in [0, 1], and its outputs are {outputs}."
     out.print(printable(wrote), soft_wrap=True)
+    if rule:
+        out.print(rule, soft_wrap=True)
     out.print(f"ONNX Runtime gave the model's answers on {checked.images} images, to {checked.difference:.1e}.")

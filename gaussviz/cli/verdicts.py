@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.progress import Progress
 
-from gaussviz.certificates.certifier import Certifier
 from gaussviz.certificates.proof import NORMS
-from gaussviz.certificates.registry import QUICKEST
+from gaussviz.certificates.registry import QUICKEST, certifier, usual_method
 from gaussviz.cli.console import USUAL_MODEL, print_json, print_table, progress_bar, say
 from gaussviz.data.prepare import saved_model
 from gaussviz.data.sources.files import read_file
@@ -25,14 +24,18 @@ from gaussviz.store.catalogue import catalogue, load
 
 def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
     norm, radius = NORMS[verdict.get("norm", "l2")], headline_radius(verdict)
-    if "sigma" in verdict:
+    if "smoothed_label" in verdict:
+        smoothed = verdict["smoothed_label"]
+        differs = smoothed is not None and (verdict["outlier"] or smoothed != verdict["label"])
         return {
-            "Smoothed answer": verdict["smoothed_label"] or "abstains",
+            "Smoothed answer": f"not the verdict: {smoothed}" if differs else smoothed or "abstains",
             f"Its {norm} radius, with probability {verdict['probability']:.1%}": floored(verdict["smoothed_radius"]),
         }
     if radius is None:
         return {f"Certified {norm} radius": "no proof"}
-    cells = {f"Certified {norm} radius": f"{floored(radius)} as an outlier" if verdict["outlier"] else floored(radius)}
+    chance = f", with probability {verdict['probability']:.1%}" if "probability" in verdict else ""
+    shown = f"{floored(radius)} as an outlier" if verdict["outlier"] else floored(radius)
+    cells = {f"Certified {norm} radius{chance}": shown}
     return cells | {"Proof": verdict["proof"]} if "proof" in verdict else cells
 
 
@@ -65,11 +68,19 @@ class _Stages(Listener):
         self._bar.update(self._task, description=title, completed=done, visible=True)
 
 
+class AskedProof(NamedTuple):
+    """As the user typed it."""
+
+    method: str | None  # by default each model's usual one
+    norm: str
+    options: dict[str, Any]
+
+
 class _Inspector:
     """Opens each model once."""
 
-    def __init__(self, device: str | None, clean: bool, proof: Certifier, norm: str, listener: Listener) -> None:
-        self._clean, self._proof, self._norm, self._listener = clean, proof, norm, listener
+    def __init__(self, device: str | None, clean: bool, asked: AskedProof, listener: Listener) -> None:
+        self._clean, self._asked, self._listener = clean, asked, listener
         self._open: Callable[[str], Predictor] = cache(lambda name: Predictor(load(name, device)))
         self.caveats: dict[str, str] = {}
 
@@ -82,13 +93,15 @@ class _Inspector:
         name = model or saved_for or USUAL_MODEL
         predictor = self._open(name)
         preparing = partial(file_verdicts.prepare_for, predictor.model.card, clean=self._clean)
-        proving = partial(self._proof.prove, predictor, norm=self._norm, listener=self._listener)
-        usual = (self._proof.name, self._norm) == (QUICKEST, "l2")
+        method, norm, options = self._asked
+        proof = certifier(method or usual_method(predictor.model), **options)
+        proving = partial(proof.prove, predictor, norm=norm, listener=self._listener)
+        usual = (proof.name, norm) == (QUICKEST, "l2")
         (result,) = file_verdicts.inspect(
             predictor, [(str(path), lambda: content)], preparing, None if usual else proving
         )
         if result.prepared and name not in self.caveats:
-            self.caveats[name] = self._proof.caveat(predictor, self._listener)
+            self.caveats[name] = proof.caveat(predictor, self._listener)
         return result.record | {"model": saved_for} if saved_for else result.record
 
 
@@ -107,11 +120,14 @@ def _files_at(path: Path) -> list[Path]:
 
 
 def inspect_files(
-    files: list[Path], model: str | None, chosen: Certifier, norm: str, clean: bool, as_json: bool, device: str | None
+    files: list[Path], model: str | None, asked: AskedProof, clean: bool, as_json: bool, device: str | None
 ) -> bool:
     """Prints the verdicts, and returns whether every file could be read."""
+    check_choice("norm", asked.norm, NORMS)
+    if asked.method:
+        certifier(asked.method, **asked.options)  # refuses a slip before any model is opened
     with progress_bar() as bar:
-        inspector = _Inspector(device, clean, chosen, check_choice("norm", norm, NORMS), _Stages(bar))
+        inspector = _Inspector(device, clean, asked, _Stages(bar))
         verdicts = [
             inspector(path, model)
             for path in bar.track([each for path in files for each in _files_at(path)], description="Inspecting")

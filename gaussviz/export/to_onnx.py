@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gaussviz.certificates.confidence import ALPHA
 from gaussviz.errors import InputError, first_line
 from gaussviz.filesystem import write_atomically
 from gaussviz.inference.features import images_of
@@ -20,7 +21,7 @@ from gaussviz.inference.prediction import Prediction
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
-INPUT = "images"
+INPUT, NOISE = "images", "noise"
 _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 _MOST_BYTES = 2**31 - 2**24  # an ONNX file holds 2 GB
 _PROBES = {"own": 24, "noise": 8}
@@ -37,9 +38,15 @@ class _Answers(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def log_confidences(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
+        """A hardened model's are those of one noisy copy of each image."""
         model = self.model
-        log_confidences = model.head(model.backbone(model.normalise(images)))
+        if model.noise is None:
+            return model.head(model.backbone(model.normalise(images)))
+        return model.head(model.backbone(model.voter(model.normalise(model.noise(images, noise)))))
+
+    def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        model, log_confidences = self.model, self.log_confidences(images, noise)
         # ONNX Runtime's maximum may pass over a NaN, which a sum never does.
         broken = (images.sum(dim=(1, 2, 3)) * 0).isnan() | log_confidences.isnan().any(dim=1)
         top, label = log_confidences.max(dim=1)
@@ -61,22 +68,44 @@ def _quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
+def voting_rule(model: Classifier) -> str | None:
+    """What the caller of a hardened model's export must do for a radius to hold."""
+    if model.noise is None:
+        return None
+    return (
+        f"Each row is one vote, not the model's answer. Give '{NOISE}' fresh standard normal values of shape "
+        f"(N, {', '.join(map(str, model.noise.shape))}), unscaled and unclipped, and repeat the image N times. A row "
+        "votes “outlier” if it is one, and otherwise for its label; the commonest vote is the answer. For a radius, "
+        "fix N beforehand, count that answer's votes on new noise, and take the one-sided Clopper–Pearson lower "
+        f"bound p of their share at α = {ALPHA:g}. If p > ½, no change to '{INPUT}' shorter in L2 than "
+        f"{model.noise.sigma:g} × Φ⁻¹(p) alters the answer, with probability {1 - ALPHA:.1%}."
+    )
+
+
+def _inputs(model: Classifier, images: Tensor) -> dict[str, Tensor]:
+    rng = torch.Generator().manual_seed(0)
+    return {INPUT: images} if model.noise is None else {INPUT: images, NOISE: model.noise.draw(len(images), rng)}
+
+
 def _metadata(model: Classifier) -> dict[str, str]:
     """Each value is JSON."""
     described = model.card.model_dump(mode="json", include={"classes", "shape", "preparation", "crop", "sample_range"})
     rule = {"threshold": model.head.tau if model.head.has_sea else None, "weights_sha256": model.weights_hash()}
+    if model.noise is not None:
+        described |= {"sigma": model.noise.sigma, "noise_shape": model.noise.shape, "voting": voting_rule(model)}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in (described | rule).items()}
 
 
 def _converted(model: Classifier, example: Tensor) -> bytes:
+    inputs, batch = _inputs(model, example), torch.export.Dim("batch")
     try:
         with _quietly():
             program = torch.onnx.export(
                 _Answers(model).eval(),
-                (example,),
-                input_names=[INPUT],
+                tuple(inputs.values()),
+                input_names=list(inputs),
                 output_names=list(Prediction._fields),
-                dynamic_shapes=({0: torch.export.Dim("batch")},),
+                dynamic_shapes=({0: batch},) * len(inputs),
                 dynamo=True,
                 verbose=False,
             )
@@ -97,14 +126,15 @@ def _probes(model: Classifier) -> Tensor:
     return torch.cat([*found, torch.linspace(0, 1, 3).view(3, 1, 1, 1).expand(3, *model.card.shape)])
 
 
-def _answers(content: bytes, batches: list[Tensor]) -> Prediction:
+def _answers(content: bytes, batches: list[dict[str, Tensor]]) -> Prediction:
     import onnxruntime
 
     options: Any = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     try:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        answers = [session.run(list(Prediction._fields), {INPUT: batch.numpy()}) for batch in batches]
+        feeds = ({name: values.numpy() for name, values in batch.items()} for batch in batches)
+        answers = [session.run(list(Prediction._fields), feed) for feed in feeds]
     except Exception as error:  # its errors share no other base
         cause = " ".join(str(error).split()).rstrip(".")
         raise InputError(
@@ -115,8 +145,12 @@ def _answers(content: bytes, batches: list[Tensor]) -> Prediction:
 
 def check_export(model: Classifier, content: bytes, images: Tensor) -> Checked:
     """In batches of several sizes. An image within rounding of a border or the shore may fall on either side."""
-    theirs = _answers(content, [batch for batch in images.tensor_split([1, 4]) if len(batch)])
-    ours = model.scores_all(model.embed_all(images))
+    batches = [_inputs(model, batch) for batch in images.tensor_split([1, 4]) if len(batch)]
+    theirs = _answers(content, batches)
+    if model.noise is None:
+        ours = model.scores_all(model.embed_all(images))
+    else:
+        ours = torch.cat([_Answers(model).log_confidences(*batch.values()) for batch in batches])
     top = ours.amax(dim=1)
     slack, difference = _TOLERANCE * (1 + top.abs()), float((theirs.confidence - top.exp()).abs().max())
     same_label = ours.gather(1, theirs.label[:, None])[:, 0] >= top - slack

@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gaussviz.certificates.by_smoothing import first_proof
 from gaussviz.certificates.proof import Proof
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.images import NO_CLASS, Split
+from gaussviz.models.classifier import evaluating
 from gaussviz.models.module_wrapper import as_classifier
+from gaussviz.models.noise import generator_for
 
 
 class Prediction(NamedTuple):
@@ -50,10 +53,14 @@ class Verdicts:
     outlier: Tensor  # (N,)
     own_probability: Tensor | None  # (N,): the softmax that an adopted network itself gives its answer
     prove: Callable[[], Proof]
+    voted: bool = False  # by a hardened model, whose smoothed answer is its verdict
 
     @cached_property
     def proof(self) -> Proof:
-        """The Lipschitz proof in L2, worked out when it is first asked for: a verdict never waits for it."""
+        """The quick proof in L2, worked out when it is first asked for: a verdict never waits for it.
+
+        It is by the Lipschitz bound or, for a hardened model, by its vote.
+        """
         return self.prove()
 
     @property
@@ -86,21 +93,33 @@ class Verdicts:
         }
         if self.own_probability is not None:
             answer["own_probability"] = self.own_probability[index].item()
-        if proof is None:
+        if proof is None and not self.voted:
             return answer | _radii(self.proof, index)
+        proof = proof or self.proof
         about = {"proof": proof.method, "norm": proof.norm}
         if proof.sigma is None:
             return answer | _radii(proof, index) | about
+        about_noise = {"sigma": proof.sigma, "probability": proof.probability}
+        if self.voted:
+            return answer | _radii(proof, index) | about | about_noise
         label = int(proof.label[index])
         smoothed = {
             "smoothed_label": self.classes[label] if label >= 0 else None,
             "smoothed_radius": proof.radius[index].item(),
         }
-        return answer | about | smoothed | {"sigma": proof.sigma, "probability": proof.probability}
+        return answer | about | smoothed | about_noise
 
 
 def _radii(proof: Proof, index: int) -> dict[str, float | None]:
     return {"radius": proof.headline(False, index), "outlier_radius": proof.headline(True, index)}
+
+
+class Copies(NamedTuple):
+    """Noisy copies of one image, as a hardened model makes them."""
+
+    noisy: Tensor  # (C, h, w): the first, clipped to be shown
+    denoised: Tensor  # the same, as the network gets it
+    penultimate: Tensor  # (N, d): the features of all
 
 
 class Predictor(Prover):
@@ -120,6 +139,24 @@ class Predictor(Prover):
         return self.end.map_features(self._seen(images))
 
     @torch.no_grad()
+    def copies(self, image: Tensor, count: int) -> Copies:
+        """Of an image (C, H, W), for a hardened model. They are only to be looked at: no proof counts them."""
+        model, noise = self.model, self.model.noise
+        assert noise is not None
+        images, draws = image[None].to(model.normalise.mean), noise.draw(count, generator_for(image, "shown"))
+        with evaluating(model):
+            parts = model.in_batches(count, lambda rows: model.embed_copies(noise, images, draws[rows]))
+            noisy, denoised = noise.added(images, draws[:1]), noise(images, draws[:1])
+        return Copies(noisy[0].clamp(0, 1).cpu(), denoised[0].clamp(0, 1).cpu(), torch.cat(parts).cpu())
+
+    def _proving(self, images: Tensor, penultimate: Tensor) -> Callable[[], Proof]:
+        if self.model.noise is not None:
+            return partial(first_proof, self, images.clone())
+        return (
+            partial(self.lipschitz_proof, images.clone()) if self._is_large else partial(self.proof_from, penultimate)
+        )
+
+    @torch.no_grad()
     def __call__(self, images: Tensor) -> Verdicts:
         self.model.check(images)
         penultimate = self._seen(images)
@@ -132,5 +169,6 @@ class Predictor(Prover):
             None if distances is None else distances.cpu(),
             self.model.is_outlier(log_confidences).cpu(),
             None if self.end.islands is None else self.end.logits(penultimate).softmax(dim=1).amax(dim=1).cpu(),
-            partial(self.lipschitz_proof, images.clone()) if self._is_large else partial(self.proof_from, penultimate),
+            self._proving(images, penultimate),
+            self.model.noise is not None,
         )

@@ -9,6 +9,7 @@ from torch import nn
 from gaussviz.data.prepare.pixels import Shape
 from gaussviz.models.card import Architecture, Traits
 from gaussviz.models.foreign import library_of
+from gaussviz.models.foreign.trunk import foreign_backbone
 from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors
 
 
@@ -109,4 +110,17 @@ BACKBONES = {
 
 
 def traits_of(architecture: Architecture) -> Traits:
-    return (BACKBONES.get(architecture.backbone) or library_of(architecture)).traits
+    traits = (BACKBONES.get(architecture.backbone) or library_of(architecture)).traits
+    return Traits(own_code=traits.own_code) if architecture.hardening else traits
+
+
+def without_end(backbone: nn.Sequential) -> nn.Sequential:
+    """Up to its widest late features: without the layer that we put last, to place them among the islands."""
+    return backbone[:-1] if list(backbone._modules)[-1] in ("project", "lift", "islands") else backbone
+
+
+def build_backbone(shape: Shape, architecture: Architecture, network: nn.Module | None) -> nn.Sequential:
+    """`network` stands in for a foreign one that would otherwise be built by its name."""
+    if architecture.backbone in BACKBONES:
+        return BACKBONES[architecture.backbone].build(shape, architecture)
+    return foreign_backbone(architecture, library_of(architecture).build(architecture) if network is None else network)

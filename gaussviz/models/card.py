@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, PositiveInt, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from gaussviz.data.prepare.library_transform import LibraryTransform
 from gaussviz.data.prepare.pixels import Preparation, SampleRange
@@ -29,6 +38,19 @@ class IslandSizes(Record):
     held_out: PositiveInt
 
 
+_Side = Annotated[int, Field(ge=1, le=1024)]
+
+
+class Hardening(Record):
+    """A hardened model answers by a vote of noisy copies of the image. Lengths are L2, at the card's `shape`."""
+
+    radius: PositiveFloat  # that it was built to prove
+    sigma: PositiveFloat
+    sides: tuple[_Side, _Side]  # at which the noise is added and taken out
+    network_sides: tuple[_Side, _Side]  # at which the network sees the result
+    features: PositiveInt  # the length of its penultimate features
+
+
 class Architecture(Record):
     backbone: str  # a key of BACKBONES or, for a foreign network, of LIBRARIES
     head: Literal["softmax", "gauss", "duq", "ddu"]
@@ -49,6 +71,7 @@ class Architecture(Record):
     small_stem: bool = False  # a ResNet for 32×32 images: a 3×3 first convolution, and no pooling after it
     islands: IslandSizes | None = None  # islands were fitted to its features, and d is c + 1
     lifted: bool = False  # adopted in format 2, where d is one more than the network's features
+    hardening: Hardening | None = None
 
 
 class Traits(Record):
@@ -118,9 +141,12 @@ class Card(Record):
         return self.provenance.model_labelled
 
     def earlier_hashes(self, weights_hash: str) -> list[str]:
-        """Of the models that differ from these weights only in their shore, from the newest."""
+        """Of the models that differ from these weights only in their shore, from the newest.
+
+        A hardened model has none: its shore takes part in the vote, and so changes its features too.
+        """
         found = [weights_hash]
-        for earlier in reversed(self.provenance.earlier_shores):
+        for earlier in reversed(() if self.architecture.hardening else self.provenance.earlier_shores):
             if earlier.moved_to != found[-1]:
                 break
             found.append(earlier.weights_hash)

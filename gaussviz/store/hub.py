@@ -1,7 +1,7 @@
 """Models that are too large to ship. Each is fetched on first use, and kept as a checkpoint in the models folder.
 
 Where islands were fitted to one, they ship in checkpoints/fitted, as a checkpoint without the published weights.
-`make imagenet-gauss` writes that from an adopted model.
+`make imagenet-gauss` writes that from an adopted model, and `tools.ship_hardened` from a hardened one.
 """
 
 from pathlib import Path
@@ -18,10 +18,11 @@ from gaussviz.models.foreign.last_layer import find_last_layer
 from gaussviz.models.foreign.library import InputSpec
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.store import SHIPPED, checkpoint
+from gaussviz.store.denoiser import shipped_denoiser
 
 SOURCES = dict.fromkeys(("imagenet-gauss", "imagenet-softmax"), "timm/resnet50.a1_in1k")
 DATA = {"data": "imagenet", "title": "ImageNet"}
-_PUBLISHED = ("backbone.network.", "backbone.islands.linear.")
+_PUBLISHED = ("backbone.network.", "backbone.islands.linear.", "voter.", "noise.denoiser.")
 
 
 def fitted_path(name: str) -> Path:
@@ -55,13 +56,22 @@ def published_part(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key: value for key, value in weights.items() if key.startswith(_PUBLISHED)}
 
 
+def _as_in(card: Card, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A softmax model's weights, under the names that they have in the model of this `card`."""
+    weights = {key.replace("head.", "backbone.islands."): value for key, value in weights.items()}
+    if not card.architecture.hardening:
+        return weights
+    denoiser = shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
+    return denoiser | {key.replace("backbone.network.", "voter.network."): value for key, value in weights.items()}
+
+
 def fetch(name: str, path: Path) -> None:
     model = _published(SOURCES[name])
     if not fitted_path(name).is_file():
         checkpoint.save(model, path)
         return
     card, fitted, reference = checkpoint.read_tensors(fitted_path(name))
-    published = published_part({key.replace("head.", "backbone.islands."): v for key, v in model.state_dict().items()})
+    published = published_part(_as_in(card, model.state_dict()))
     if tensors_hash(published) != card.provenance.published_sha256:
         raise InputError(f"The weights of {SOURCES[name]} are no longer those that {name} was fitted to.")
     centroids = torch.eye(len(card.classes), card.architecture.dim)

@@ -6,7 +6,8 @@ from scipy.stats import binomtest, norm
 from torch import nn
 
 import gaussviz
-from gaussviz.certificates.by_smoothing import lowest_share, noise_level
+from gaussviz.certificates.confidence import lowest_share
+from gaussviz.certificates.noise_level import noise_level
 from gaussviz.certificates.radii import Prover
 from gaussviz.certificates.registry import certifier
 from gaussviz.data.images import Description, Split, TrainingData

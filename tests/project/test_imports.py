@@ -18,7 +18,7 @@ LAYERS = {
         {"inference"},
         {"attacks"},
         {"adoption", "maps", "export", "results"},
-        {"training", "paper"},
+        {"training", "hardening", "paper"},
         {"evaluation"},
         {"reporting"},
         {"jobs"},

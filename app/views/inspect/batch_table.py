@@ -8,6 +8,7 @@ from app.state import selected_image, uploads
 from app.state.model_cache import Model
 from app.state.uploads import Row
 from app.widgets.table import Column, Table, csv_button
+from gaussviz.certificates.confidence import ALPHA
 from gaussviz.formats import floored
 from gaussviz.inference import file_verdicts
 from gaussviz.inference.prediction import headline_radius
@@ -31,15 +32,16 @@ def _radius(row: Row) -> Cell:
     return {} if radius is None else {"text": floored(radius)}
 
 
-_COLUMNS: list[Column[Row]] = [
-    Column("Original", lambda row: _thumbnail(row.thumbnails[0], "original")),
-    Column("Input", lambda row: _thumbnail(row.thumbnails[1], "network input")),
-    Column("File", lambda row: {"text": row.file.name}, lambda row: row.file.name.casefold()),
-    Column("Answer", lambda row: {"text": _answer(row) or ""}, _answer),
-    Column("Confidence", _confidence, lambda row: row.record.get("confidence")),
-    Column("Lipschitz radius (L2)", _radius, lambda row: headline_radius(row.record)),
-    Column("Problem", lambda row: {"text": row.record.get("error") or ""}, lambda row: row.record.get("error")),
-]
+def _columns(radius: str) -> list[Column[Row]]:
+    return [
+        Column("Original", lambda row: _thumbnail(row.thumbnails[0], "original")),
+        Column("Input", lambda row: _thumbnail(row.thumbnails[1], "network input")),
+        Column("File", lambda row: {"text": row.file.name}, lambda row: row.file.name.casefold()),
+        Column("Answer", lambda row: {"text": _answer(row) or ""}, _answer),
+        Column("Confidence", _confidence, lambda row: row.record.get("confidence")),
+        Column(radius, _radius, lambda row: headline_radius(row.record)),
+        Column("Problem", lambda row: {"text": row.record.get("error") or ""}, lambda row: row.record.get("error")),
+    ]
 
 
 def show(model: Model) -> None:
@@ -47,7 +49,8 @@ def show(model: Model) -> None:
     if batch is None or len(batch.files) < 2:
         return
     rows = sorted(batch.rows(model, selected_image.is_cleaned()), key=lambda row: row.pixels is None)
-    table = Table("batch", _COLUMNS, rows)
+    voted = f"Radius (L2), with probability {1 - ALPHA:.1%}"
+    table = Table("batch", _columns("Lipschitz radius (L2)" if model.network.noise is None else voted), rows)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         html.section(
             f"Your {len(batch.files):,} files",

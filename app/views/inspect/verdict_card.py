@@ -11,6 +11,8 @@ from app.state.proofs import Proofs
 from app.state.selected_image import SelectedImage
 from app.widgets import model_picker
 from gaussviz.attacks.bracket import Bracket
+from gaussviz.certificates.confidence import ALPHA
+from gaussviz.certificates.pictured import change_of_size
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.certificates.registry import CERTIFIERS
 from gaussviz.formats import ceiled, confidence_text, floored, picture_radius, ratio_text
@@ -37,7 +39,10 @@ def _radius(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
         return figure(_RADIUS_FIELDS[norm], title, "…", "being proven")
     if (radius := proof.headline(bool(verdict.outlier))) is None:
         return figure(_RADIUS_FIELDS[norm], title, "no proof")
-    return figure(_RADIUS_FIELDS[norm], title, floored(radius), f"by {CERTIFIERS[proof.method].title}")
+    remark = f"by {CERTIFIERS[proof.method].title}"
+    if proof.sigma is not None:
+        remark = f"with probability {proof.probability:.1%}, from {proof.draws} noisy copies"
+    return figure(_RADIUS_FIELDS[norm], title, floored(radius), remark)
 
 
 def _figures(verdict: Verdicts, proofs: Proofs | None) -> Markup:
@@ -71,11 +76,32 @@ def _meaning(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs) -> str:
         )
     if l2 is None or linf is None:
         return "An adopted network's class can be certified, but not that an image stays an outlier."
+    if verdict.voted and not l2:
+        return "Its noisy copies do not agree clearly enough on that, so nothing is proven."
     pictured = picture_radius(l2, chosen.image.numel(), colour=len(chosen.image) > 1, linf=linf)
     effect = "make any class accept it" if verdict.outlier else "change its class"
+    if verdict.voted and not verdict.outlier:
+        effect = "change its class, or make it an outlier"
+    chance = f", with probability {proofs['l2'].probability:.1%}," if verdict.voted else ""
     return (
-        f"It is proven that no change to the network's input smaller than either radius can {effect}. "
+        f"It is proven{chance} that no change to the network's input smaller than either radius can {effect}. "
         f"Pixels run from 0 to 1, so that covers {pictured}."
+    )
+
+
+def _change(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None) -> Markup:
+    """A photo's radius is hard to picture from a number."""
+    if not (verdict.voted and proofs and (radius := proofs["l2"].headline(bool(verdict.outlier)))):
+        return Markup()
+    change = change_of_size(chosen.image, radius)
+    return markup(
+        '<div class="gv-row" data-field="change">{}{}<p class="gv-note gv-grow">A change of that size, enlarged: '
+        "{} × {} pixels in the middle, each moved by {} grey levels.</p></div>",
+        html.figure(html.pixels_url(change.before), "As it is", 72),
+        html.figure(html.pixels_url(change.after), "Changed", 72),
+        change.side,
+        change.side,
+        floored(255 * change.amount, 2),
     )
 
 
@@ -93,10 +119,11 @@ def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs 
         origin = ", ".join(chosen.prepared.steps) or "used pixel for pixel"
     html.show(
         '<div class="gv-card gv-verdict"><div class="gv-row">{}<div class="gv-grow">{}'
-        '<p class="gv-note">{}</p><p class="gv-note gv-origin"><b>{}</b>: {}.</p></div></div></div>',
+        '<p class="gv-note">{}</p>{}<p class="gv-note gv-origin"><b>{}</b>: {}.</p></div></div></div>',
         html.joined(pictures),
         _figures(verdict, proofs),
         f"{_standing(model, verdict)} {_meaning(chosen, verdict, proofs) if proofs else ''}",
+        _change(chosen, verdict, proofs),
         chosen.name,
         origin,
     )
@@ -167,6 +194,7 @@ def _side(found: Bracket) -> Markup:
         bar.insert(0, markup('<span class="gv-proven" style="width:{:.2f}%"></span>', 100 * proven / full))
     if broken:
         bar.append(markup('<span class="gv-broken" style="width:20%"></span>'))
+    chance = f", with probability {1 - ALPHA:.1%}" if found.after.voted else ""
     gap = f" The attack is {ratio_text(broken / proven)} times the proven radius." if proven and broken else ""
     return markup(
         '<div class="gv-row gv-bracket-side" data-norm="{}"><div class="gv-grow">'
@@ -178,7 +206,7 @@ def _side(found: Bracket) -> Markup:
         found.ball.limits,
         gap,
         html.joined(bar),
-        "no proof" if proven is None else markup("proven safe up to <b>{}</b>", floored(proven)),
+        "no proof" if proven is None else markup("proven safe up to <b>{}</b>{}", floored(proven), chance),
         markup("this attack breaks it at <b>{}</b>", ceiled(broken)) if broken else "no attack was found",
         html.figure(html.pixels_url(found.image), _now(found.after), 64) if broken else "",
     )

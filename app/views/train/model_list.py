@@ -1,4 +1,4 @@
-"""The user's own models, to open, rename or remove."""
+"""The user's own models, to open, harden, rename or remove."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,10 +8,13 @@ import streamlit as st
 from app import pages
 from app.frontend import html
 from app.state import url_state
+from app.views.train import train_form
 from app.widgets import model_picker
 from gaussviz import InputError
 from gaussviz.data import builtin
 from gaussviz.errors import AlreadyExistsError
+from gaussviz.hardening.fitting import can_harden
+from gaussviz.hardening.harden import RADIUS
 from gaussviz.models.card import Card
 from gaussviz.store import models_folder, runs, user_models
 
@@ -38,7 +41,7 @@ def _attempt(action: Callable[[], str]) -> None:
 
 
 def _rename(name: str, field: str) -> str:
-    kinds = {job.folder.name: job.kind for job in runs.jobs("train", "adopt") if job.name == name}
+    kinds = {job.folder.name: job.kind for job in runs.jobs("train", "adopt", "harden") if job.name == name}
     try:
         path = user_models.rename(name, st.session_state[field].strip())
     except AlreadyExistsError as error:
@@ -67,11 +70,28 @@ def _actions(name: str) -> None:
         st.button("Remove it", f"confirm_{key}", type="primary", on_click=_attempt, args=(partial(_remove, name),))
 
 
-def _row(name: str, description: str, *, opens: bool) -> None:
+def _harden(name: str) -> None:
+    key = f"{st.session_state.get('model_list_round', 0)}_{name}"
+    fields = [f"harden_{field}_{key}" for field in ("folder", "radius", "name")]
+
+    def start() -> str:
+        return train_form.start_hardening(name, *(st.session_state[field] for field in fields))
+
+    with st.popover("Harden", key=f"harden_{key}"), st.form(f"harden_form_{key}", border=False):
+        html.note(f"Makes a copy of {name} whose answers can be proven. It is slower, and a little less accurate.")
+        st.text_input("Images", key=fields[0], placeholder="those that it was made from")
+        st.number_input("L2 radius", 0.01, None, RADIUS, 0.25, key=fields[1])
+        st.text_input("Name of the copy", f"{name}-hardened", key=fields[2])
+        st.form_submit_button("Harden it", type="primary", on_click=_attempt, args=(start,))
+
+
+def _row(name: str, description: str, card: Card | None) -> None:
     with st.container(horizontal=True, vertical_alignment="center", border=True, key=f"model_row_{name}"):
         html.show('<div class="gv-model"><b>{}</b><p class="gv-note">{}</p></div>', name, description)
-        if opens:
+        if card:
             st.button("Open", f"open_{name}", on_click=pages.open_model, args=(name,))
+        if card and can_harden(card):
+            _harden(name)
         _actions(name)
 
 
@@ -86,6 +106,6 @@ def show() -> None:
         if notice:
             html.notice(*notice)
         for name, entry in entries.items():
-            _row(name, _description(entry.card), opens=True)
+            _row(name, _description(entry.card), entry.card)
         for name, problem in damaged.items():
-            _row(name, problem, opens=False)
+            _row(name, problem, None)

@@ -220,6 +220,18 @@ def _start(command: _Command, typed_name: str, force: bool) -> None:
     st.toast("Started. Its progress is at the top of the page.")
 
 
+def start_hardening(model: str, folder: str, radius: float, typed_name: str) -> str:
+    options = _options(data=folder.strip() and _checked_folder(folder), radius=radius)
+    name = model_name(typed_name) or f"{model}-hardened"
+    try:
+        path = destination(name, force=False)
+    except AlreadyExistsError as error:
+        raise InputError(f"There is a model called {name} already.") from error
+    job = control.launch("harden", path, ["harden", *options, *_options(name=name), "--", model])
+    url_state.remember("job", job.folder.name)
+    return f"{model} is being hardened. Its progress is at the top of the page."
+
+
 def command(job: runs.Job) -> None:
     st.expander("The same from a terminal").code(
         shlex.join(["gaussviz", *job.arguments]), language=None, wrap_lines=True

@@ -9,10 +9,10 @@ from gaussviz.certificates.by_smoothing import ABSTAINS, Smoothing
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Stage, Task
 from gaussviz.evaluation.stages.bounds import median_of
-from gaussviz.evaluation.tables import SHARES, Evaluations, Table, certified_cells, having, noted, share_cell
+from gaussviz.evaluation.tables import SHARES, Evaluations, Finding, Table, certified_cells, having, noted, share_cell
 from gaussviz.formats import floored, size_text
 from gaussviz.models.card import Record
-from gaussviz.results import Share
+from gaussviz.results import Evaluation, Share
 
 _SMOOTHED_SHARE, _FEWEST_SMOOTHED = 0.2, 10  # of the number that is attacked, and images
 
@@ -28,12 +28,15 @@ class SmoothingResult(Record):
     abstained: Share
     median_radius: float  # of the correct ones
     certified: dict[str, Share]  # by radius
+    built_for: float | None = None  # a hardened model's radius. Its correct images are also accepted
 
 
 def _smoothing(context: Context, count: int) -> SmoothingResult:
     sample, smoothing = context.first(count), Smoothing(sigma=context.sigma)
     proof = smoothing.prove(context.prover, sample.images, L2.name, context.listener)
-    correct = proof.label == sample.labels.cpu()
+    correct, radii = (proof.label == sample.labels.cpu()) & (proof.radius > 0), sizes(context.model).radii
+    if hardening := context.model.card.architecture.hardening:
+        radii = (hardening.radius / 2, hardening.radius)
     assert proof.sigma
     return SmoothingResult(
         probability=proof.probability,
@@ -43,7 +46,8 @@ def _smoothing(context: Context, count: int) -> SmoothingResult:
         correct=Share.of(correct),
         abstained=Share.of(proof.label == ABSTAINS),
         median_radius=median_of(proof.radius[correct]),
-        certified={size_text(eps): Share.of(correct & (proof.radius > eps)) for eps in sizes(context.model).radii},
+        certified={size_text(eps): Share.of(correct & (proof.radius > eps)) for eps in radii},
+        built_for=hardening.radius if hardening else None,
     )
 
 
@@ -67,9 +71,23 @@ def smoothing_table(evaluations: Evaluations) -> Table:
         rows.append(start | cells | certified_cells(result.certified))
     note = (
         "These L2 radii are about the smoothed classifier, which answers with the class that is most often the nearest "
-        "under Gaussian noise of this σ. Each holds with the probability shown."
+        "under Gaussian noise of this σ. A hardened model is such a classifier itself, and only the images that it "
+        "accepts count. Each radius holds with the probability shown."
     )
     return Table.of("Randomised smoothing", noted(evaluations, note, SHARES), rows)
+
+
+def hardened_finding(evaluation: Evaluation) -> Finding | None:
+    """The summary's line on proofs, for a model that is certified by its vote."""
+    if (result := evaluation.smoothing) is None or result.built_for is None:
+        return None
+    share = result.certified[radius := size_text(result.built_for)]
+    right = "right" if evaluation.labelled else "answered as before"
+    sentence = (
+        f"{share.count} of {share.total} test images are {right}, accepted, and proven to stay so within this L2 "
+        f"radius, each with probability {result.probability:.1%}."
+    )
+    return Finding("Proof", f"radius {radius}", sentence)
 
 
 STAGE = Stage(smoothing_tasks, SmoothingResult, smoothing_table, by_default=False)

@@ -1,0 +1,1 @@
+"""Turning a photo model into one that is built to be certified."""

@@ -1,0 +1,67 @@
+"""The figures of docs/harden.md: `python -m tools.hardening_figures MODEL --others FOLDER`.
+
+Radii are L2 for a photo of side 224. Test images are taken from each class in turn.
+"""
+
+from pathlib import Path
+
+import torch
+import typer
+
+import gaussviz
+from gaussviz.certificates.by_smoothing import Look, looks_at
+from gaussviz.certificates.confidence import StoppingRule
+from gaussviz.certificates.noise_level import NoiseLevel
+from gaussviz.certificates.radii import Prover
+from gaussviz.data.images import Split, spread_over_classes
+from gaussviz.formats import percent
+from gaussviz.inference.features import familiar_images
+from gaussviz.inference.user_images import images_for
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.noise import Noise, stretch
+
+
+def _looks(model: Classifier, noise: Noise, images: Split, radius: float, draws: int) -> list[Look | None]:
+    """None for an image that is not proven."""
+    prover, own = Prover(model), radius * stretch((224, 224), model.card.shape[1:])
+    rule = StoppingRule.doubling(draws, own / noise.sigma)
+    last = ([*looks_at(prover, noise, image, rule)][-1] for image in images.take().images)
+    return [look if look.radius > own else None for look in last]
+
+
+def _say(title: str, marked: list[bool]) -> None:
+    print(f"{title}: {percent(sum(marked), len(marked), proven=True)} of {len(marked)}", flush=True)
+
+
+def main(
+    name: str,
+    radius: float = 0.5,
+    images: int = 100,
+    draws: int = 200,
+    original: str | None = None,
+    others: Path | None = None,
+    outliers: int = 30,
+) -> None:
+    """ORIGINAL is smoothed plainly, with the same noise. OTHERS is a folder of photos that should be outliers."""
+    model = gaussviz.load(name)
+    assert model.noise is not None
+    test = familiar_images(model).images
+    test = test.part(spread_over_classes(test.labels)[:images])
+
+    def certified(title: str, each: Classifier, noise: Noise) -> None:
+        pairs = zip(_looks(each, noise, test, radius, draws), test.labels.tolist(), strict=True)
+        _say(title, [look is not None and look.label == label and not look.at_sea for look, label in pairs])
+
+    certified(f"Right, accepted and certified at {radius:g}", model, model.noise)
+    if others:
+        strange = images_for(model, others, labelled=False).images.part(slice(outliers))
+        found = _looks(model, model.noise, strange, radius, draws)
+        _say(f"Other photos proven to be outliers at {radius:g}", [bool(look and look.at_sea) for look in found])
+    if original:
+        plain = gaussviz.load(original)
+        certified("The original under plain smoothing", plain, NoiseLevel(sigma=model.noise.sigma).noise(plain))
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        typer.run(main)
