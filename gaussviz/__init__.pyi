@@ -8,5 +8,6 @@ from .errors import InputError as InputError
 from .evaluation.pipeline import evaluate as evaluate
 from .hardening.harden import harden as harden
 from .inference.prediction import predict as predict
+from .maps.archipelago import archipelago as archipelago
 from .maps.island_map import island_map as island_map
 from .store.catalogue import load as load
