@@ -88,7 +88,7 @@ export class ImagePanel {
     painter.lines([...legs.slice(0, Math.floor(time)).flat(), ...move]).stroke(paper, 5, [], 0.7).stroke(ink, 2);
     painter.markers(path.slice(0, Math.floor(time) + 1), 0, 2).fill(ink);
     painter.markers([path[0]], 0, 4).stroke(ink, 3).fill(paper);
-    const passed = this.milestones.filter(({ step }) => step <= time);
+    const passed = this.milestones.filter(({ step }, n) => step <= time && step !== this.milestones[n + 1]?.step);
     for (const { step, kind, shape } of passed) painter.pin(path[step], this.colours[kind], shape, 3.5);
     const now = Math.round(time);
     painter.pin(place, this.outcomes[now] === "rejected" ? paper : detail.classes[detail.frames[now].predicted].colour);

@@ -184,7 +184,7 @@ export function drawPoints(painter, base, overlay, sets) {
   const size = base.chart ? clamp(0.33 * room, 0.6, pictures.length ? 1.8 : 2.8) : usual;
   drawDots(painter, base, overlay, test, size);
   const crosses = outliers.map((index) => base.outlier_set.places[index]);
-  painter.markers(crosses, "cross", Math.max(1.7, 1.2 * size)).stroke(theme.ink, 1, [], overlay.faint ? 0.2 : 0.55);
+  painter.markers(crosses, "cross", Math.max(1.4, 1.2 * size)).stroke(theme.ink, size < 1 ? 0.7 : 1, [], overlay.faint ? 0.2 : 0.55);
   for (const picture of pictures) drawPicture(painter, base, picture, overlay.faint ? 0.5 : 1);
   if (pictures.length && base.chart) {
     const { labels, predicted } = base.test_set;
