@@ -69,7 +69,7 @@ function drawDots(painter, base, { only, faint }, indices, size) {
   const { ink, paper } = painter.theme;
   const { places, labels, predicted } = base.test_set;
   const strong = base.class_labels.length > MANY_CLASSES ? 0.45 : base.chart ? 0.85 : 0.7;
-  const alpha = faint ? (base.axes || base.chart ? 0.3 : 0.1) : only ? 0.9 : strong;
+  const alpha = faint ? (base.chart ? 0.42 : base.axes ? 0.3 : 0.1) : only ? 0.9 : strong;
   if (indices.length > MOST_DOTS) return drawHaze(painter, base, indices, alpha);
   const coloured = new Set(base.coloured_classes);
   const standsOut = (/** @type {number} */ index) => base.chart !== null && !faint && size > 1.1 && labels[index] !== predicted[index];
