@@ -346,6 +346,8 @@ def test_a_transformers_folder_keeps_its_classes_and_preprocessing_and_opens_wit
     config = transformers.ViTConfig(image_size=16, patch_size=8, initializer_range=0.5, id2label=names, **sizes)
     theirs = transformers.ViTForImageClassification(config).eval()
     processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16}, image_mean=[0.2, 0.5, 0.7])
+    inputs = processor([Image.open(file) for file in colours.rglob("*.png")], return_tensors="pt")
+    theirs.classifier.bias.data -= theirs(**inputs).logits.mean(dim=0).detach()  # so that it gives several classes
     for part in (theirs, processor):
         part.save_pretrained(tmp_path / "vit")
     assert run("adopt", tmp_path / "vit", "--data", colours, "--name", "vit")[0] == 0

@@ -20,7 +20,7 @@ from PIL import (
     TiffImagePlugin,
     WebPImagePlugin,
 )
-from PIL.ExifTags import Base
+from PIL.ExifTags import IFD, Base
 from PIL.ImageFile import ImageFile
 
 from gaussviz.errors import InputError
@@ -78,6 +78,7 @@ def _tiff(file: io.BytesIO) -> ImageFile:
     """Given its memory here, since it would check Pillow's limit when it took that itself."""
     source = TiffImagePlugin.TiffImageFile(file)
     check_size(*source.size)
+    source.getexif().pop(IFD.Interop, None)  # it is out of place here, and before version 13 Pillow then fails to load
     source.im = Image.new(source.mode, (source.tag_v2[Base.ImageWidth], source.tag_v2[Base.ImageLength]), None).im
     return source
 

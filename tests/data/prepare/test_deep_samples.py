@@ -29,6 +29,15 @@ def tiff(samples, **options):
     return file.getvalue()
 
 
+def packed_tiff(samples, bits):
+    """With so many bits to a sample, and none between them."""
+    rows = np.packbits((samples[..., None] >> np.arange(bits)[::-1] & 1).reshape(len(samples), -1), axis=1)
+    with tifffile.TiffFile(file := io.BytesIO(tiff(rows, metadata=None))) as written:
+        for name, value in (("ImageWidth", samples.shape[1]), ("BitsPerSample", bits)):
+            written.pages[0].tags[name].overwrite(value)
+    return file.getvalue()
+
+
 def whole(samples, kind=np.uint16):
     return np.rint(samples).astype(kind)
 
@@ -95,7 +104,7 @@ def test_what_a_file_declares_is_used():
     dim, significant = LEVELS // 5, PngInfo()
     significant.add(b"sBIT", b"\x0c")
     for content in (
-        *(tiff(whole(dim / 255 * (2**bits - 1)), bitspersample=bits) for bits in (10, 12, 14)),
+        *(packed_tiff(whole(dim / 255 * (2**bits - 1)), bits) for bits in (10, 12, 14)),
         tiff(whole(dim * 4), extratags=[(281, "H", 1, 1020)]),
         tiff(np.float32(dim - 100), extratags=[(340, "f", 1, -100), (341, "f", 1, 155)]),
         b"P5 16 16 1020\n" + whole(dim * 4, ">u2").tobytes(),
