@@ -9,7 +9,7 @@ import typer
 from gaussviz.device import choose_device
 from gaussviz.errors import check_choice
 
-NAMES = ["pgd", "worst_case", "evaluation", "commands", "training", "app", "tenfold", "adoption", "resnet"]
+NAMES = ["pgd", "worst_case", "evaluation", "commands", "training", "app", "tenfold", "adoption", "release", "resnet"]
 
 
 def main(

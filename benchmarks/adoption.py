@@ -1,6 +1,6 @@
 """Whether fitted islands say "I don't know" as well as max-logit and kNN do, on images that nothing was fitted to.
 
-It needs the trees cifar100 and svhn-recropped in GAUSSVIZ_DATA, and for the last row ImageNet photos in
+It needs the trees flowers and imagenette in GAUSSVIZ_TEST_SETS, and for the last row ImageNet photos in
 GAUSSVIZ_TEST_PHOTOS.
 """
 
@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import gaussviz
-from benchmarks.networks import CASES, cifar100, svhn
+from benchmarks.networks import CASES, photos, trials
 from gaussviz.data.sets import evaluation_split
 from gaussviz.detectors import build_detector
 from gaussviz.detectors.metrics import detection
@@ -56,26 +56,22 @@ def _row(title: str, model: Classifier, familiar: Tensor, labels: Tensor, unseen
     )
 
 
-def _trained(title: str, classes: range, each: int, backbone: str | None) -> None:
-    data = cifar100("train", classes, slice(each), 32)
+def _trained(title: str, name: str, known: int, backbone: str | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
+        data = photos(name, "train", 64 if backbone else 168, range(known))
         request = TrainingRequest(None, (data.images, data.labels), TrainOptions(backbone=backbone))
         model = train_and_save(request, Path(folder, "model.safetensors"), choose_device(), SILENT)
     assert model is not None
-    side = model.card.shape[1]
-    test, unseen = (
-        cifar100("test", classes, slice(200 // len(classes)), side),
-        cifar100("test", range(50, 100), slice(4), side),
-    )
-    _row(title, model, *test, unseen.images, svhn(side)[:200])
+    familiar, unseen, far = trials(name, known, model.card.shape[1])
+    _row(title, model, *familiar, unseen, far)
 
 
 def _imagenet(folder: Path) -> None:
     model, files = gaussviz.load("imagenet-gauss"), sorted(folder.glob("*.jpg"))
-    photos = torch.stack([prepare_for(model.card, file.read_bytes()).image for file in files])
+    images = torch.stack([prepare_for(model.card, file.read_bytes()).image for file in files])
     labels = torch.tensor([int(file.name.partition("_")[0]) for file in files])
     digits = F.interpolate(evaluation_split("mnist").images[:60], 224, mode="bilinear").expand(-1, 3, -1, -1)
-    _row("`imagenet-gauss`, 1,000 classes", model, photos, labels, None, digits)
+    _row("`imagenet-gauss`, 1,000 classes", model, images, labels, None, digits)
 
 
 def main(_runs: int) -> None:
@@ -87,8 +83,8 @@ def main(_runs: int) -> None:
             case.network, (case.fitting.images, case.fitting.labels), listener=SILENT, **case.options
         )
         _row(title, model, *case.familiar, case.unseen, case.far)
-    _trained("`train --data`, 244 photos of 2 classes", range(10, 12), 122, None)
-    _trained("The same with `--backbone compact`", range(10, 12), 122, "compact")
-    _trained("`train --data`, 400 photos of 5 classes", range(20, 25), 80, None)
-    if photos := os.environ.get("GAUSSVIZ_TEST_PHOTOS"):
-        _imagenet(Path(photos))
+    _trained("`train --data`, 4 flowers", "flowers", 4, None)
+    _trained("The same, `--backbone compact`", "flowers", 4, "compact")
+    _trained("`train --data`, 7 of Imagenette", "imagenette", 7, None)
+    if folder := os.environ.get("GAUSSVIZ_TEST_PHOTOS"):
+        _imagenet(Path(folder))

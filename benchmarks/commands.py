@@ -9,12 +9,16 @@ from tempfile import TemporaryDirectory
 
 import skimage.data
 import torch
+import torch.nn.functional as F
 from PIL import Image
+from torch import Tensor
+from torchvision.io import decode_image
 
 import gaussviz
-from benchmarks.networks import cifar100
 from benchmarks.timing import race, report, timed
+from gaussviz.data.images import Labelled, shuffled
 from gaussviz.data.prepare import to_picture
+from gaussviz.filesystem import data_folder
 from gaussviz.models.card import Architecture
 from gaussviz.models.classifier import Classifier
 
@@ -63,3 +67,17 @@ def main(runs: int) -> None:
         os.environ["GAUSSVIZ_MODELS"] = folder
         _starting(Path(folder), runs)
         _own_photos(Path(folder))
+
+
+def _resized(images: Tensor, side: int) -> Tensor:
+    return F.interpolate(images, side, mode="bicubic").clamp(0, 1)
+
+
+def cifar100(split: str, classes: range, each: slice, side: int) -> Labelled:
+    """From the tree cifar100/<split>/<class>, with the classes in a fixed random order."""
+    folders = sorted((data_folder() / "cifar100" / split).iterdir())
+    named = [sorted(folders[k].iterdir()) for k in shuffled(100)[list(classes)].tolist()]
+    files = [[own[n] for n in shuffled(len(own))[each].tolist()] for own in named]  # the names sort by subspecies
+    images = torch.stack([decode_image(str(file)) for own in files for file in own]) / 255
+    labels = torch.tensor([label for label, own in enumerate(files) for _ in own])
+    return Labelled(_resized(images, side), labels).take(shuffled(len(labels)))

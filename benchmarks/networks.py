@@ -1,7 +1,9 @@
-"""Networks to adopt, each with familiar images, unseen classes and far outliers. The data is in GAUSSVIZ_DATA."""
+"""Networks to adopt, each with familiar images, unseen classes and far outliers."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -9,15 +11,14 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
-from torchvision.io import decode_image
 
 from gaussviz.data import sets
 from gaussviz.data.images import Labelled, shuffled
-from gaussviz.filesystem import data_folder
-from gaussviz.store.samples import image_set
+from gaussviz.data.sources import open_source
+from gaussviz.data.sources.pixel_cache import build_pixel_cache
+from gaussviz.listener import SILENT
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-COUNT = 300  # of the familiar test images, and of each kind of outlier
 
 
 @dataclass(frozen=True)
@@ -30,28 +31,22 @@ class Case:
     far: Tensor
 
 
-def _resized(images: Tensor, side: int) -> Tensor:
-    return F.interpolate(images, side, mode="bicubic").clamp(0, 1)
-
-
 def _normalised(images: Tensor) -> Tensor:
     return (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
-def cifar100(split: str, classes: range, each: slice, side: int) -> Labelled:
-    """From the tree cifar100/<split>/<class>, with the classes in a fixed random order."""
-    folders = sorted((data_folder() / "cifar100" / split).iterdir())
-    named = [sorted(folders[k].iterdir()) for k in shuffled(100)[list(classes)].tolist()]
-    files = [[own[n] for n in shuffled(len(own))[each].tolist()] for own in named]  # the names sort by subspecies
-    images = torch.stack([decode_image(str(file)) for own in files for file in own]) / 255
-    labels = torch.tensor([label for label, own in enumerate(files) for _ in own])
-    return Labelled(_resized(images, side), labels).take(shuffled(len(labels)))
+def photos(name: str, split: str, side: int, classes: range | None = None) -> Labelled:
+    """From the tree <name>/<split>/<class> in GAUSSVIZ_TEST_SETS, shuffled."""
+    source = open_source(Path(os.environ["GAUSSVIZ_TEST_SETS"], name, split), SILENT)
+    found = build_pixel_cache(source, (3, side, side), 1, SILENT).images
+    found = found.part(shuffled(len(found)))
+    return found.take(slice(None) if classes is None else torch.isin(found.labels, torch.tensor(classes)))
 
 
-def svhn(side: int) -> Tensor:
-    found = image_set("svhn-recropped", (3, 32, 32))
-    assert found, "GAUSSVIZ_DATA lacks svhn-recropped"
-    return _resized(found.images.take(slice(COUNT)).images, side)
+def trials(name: str, known: int, side: int) -> tuple[Labelled, Tensor, Tensor]:
+    """The test images of a set's first `known` classes, those of its others, and those of the other set."""
+    test, other = photos(name, "test", side), "imagenette" if name == "flowers" else "flowers"
+    return test.take(test.labels < known), test.images[test.labels >= known], photos(other, "test", side).images
 
 
 def _trained(network: nn.Module, data: Labelled, epochs: int, rate: float) -> nn.Module:
@@ -75,22 +70,13 @@ def _probed(backbone: nn.Module, data: Labelled) -> nn.Module:
     return nn.Sequential(backbone, linear)
 
 
-def _photo_case(train: Callable[[Labelled], nn.Module], classes: int, taught: int, fitted: int, side: int) -> Case:
-    """The network learns from `taught` images of each class, and is adopted with `fitted` others."""
-    own, each = range(classes), -(-COUNT // classes)
-    lessons = cifar100("train", own, slice(taught), side)
-    return Case(
-        train(Labelled(_normalised(lessons.images), lessons.labels)),
-        {"mean": MEAN, "std": STD, "size": side},
-        cifar100("train", own, slice(taught, taught + fitted), side),
-        cifar100("test", own, slice(each), side),
-        cifar100("test", range(50, 100), slice(COUNT // 50), side).images,
-        svhn(side),
-    )
-
-
-def _dino() -> nn.Module:
-    return timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=98)
+def _photo_case(train: Callable[[Labelled], nn.Module], name: str, known: int, side: int) -> Case:
+    """The network learns from half of the training images, and is adopted with the others."""
+    given = photos(name, "train", side, range(known))
+    lessons = given.take(slice(0, None, 2))
+    network = train(Labelled(_normalised(lessons.images), lessons.labels))
+    options = {"mean": MEAN, "std": STD, "size": side}
+    return Case(network, options, given.take(slice(1, None, 2)), *trials(name, known, side))
 
 
 def _resnet(classes: int) -> nn.Module:
@@ -116,12 +102,10 @@ def digit_cnn() -> Case:
 
 CASES: dict[str, Callable[[], Case]] = {
     "Small CNN, digits 0–4": digit_cnn,
-    "Fine-tuned ResNet-18, 10 classes": lambda: _photo_case(
-        lambda data: _trained(_resnet(10), data, 2, 2e-3), 10, 150, 60, 64
+    "Fine-tuned ResNet-18, 4 flowers": lambda: _photo_case(
+        lambda data: _trained(_resnet(4), data, 6, 2e-3), "flowers", 4, 128
     ),
-    "Linear probe on ResNet-18, 50 classes": lambda: _photo_case(
-        lambda data: _probed(_resnet(0), data), 50, 20, 20, 96
+    "ResNet-18 probe, 7 of Imagenette": lambda: _photo_case(
+        lambda data: _probed(_resnet(0), data), "imagenette", 7, 160
     ),
-    "Linear probe on DINOv2-S, 10 classes": lambda: _photo_case(lambda data: _probed(_dino(), data), 10, 20, 40, 98),
-    "Linear probe on DINOv2-S, 2 classes": lambda: _photo_case(lambda data: _probed(_dino(), data), 2, 50, 100, 98),
 }

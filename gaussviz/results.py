@@ -9,7 +9,15 @@ from gaussviz.attacks.outcomes import Outcome
 from gaussviz.formats import interval
 from gaussviz.models.card import Record
 
-_BULKY = ("outcomes", "radii", "smallest_attacks", "png", "spread")  # stored, but left out of `to_dict`
+_BULKY = (
+    "outcomes",
+    "radii",
+    "smallest_attacks",
+    "png",
+    "spread",
+    "class_counts",
+    "risk_curve",
+)  # stored, but left out of `to_dict`
 
 
 class Share(Record):
@@ -114,6 +122,7 @@ class Evaluation(Record):
     labelled: bool  # false where the model's own answers stand in for the labels
     method: str
     classes: tuple[str, ...]
+    promise: str = ""  # of an error rate, or that it has lapsed
     images: Coverage | None = None  # None where the images are not on this computer
 
     if TYPE_CHECKING:

@@ -11,6 +11,9 @@ from gaussviz.errors import InputError
 def calibrate(
     model: ModelArgument,
     reject: Annotated[str | None, Option(help="The share of familiar images to leave at sea, such as 2%.")] = None,
+    error: Annotated[
+        str | None, Option(help="Or the most errors to promise among accepted images, such as 2%.")
+    ] = None,
     data: Annotated[
         str | None, Option(help="Familiar images, as a folder or a table. Default: the model's validation images.")
     ] = None,
@@ -26,18 +29,24 @@ def calibrate(
     from gaussviz.store.catalogue import calibrated_destination
     from gaussviz.store.user_models import save_model
 
-    if undo == (reject is not None) or (undo and data):
-        raise InputError("Give either the share to reject, as in --reject 2%, or --undo.")
-    share = None if reject is None else calibration.parse_share(reject)
+    if (reject is not None) + (error is not None) + undo != 1 or (undo and data):
+        raise InputError("Give one of --reject 2%, --error 2% and --undo.")
+    move = calibration.calibrate if error is None else calibration.calibrate_error
+    share = (
+        0
+        if undo
+        else calibration.parse_share(reject or error or "", "share to reject" if error is None else "error rate")
+    )
     path = calibrated_destination(model, chosen_place(name, output), force)
     with calibration.opened_to_change(model, path, force, device) as opened, listening() as listener:
-        if share is None:
+        if undo:
             moved = calibration.with_earlier_shore(opened)
             sentences, figures = ["It has its earlier shore again."], moved.card.results
         else:
-            found = calibration.calibrate(opened, share, data, listener)
+            found = move(opened, share, data, listener)
             moved, figures = found.model, found.figures()
             count = moved.card.provenance.calibrated["shore_images"]
             sentences = [f"The shore was set on {count:,.0f} held-out images.", found.sentence()]
         save_model(moved, path, force=True)
-    print_result(sentences, figures, path, as_json)
+    promised = calibration.promise(moved.card, moved.weights_hash())
+    print_result([*sentences, *filter(None, [promised])], figures, path, as_json)

@@ -17,6 +17,7 @@ from gaussviz.listener import Epoch, Listener
 # Markup is off: file and class names are text.
 out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) for stderr in (False, True))
 
+NOT_MET = 3  # the exit status of a gate
 USUAL_MODEL = "mnist-certified"  # of `gaussviz inspect`
 Model = Annotated[str, Option(help="A name from `gaussviz models`, or a checkpoint's path.")]
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A name from `gaussviz models`, or a checkpoint's path.")]

@@ -29,6 +29,7 @@ def evaluate(
     ] = None,
     full: Annotated[bool, Option("--full", help="Every stage and budget, searched thoroughly.")] = False,
     report: Annotated[Path | None, Option(help="Write this HTML file, and a .json file beside it.")] = None,
+    table: Annotated[Path | None, Option("--csv", help="Write every test image's verdict to this file.")] = None,
     recompute: Annotated[bool, Option("--recompute", help="Ignore stored results.")] = False,
     force: Force = False,
     as_json: Json = False,
@@ -36,15 +37,17 @@ def evaluate(
 ) -> None:
     """Measure accuracy, outliers, everyday damage, the worst case and certificates. Each stage is stored as it ends."""
     from gaussviz.cli.evaluations import as_plain_data, gate, measure, parse_budgets, print_stage
+    from gaussviz.evaluation.comparison import verdict_records
     from gaussviz.evaluation.gate import Requirement
     from gaussviz.evaluation.pipeline import EvaluateOptions
     from gaussviz.evaluation.stages import STAGES
+    from gaussviz.inference.file_verdicts import to_csv
     from gaussviz.reporting.report import html_report
     from gaussviz.store.catalogue import load
 
     if report and report.suffix.lower() == ".json":
         raise InputError("The report is an HTML file: name it .html, and the .json is written beside it.")
-    for path in (report, report.with_suffix(".json")) if report else ():
+    for path in (table, report, report and report.with_suffix(".json")):
         check_free(path, force)
     required, stages = [Requirement.parse(text) for text in require or ()], ",".join(only) if only else None
     options = EvaluateOptions(
@@ -65,4 +68,8 @@ def evaluate(
         with claiming(report, force), claiming(report.with_suffix(".json"), force):
             write_atomically(report, page.encode())
             write_atomically(report.with_suffix(".json"), json.dumps(as_plain_data(evaluations, verdicts)).encode())
+    if table:
+        records = [{"model": name} | each for name, model in models.items() for each in verdict_records(model, data)]
+        with claiming(table, force):
+            write_atomically(table, to_csv(records, list(records[0])))
     gate(verdicts)

@@ -7,7 +7,7 @@ from typer import Exit
 
 from gaussviz.attacks.base import parse_eps
 from gaussviz.attacks.geometry import LINF
-from gaussviz.cli.console import listening, out, print_table, printable, say
+from gaussviz.cli.console import NOT_MET, listening, out, print_table, printable, say
 from gaussviz.evaluation import tables
 from gaussviz.evaluation.gate import Verdict
 from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
@@ -16,8 +16,6 @@ from gaussviz.jobs import tracking
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Evaluation
 from gaussviz.store.catalogue import locate
-
-NOT_MET = 3  # the exit status
 
 
 def parse_budgets(texts: list[str]) -> dict[str, list[float]] | None:

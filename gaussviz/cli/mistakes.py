@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gaussviz.cli.console import Device, Json, ModelArgument, listening, print_json, print_table, say
+from gaussviz.cli.console import Device, Force, Json, ModelArgument, listening, print_json, print_table, say
+from gaussviz.errors import InputError
+from gaussviz.filesystem import claiming, write_atomically
 
 if TYPE_CHECKING:
     from gaussviz.data.images import ImageSet
@@ -19,6 +21,7 @@ def _record(images: "ImageSet", mistake: "Mistake") -> dict[str, Any]:
         "file": images.file(mistake.index),
         "label": images.classes[mistake.label],
         "prediction": images.classes[mistake.prediction],
+        "suggestion": images.classes[mistake.suggestion],
         "confidence": mistake.confidence,
         "outlier": mistake.outlier,
         "suspicion": mistake.suspicion,
@@ -32,6 +35,7 @@ def _row(record: dict[str, Any]) -> dict[str, str]:
         "File": record["file"],
         "Label": record["label"],
         "Prediction": f"{record['prediction']} (rejected)" if record["outlier"] else record["prediction"],
+        "Suggestion": record["suggestion"],
         "Confidence": f"{record['confidence']:.2f}",
         "Suspicion": f"{record['suspicion']:.2f}",
         "Nearest neighbours": ", ".join(f"{each['file']} ({each['label']})" for each in nearest),
@@ -44,16 +48,29 @@ def mistakes(
         Path | None, Option(help="A folder or table, with all its splits. Default: the model's test images.")
     ] = None,
     top: Annotated[int | None, Option(min=1, help=f"How many to list. Default: {_SHOWN}, or all with --json.")] = None,
+    corrected: Annotated[
+        Path | None, Option(help="Write a table for --data in which the likely wrong labels are replaced.")
+    ] = None,
+    force: Force = False,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
     """List the images that a model gets wrong, with likely label errors first."""
-    from gaussviz.evaluation.mistakes import mistakes_in
+    from gaussviz.evaluation.mistakes import corrected_table, mistakes_in
+    from gaussviz.inference.label_errors import LIKELY_WRONG
     from gaussviz.store.catalogue import load
 
     model = load(name, device)
-    with listening() as listener:
+    if corrected and not data:
+        raise InputError("A corrected table lists a folder's files, so name that with --data.")
+    with claiming(corrected, force), listening() as listener:
         images, found = mistakes_in(model, data, listener)
+        if corrected and data:
+            likely = [each for each in found if each.suspicion >= LIKELY_WRONG]
+            write_atomically(corrected, corrected_table(data, images, likely))
+            listener.note(
+                f"{corrected} has {len(likely):,} labels replaced: those with a suspicion of {LIKELY_WRONG} or more."
+            )
     records = [_record(images, mistake) for mistake in found[: top or (None if as_json else _SHOWN)]]
     if as_json:
         print_json(records)

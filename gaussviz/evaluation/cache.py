@@ -7,6 +7,7 @@ from gaussviz.attacks.outcomes import Outcome
 from gaussviz.data import builtin
 from gaussviz.evaluation.migration import migrated_entries
 from gaussviz.evaluation.stages import STAGES
+from gaussviz.inference.calibration import promise
 from gaussviz.inference.features import STAND_IN, usual_outlier_sets
 from gaussviz.models.card import Card
 from gaussviz.paper.claims import CLAIMS, Claim, judged
@@ -52,6 +53,7 @@ def empty_evaluation(card: Card, weights_hash: str) -> Evaluation:
         labelled=not card.model_labelled,
         method=card.method,
         classes=card.classes,
+        promise=promise(card, weights_hash),
     )
 
 

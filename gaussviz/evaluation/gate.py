@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
+from gaussviz.detectors.risk_control import lower_bound, upper_bound
 from gaussviz.errors import InputError, check_choice
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.evaluation.stages.base import Estimate
@@ -18,7 +19,6 @@ from gaussviz.results import Evaluation, Share
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
 
-_DOUBT = 0.05  # the chance that a share which falls short is taken to meet its limit
 _FEWEST = 20  # images, for a figure that is not a share
 _FEW_FILES, _FEW_SHARE = 2, 0.01  # so many may be unreadable
 _MOST_REJECTED = 0.9
@@ -34,18 +34,17 @@ def metrics(evaluation: Evaluation, stage: str) -> dict[str, list[Estimate | Sha
     return dict(found)
 
 
-def lower_bound(count: float, total: int) -> float:
-    """Of a share: one-sided at 95%, and exact (Clopper and Pearson)."""
-    from scipy.special import betaincinv  # slow to import
-
-    return float(betaincinv(count, total - count + 1, _DOUBT)) if count else 0.0
-
-
 def images_needed(share: float, limit: float) -> int | None:
     """On how many images this same share would have a lower bound above `limit`. None if no number would do."""
     counts = range(1, 10**9)
-    found = bisect_left(counts, True, key=lambda total: lower_bound(share * total, total) > limit)
+    found = bisect_left(counts, True, key=lambda total: bool(lower_bound(share * total, total) > limit))
     return counts[found] if share > limit and found < len(counts) else None
+
+
+def too_many_unreadable(count: int, used: int) -> str:
+    """Empty if they are only a few."""
+    few = count <= max(_FEW_FILES, _FEW_SHARE * (used + count))
+    return "" if few else f"{count:,} of {used + count:,} files could not be read"
 
 
 def _untested(evaluation: Evaluation) -> str:
@@ -56,8 +55,8 @@ def _untested(evaluation: Evaluation) -> str:
         return f"the checkpoint is too old to tell whether it has seen {images.unsure:,} of the images"
     strange = max((each.rejected.total for key, each in evaluation.outliers.items() if key != "noise"), default=0)
     for files, used in ((images.unreadable, images.used), (images.unreadable_outliers, strange)):
-        if len(files) > max(_FEW_FILES, _FEW_SHARE * (used + len(files))):
-            return f"{len(files):,} of {used + len(files):,} files could not be read"
+        if fault := too_many_unreadable(len(files), used):
+            return fault
     return ""
 
 
@@ -101,7 +100,7 @@ class Requirement:
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
-        parts = re.fullmatch(r"\s*([^<>=\s]+)\s*([<>]=?)\s*(\d*\.?\d+(?:e-?\d+)?)\s*(%?)\s*", text)
+        parts = re.fullmatch(r"\s*([^<>=\s][^<>=]*?)\s*([<>]=?)\s*(\d*\.?\d+(?:e-?\d+)?)\s*(%?)\s*", text)
         if parts is None:
             raise InputError(f"A requirement reads like 'accuracy>=0.9' or 'linf.2/255.held>=20%', not '{text}'.")
         name, comparison, number, percent = parts.groups()
@@ -120,7 +119,7 @@ class Requirement:
         else:
             value, images = figure.share, figure.total
             good, limit = (figure.count, self.limit) if at_least else (images - figure.count, 1 - self.limit)
-            bound = lower_bound(good, images) if at_least else 1 - lower_bound(good, images)
+            bound = float((lower_bound if at_least else upper_bound)(figure.count, images))
             settled, needed = meets(bound, self.limit), images_needed(good / images, limit)
         reason = ""
         if not meets(value, self.limit):

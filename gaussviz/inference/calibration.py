@@ -13,6 +13,7 @@ from torch import Tensor
 from gaussviz.data import sets
 from gaussviz.data.images import ImageSet, image_hashes
 from gaussviz.data.sources import DataSource
+from gaussviz.detectors.risk_control import fewest_images, least_promise, promising_threshold
 from gaussviz.detectors.shore import set_shore
 from gaussviz.errors import InputError
 from gaussviz.filesystem import changing, check_free
@@ -21,11 +22,15 @@ from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, score_features, score_image_set, score_images, score_set
 from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_hashes, seen_by, unseen
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.card import EarlierShore
+from gaussviz.models.card import Card, EarlierShore
 from gaussviz.models.classifier import Classifier
 from gaussviz.store.catalogue import load, locate
 from gaussviz.store.runs import check_idle
 from gaussviz.store.samples import validation_set
+
+# Fitted islands mostly measure how strange an image is. At this many times their temperature, an image between two
+# classes counts for more, and they rank mistakes about as well as the network's softmax does.
+_FOR_MISTAKES = 10
 
 
 @dataclass(frozen=True)
@@ -59,15 +64,20 @@ class Calibration:
         return text
 
 
-def parse_share(text: str) -> float:
+def parse_share(text: str, what: str = "share to reject", *, zero: bool = False) -> float:
     """From 2% or 0.02."""
     try:
         share = float(text.strip().removesuffix("%")) / (100 if text.strip().endswith("%") else 1)
     except ValueError:
         share = math.nan
-    if not 0 < share < 1:
-        raise InputError(f"The share to reject must lie between 0 and 100%, written as 2% or 0.02, not '{text}'.")
+    if not (0 < share < 1 or (zero and share == 0)):
+        raise InputError(f"The {what} must lie between 0 and 100%, written as 2% or 0.02, not '{text}'.")
     return share
+
+
+def _top(model: Classifier, images: ScoredFeatures) -> Tensor:
+    """(N,): the top log-confidences under this model's shore, whichever the images were scored with."""
+    return score_features(model, images.penultimate).log_confidences.amax(dim=1)
 
 
 def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
@@ -95,9 +105,25 @@ def _shore_images(model: Classifier, data: DataSource, listener: Listener) -> Im
 
 
 def _copy(model: Classifier) -> Classifier:
+    """It has its own `_shore_weights`, and shares the rest."""
     if not model.head.has_sea:
         model.head.scale_islands(1)  # says why it cannot
-    return model.with_parts(head=copy.deepcopy(model.head))
+    shared = {id(layer): layer for layer in model.backbone.children() if layer is not model.islands}
+    return model.with_parts(head=copy.deepcopy(model.head), backbone=copy.deepcopy(model.backbone, shared))
+
+
+def _shore_weights(model: Classifier) -> list[Tensor]:
+    """All that calibration may change. None of it changes any image's nearest class."""
+    return [getattr(model.head, model.head.shore_weight), *([model.islands.temperature] if model.islands else [])]
+
+
+def _with_temperature(model: Classifier, times: float) -> Classifier:
+    """A copy whose fitted islands, if it has any, have so many `times` the temperature that they were fitted with."""
+    moved, steps = _copy(model), len(model.card.earlier_hashes(model.weights_hash()))
+    if moved.islands:
+        first = model.card.provenance.earlier_shores[-steps].scale[-1] if steps else float(moved.islands.temperature)
+        moved.islands.temperature.fill_(times * first)
+    return moved
 
 
 def _measured(model: Classifier, moved: Classifier, test: ScoredFeatures, record: dict[str, float]) -> Classifier:
@@ -116,7 +142,7 @@ def _measured(model: Classifier, moved: Classifier, test: ScoredFeatures, record
     earlier = EarlierShore(
         weights_hash=model.weights_hash(),
         moved_to=moved.weights_hash(),
-        scale=getattr(model.head, model.head.shore_weight).flatten().tolist(),
+        scale=tuple(torch.cat([weight.flatten() for weight in _shore_weights(model)]).tolist()),
         calibrated=card.provenance.calibrated,
         results=card.results,
     )
@@ -134,8 +160,9 @@ def with_earlier_shore(model: Classifier) -> Classifier:
         raise InputError("This model's shore has not been moved, so there is no earlier one to go back to.")
     *others, last = card.provenance.earlier_shores
     restored = _copy(model)
-    weight = getattr(restored.head, restored.head.shore_weight)
-    weight.copy_(torch.tensor(last.scale).view_as(weight))
+    weights = _shore_weights(restored)
+    for weight, values in zip(weights, torch.tensor(last.scale).split([each.numel() for each in weights]), strict=True):
+        weight.copy_(values.view_as(weight))
     recipe = card.recipe | {
         "calibrated": last.calibrated,
         "earlier_shores": [each.model_dump(mode="json") for each in others],
@@ -155,15 +182,15 @@ def calibrate(
     model: Classifier, rejected: float, data: DataSource | None = None, listener: Listener = QUIET
 ) -> Calibration:
     """A copy whose shore leaves this share of familiar images at sea, going by `data` or its validation images."""
-    moved, given = _copy(model), None if data is None else _shore_images(model, data, listener)
+    moved, given = _with_temperature(model, 1), None if data is None else _shore_images(model, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False) if given else None
-    top = _own_scores(model, listener) if scored is None else scored.log_confidences.amax(dim=1)
+    top = _own_scores(model, listener) if scored is None else _top(moved, scored)
     test = score_set(model, model.weights_hash(), model.card.data, listener)
     if top is None:
         if not len(test):
             raise InputError("This model's held-out images are not on this computer: give some images with --data.")
         listener.note("No validation images were kept with this model, so its test images set the shore.")
-        scored, top = test, test.log_confidences.amax(dim=1)
+        scored, top = test, _top(moved, test)
         moved.seen = seen_by(model).with_shore(own_test_hashes(model))
     elif given:
         moved.seen = seen_by(model).with_shore(image_hashes(given.images))
@@ -180,6 +207,76 @@ def calibrate(
         return _counted(moved, "test", test, not model.card.model_labelled)
     at_sea = top * narrowing < model.head.log_tau
     return Calibration(moved, "calibration", len(top), int(at_sea.sum()), None)
+
+
+def _labelled_for_shore(model: Classifier, data: DataSource | None, listener: Listener) -> ImageSet:
+    card = model.card
+    if data is not None:
+        given = _shore_images(model, data, listener)
+    elif (
+        own := sets.training_data(card.data).validation
+        if card.data in sets.DATA_SETS
+        else validation_set(card.data, card.shape)
+    ):
+        given = ImageSet("", "the validation images", () if card.model_labelled else card.classes, own)
+    else:
+        raise InputError("This model's held-out images are not on this computer: give some images with --data.")
+    if not given.classes:
+        raise InputError("An error rate needs images with true labels: give a folder for each class with --data.")
+    return given
+
+
+def _no_promise(scores: Tensor, wrong: Tensor, error: float, guide: Tensor) -> InputError:
+    count, least = len(scores), least_promise(scores, wrong, guide, error)
+    needed = f"at least {fewest_images(error):,}, and more for each mistake among them"
+    if count >= fewest_images(error):
+        needed = "more images, or a better model"
+    now = f"they could promise {100 * least:g}% now" if least else "they can promise nothing"
+    return InputError(
+        f"Nothing was changed: {count:,} held-out images with {int(wrong.sum()):,} mistakes cannot promise "
+        f"{100 * error:g}%, which needs {needed}; {now}."
+    )
+
+
+@torch.no_grad()
+def calibrate_error(
+    model: Classifier, error: float, data: DataSource | None = None, listener: Listener = QUIET
+) -> Calibration:
+    """A copy that accepts as many images as it can while, with 95% confidence, at most `error` of those are wrong.
+
+    That holds for images like those of `data`, by default its validation images, and says nothing of new classes.
+    """
+    moved, given = _with_temperature(model, _FOR_MISTAKES), _labelled_for_shore(model, data, listener)
+    scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False)
+    test, hashes = score_set(model, model.weights_hash(), model.card.data, listener), image_hashes(given.images)
+    if len(test) and not torch.isin(hashes, own_test_hashes(model)).any():
+        guide = -_top(moved, test)
+    elif model.reference:
+        guide = score_features(moved, model.reference.features.float()).score
+    else:
+        guide = -model.head.log_tau * torch.linspace(0, 1, 100)
+    scores, wrong = -_top(moved, scored), scored.predicted != scored.labels
+    if (threshold := promising_threshold(scores, wrong, error, guide)) is None:
+        raise _no_promise(scores, wrong, error, guide)
+    moved.head.scale_islands(-model.head.log_tau / threshold)
+    moved.seen = seen_by(model).with_shore(hashes)
+    return _counted(
+        _measured(model, moved, test, {"error": error, "shore_images": len(scores)}), "calibration", scored, True
+    )
+
+
+def promise(card: Card, weights_hash: str) -> str:
+    """What to say beside a model's verdicts about its error rate. Empty if none was ever promised."""
+    records = [*(each.calibrated for each in card.provenance.earlier_shores), card.provenance.calibrated]
+    if (last := next((record for record in reversed(records) if "error" in record), None)) is None:
+        return ""
+    rate = f"{100 * last['error']:g}%"
+    if "error" not in records[-1] or not card.earlier_hashes(weights_hash):
+        return f"Its promise of at most {rate} errors has lapsed, as its shore or its weights have changed since."
+    return (
+        f"With 95% confidence, at most {rate} of the images that it accepts are wrong, among images like the "
+        f"{last['shore_images']:,.0f} that set its shore. That says nothing of new classes."
+    )
 
 
 @torch.no_grad()

@@ -8,7 +8,8 @@ from torch import Tensor
 from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import TrainingData
 from gaussviz.formats import listed
-from gaussviz.inference.features import ScoredFeatures, score_features, score_images
+from gaussviz.inference.features import ScoredFeatures, logits_of, score_features, score_images
+from gaussviz.inference.label_errors import LIKELY_WRONG, doubts
 from gaussviz.listener import Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
@@ -18,6 +19,7 @@ from gaussviz.store.samples import image_set
 _OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, and the most
 _HELD_OUT = ("validation", "test")
 _BY_HEART = 0.98  # the accuracy from which a network may know the images already
+_NOISY = 0.01  # the share of doubtful labels that is worth a word
 _NAMED_CLASSES = 12
 _COMMON = 0.9  # the share of the test images on one class at which a model has collapsed
 
@@ -63,7 +65,7 @@ def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Ten
     model.seen = (
         Seen(*(torch.cat(pair).unique() for pair in zip(model.seen, seen, strict=True))) if model.seen else seen
     )
-    for sentence in (*_faults(model.card), *_signs_of_learning(model.card, data)):
+    for sentence in (*_faults(model.card), *_signs_of_learning(model.card, data), *_signs_of_wrong_labels(model, data)):
         listener.note(sentence)
 
 
@@ -149,6 +151,21 @@ def _signs_of_learning(card: Card, data: TrainingData) -> list[str]:
     else:
         return []
     return [f"The network is right {sign}, as if it had been trained on them. If it was, {remedy}."]
+
+
+def _signs_of_wrong_labels(model: Classifier, data: TrainingData) -> list[str]:
+    """Among the training images whose features the model keeps, where those came from a user's files."""
+    if not (model.reference and data.files) or model.card.model_labelled:
+        return []
+    features, labels = model.reference.features.float(), model.reference.labels
+    logits = logits_of(model, score_features(model, features))
+    count = int((doubts(features, labels, logits, torch.ones_like(labels).bool()).suspicion >= LIKELY_WRONG).sum())
+    if count < max(2, _NOISY * len(labels)):
+        return []
+    return [
+        f"{count:,} of {len(labels):,} training images look like another class than their label says: "
+        "`gaussviz mistakes --data` lists them."
+    ]
 
 
 def summary(card: Card) -> list[str]:

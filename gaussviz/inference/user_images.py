@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gaussviz.data.images import ImageSet, LeftOut, Split, image_hashes, joined, shuffled
+from gaussviz.data.images import NO_CLASS, ImageSet, LeftOut, Split, image_hashes, joined, shuffled
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.sources import DataSource, Source, open_source, splitting
 from gaussviz.data.sources.classes import match_classes, unknown_classes
@@ -26,6 +26,18 @@ from gaussviz.store import samples
 _NAMED = 6  # classes that a message lists
 
 
+def _known_outputs(card: Card, source: Source, listener: Listener) -> Tensor:
+    """As `_outputs`, with NO_CLASS for each class that the model lacks."""
+    if (outputs := match_classes(source, card.classes, listener)) is not None:
+        return outputs
+    if source.numbered:
+        return (numbers := torch.arange(len(source.classes))).masked_fill(numbers >= len(card.classes), NO_CLASS)
+    each = [match_classes(replace(source, classes=(name,)), card.classes, SILENT) for name in source.classes]
+    if all(found is None for found in each):
+        raise InputError(f"The model has none of these images' classes; its own are {listed(card.classes, _NAMED)}.")
+    return torch.cat([torch.tensor([NO_CLASS]) if found is None else found for found in each])
+
+
 def _outputs(card: Card, source: Source, listener: Listener) -> Tensor | None:
     """The model's output for each of the source's classes. None where the images count as unlabelled."""
     if (outputs := match_classes(source, card.classes, listener)) is not None or not source.classes:
@@ -39,7 +51,8 @@ def _outputs(card: Card, source: Source, listener: Listener) -> Tensor | None:
         listener.note("The images' classes are not the model's, so they count as unlabelled.")
         return None
     raise InputError(
-        f"The model has no class called {listed(unknown, _NAMED)}; its classes are {listed(card.classes, _NAMED)}."
+        f"The model has no class called {listed(unknown, _NAMED)}; its classes are {listed(card.classes, _NAMED)}; "
+        "only `gaussviz compare` takes others."
     )
 
 
@@ -56,11 +69,11 @@ def images_for(
     labelled: read their labels, which then number the model's outputs. A set without any has no `classes`.
     """
     source = open_source(data, listener, labelled=labelled)
-    return _read(model, source, splitting.title_of(source), listener)
+    return _read(model, source, splitting.title_of(source), _outputs(model.card, source, listener), listener)
 
 
-def _read(model: Classifier, source: Source, title: str, listener: Listener) -> ImageSet:
-    card, outputs = model.card, _outputs(model.card, source, listener)
+def _read(model: Classifier, source: Source, title: str, outputs: Tensor | None, listener: Listener) -> ImageSet:
+    card = model.card
     read = build_pixel_cache(source, card.shape, card.crop, listener, card.sample_range, card.preparation)
     labels = torch.zeros_like(read.images.labels) if outputs is None else outputs[read.images.labels]
     images = replace(read.images, labels=labels).part(shuffled(len(labels)))
@@ -158,12 +171,25 @@ def images_to_test(model: Classifier, data: DataSource | Tensor | None, listener
     if data is None:
         own = own_test_images(model, listener)
         return own and unseen(model, own, split=True)
-    source = open_source(data, listener)
-    if split := isinstance(source, FolderScan) and len(roles := {item.role for item in source.items}) > 1:
-        assert isinstance(source, FolderScan)
-        source = replace(source, items=[item for item in source.items if item.role == max(roles)])
-    title = splitting.title_of(source) + (f" ({Role(max(roles)).name.lower()} split)" if split else "")
-    return unseen(model, _read(model, source, title, listener), split=split)
+    source, title, split = held_out_part(open_source(data, listener))
+    return unseen(model, _read(model, source, title, _outputs(model.card, source, listener), listener), split=split)
+
+
+def held_out_part(source: Source) -> tuple[Source, str, bool]:
+    """The test split if there is one, or else the validation split; its title; and whether the data has splits."""
+    if not isinstance(source, FolderScan) or len(roles := {item.role for item in source.items}) < 2:
+        return source, splitting.title_of(source), False
+    last = replace(source, items=[item for item in source.items if item.role == max(roles)])
+    return last, f"{splitting.title_of(source)} ({Role(max(roles)).name.lower()} split)", True
+
+
+def with_any_classes(model: Classifier, source: Source, title: str, listener: Listener) -> tuple[ImageSet, Tensor]:
+    """The images under the source's own labels, and the model's output for each class: NO_CLASS where it has none."""
+    if not source.classes:
+        raise InputError("These images have no labels: put them in a folder for each class, or in a table.")
+    outputs = _known_outputs(model.card, source, listener)
+    found = _read(model, source, title, torch.arange(len(source.classes)), listener)
+    return replace(found, classes=source.classes), outputs
 
 
 def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:

@@ -11,10 +11,19 @@ from gaussviz.data import sets
 from gaussviz.data.images import TrainingData
 from gaussviz.errors import AlreadyExistsError, InputError
 from gaussviz.filesystem import changing
+from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.store import SHIPPED, checkpoint, derived, models_folder, runs, samples
 from gaussviz.store.catalogue import Entry, catalogue, destination, user_path
 from gaussviz.store.checkpoint import SUFFIX
+
+_ORIGIN = "origin.txt"  # beside the model and not in it, since a checkpoint may be shared
+
+
+def origin_of(card: Card, weights_hash: str) -> Path | None:
+    """The folder or table that a model was made from on this computer, if that is still there."""
+    found = filter(None, (derived.read(each, _ORIGIN) for each in (weights_hash, *card.earlier_hashes(weights_hash))))
+    return next((path for text in found if (path := Path(os.fsdecode(text))).exists()), None)
 
 
 def entry_at(path: Path) -> Entry | None:
@@ -45,6 +54,9 @@ def save_model(model: Classifier, path: Path, force: bool, data: TrainingData | 
         if path.resolve().parent != models_folder().resolve():
             samples.note(key, "users", bytes(path.resolve()))
         checkpoint.save(model, path)
+        if data and data.origin:
+            with suppress(OSError):
+                derived.write(model.weights_hash(), _ORIGIN, os.fsencode(data.origin))
         if replaced:
             _discard_unused(replaced)
 

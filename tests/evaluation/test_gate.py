@@ -14,7 +14,8 @@ from torch import nn
 
 import gaussviz
 from gaussviz.data.images import spread_over_classes
-from gaussviz.evaluation.gate import Requirement, images_needed, lower_bound
+from gaussviz.detectors.risk_control import lower_bound
+from gaussviz.evaluation.gate import Requirement, images_needed
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.results import Tally
 from gaussviz.store import checkpoint

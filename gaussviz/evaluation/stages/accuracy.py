@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from gaussviz.detectors.risk_control import RiskPoint, risk_curve
 from gaussviz.evaluation.context import Context, example
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import (
@@ -55,6 +56,9 @@ class AccuracyResult(Record):
     matrices: ClassMatrices | None
     nearest_centroid_agrees: int | None
     mistakes: list[Example] = []
+    risk_curve: list[RiskPoint] = []  # of a model with a sea
+    # For each class: the images that it rightly accepts, those that it should, and those that it does.
+    class_counts: list[tuple[int, int, int]] = []
 
 
 def calibration_error(confidence: Tensor, correct: Tensor, bins: int = 15) -> float:
@@ -86,6 +90,12 @@ def _mistakes(context: Context, scored: ScoredFeatures) -> list[Example]:
     ]
 
 
+def _class_counts(scored: ScoredFeatures) -> list[tuple[int, int, int]]:
+    accepted, classes = scored.predicted[~scored.outlier], scored.log_confidences.shape[1]
+    columns = accepted[accepted == scored.labels[~scored.outlier]], scored.labels, accepted
+    return list(zip(*(column.bincount(minlength=classes).tolist() for column in columns), strict=True))
+
+
 def _chance(scored: ScoredFeatures) -> float | None:
     """None for images of one class, where always giving that answer is all that a model can do."""
     true, given = (
@@ -114,6 +124,8 @@ def _measure(context: Context) -> AccuracyResult:
         update={
             "correct": Share.of(correct),
             "chance": _chance(scored),
+            "class_counts": _class_counts(scored),
+            "risk_curve": risk_curve(scored.score.numpy(), ~correct.numpy()) if model.head.has_sea else [],
             "correct_if_accepted": None if scored.outlier.all() else Share.of(correct[~scored.outlier]),
             "calibration_error": calibration_error(scored.confidence, correct),
             "probability_calibration_error": own_error,
@@ -125,6 +137,10 @@ def _measure(context: Context) -> AccuracyResult:
 
 def tasks(context: Context) -> Iterator[Task]:
     yield Task("", "Accuracy", partial(_measure, context), bool(context.test))
+
+
+def _notes(evaluation: Evaluation) -> list[str]:
+    return [*(evaluation.images.notes if evaluation.images else ()), *filter(None, [evaluation.promise])]
 
 
 def accuracy_table(evaluations: Evaluations) -> Table:
@@ -145,7 +161,7 @@ def accuracy_table(evaluations: Evaluations) -> Table:
             }
         )
     titles = " and ".join(dict.fromkeys(each.title for each in evaluations.values()))
-    notes = dict.fromkeys(note for each in evaluations.values() if each.images for note in each.images.notes)
+    notes = dict.fromkeys(note for each in evaluations.values() for note in _notes(each))
     titles = " ".join([f"{titles}.", *notes]).removesuffix(".")
     if not any(each.labelled for each in evaluations.values()):
         return Table.of("Confidence", f"Test images: {titles}. They have no true labels to check. {SHARES}", rows)
@@ -160,7 +176,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     if (clean := evaluation.accuracy) is None:
         return None
     images = f"{clean.rejected.total:,} test images of {evaluation.title}"
-    left_out = "".join(f" {note}" for note in (evaluation.images.notes if evaluation.images else ()))
+    left_out = "".join(f" {note}" for note in _notes(evaluation))
     if clean.correct is None:
         sentence = f"That is of {images}. They have no true labels, so nothing says how often it is right.{left_out}"
         return Finding("Familiar images", f"{share_text(clean.rejected)} rejected", sentence)
@@ -171,9 +187,12 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     return Finding("Accuracy", f"{share_text(clean.correct)} right", f"{sentence}.{left_out}")
 
 
-def _figures(result: AccuracyResult, _: Evaluation) -> Figures:
+def _figures(result: AccuracyResult, evaluation: Evaluation) -> Figures:
     yield from (("accuracy", result.correct), ("accuracy_if_accepted", result.correct_if_accepted))
     yield "rejected", result.rejected
+    for name, (right, *totals) in zip(evaluation.classes, result.class_counts, strict=False):
+        for figure, total in zip(("recall", "precision"), totals, strict=True):
+            yield f"{figure}.{name}", Share(count=right, total=total) if total else None
     if result.calibration_error is not None:
         yield "calibration_error", Estimate(result.calibration_error, result.rejected.total)
 
@@ -188,8 +207,8 @@ STAGE = Stage(
     AccuracyResult,
     accuracy_table,
     figures=_figures,
-    shares=("accuracy", "accuracy_if_accepted", "rejected", "calibration_error"),
-    gate_needs=("chance",),
+    shares=("accuracy", "accuracy_if_accepted", "rejected", "calibration_error", "recall", "precision"),
+    gate_needs=("chance", "class_counts"),
     question="Accuracy",
     finding=_finding,
     galleries=_galleries,

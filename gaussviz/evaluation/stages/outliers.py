@@ -16,7 +16,7 @@ from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Finding, Table, having, share_cell, share_text
 from gaussviz.inference.features import STAND_IN, ScoredFeatures, can_score_set
-from gaussviz.models.card import Record
+from gaussviz.models.card import Card, Record
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.results import Evaluation, Share
 
@@ -180,6 +180,12 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     return Finding("Strange images", f"{share_text(least)} rejected", f"{start}{each}.")
 
 
+def _changes_with_the_shore(card: Card) -> bool:
+    """The softmax of log-confidences does. Fitted islands have logits, and change their score only to promise."""
+    records = (card.provenance.calibrated, *(each.calibrated for each in card.provenance.earlier_shores))
+    return not card.architecture.islands or any("error" in record for record in records)
+
+
 def _figures(results: dict[str, OutlierResult], evaluation: Evaluation) -> Figures:
     """Without a set's key, every set must meet it. Noise alone is too easy to stand for strange images."""
     sets = _real(results)
@@ -202,11 +208,10 @@ STAGE = Stage(
     question="Strange images",
     finding=_finding,
 )
-# Where islands were not fitted, the log-confidences stand in for logits, and their softmax changes with the shore.
 DETECTORS_STAGE = Stage(
     detector_tasks,
     DetectorsResult,
     detector_table,
     in_parts=True,
-    needs_shore=lambda card: not card.architecture.islands,
+    needs_shore=_changes_with_the_shore,
 )

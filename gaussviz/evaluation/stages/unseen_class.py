@@ -57,7 +57,7 @@ STAGE = Stage(
     tasks,
     UnseenClassResult,
     _table,
-    applies=can_leave_classes_out,
+    applies=lambda model: can_leave_classes_out(model) and "error" not in model.card.provenance.calibrated,
     figures=lambda result, _: [("unseen_class_rejected", result.rejected)],
     shares=("unseen_class_rejected",),
 )

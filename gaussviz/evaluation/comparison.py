@@ -1,0 +1,200 @@
+"""`compare`: two models on the same images. Which did the new one fix, which did it break, and is it worse?"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gaussviz.data.images import NO_CLASS, ImageSet
+from gaussviz.data.sources import DataSource, open_source
+from gaussviz.detectors.risk_control import DOUBT
+from gaussviz.errors import InputError
+from gaussviz.evaluation.gate import too_many_unreadable
+from gaussviz.inference.features import ScoredFeatures, familiar_images, score_image_set
+from gaussviz.inference.user_images import held_out_part, images_to_test, left_out_sentences, unseen, with_any_classes
+from gaussviz.listener import QUIET, SILENT, Listener
+from gaussviz.models.classifier import Classifier
+from gaussviz.store.catalogue import load
+
+
+class Answer(NamedTuple):
+    label: str  # the nearest class
+    confidence: float
+    outlier: bool
+    right: bool  # it is the true class; or, if the model lacks that, the image is rejected
+
+    def __str__(self) -> str:
+        return f"{self.label} ({'rejected' if self.outlier else f'{self.confidence:.2f}'})"
+
+
+def answers(model: Classifier, scored: ScoredFeatures, labels: Tensor) -> list[Answer]:
+    """`labels` (N,) number the model's outputs, or are NO_CLASS."""
+    right = scored.outlier.where(labels == NO_CLASS, scored.predicted == labels)
+    columns = (part.tolist() for part in (scored.predicted, scored.confidence, scored.outlier, right))
+    return [Answer(model.classes[k], *rest) for k, *rest in zip(*columns, strict=True)]
+
+
+class Pair(NamedTuple):
+    file: str
+    label: str
+    old: Answer
+    new: Answer
+    position: int  # in the comparison's `images`
+
+    def record(self) -> dict[str, Any]:
+        sides = {"old": self.old, "new": self.new}
+        fields = {f"{side}_{key}": value for side, answer in sides.items() for key, value in answer._asdict().items()}
+        return {"file": self.file, "label": self.label} | fields
+
+    def row(self) -> dict[str, str]:
+        return {"File": self.file, "Label": self.label, "Old": str(self.old), "New": str(self.new)}
+
+
+def least_gain(fixed: int, broken: int, total: int) -> float:
+    """The one-sided 95% lower bound of the new accuracy minus the old, by Tango's score test for pairs (1998)."""
+    from scipy.optimize import brentq  # slow to import
+
+    def excess(gain: float) -> float:
+        middle = (2 * total - fixed + broken) * gain - fixed - broken
+        breaks = (math.sqrt(max(0, middle**2 + 8 * total * broken * gain * (1 - gain))) - middle) / (4 * total)
+        spread = math.sqrt(total * max(0, 2 * breaks + gain * (1 - gain)))
+        return fixed - broken - total * gain - NormalDist().inv_cdf(1 - DOUBT) * spread
+
+    return -1.0 if broken == total else brentq(excess, -1, (fixed - broken) / total - 1e-12)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    images: ImageSet  # as the new model takes them
+    pairs: list[Pair]
+    notes: list[str]  # on the images that were left out
+
+    @cached_property
+    def fixed(self) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.new.right > pair.old.right]
+
+    @cached_property
+    def broken(self) -> list[Pair]:
+        return [pair for pair in self.pairs if pair.new.right < pair.old.right]
+
+    @property
+    def p_value(self) -> float:
+        """McNemar's exact test, two-sided, that both are right equally often."""
+        from scipy.special import bdtr
+
+        counts = len(self.fixed), len(self.broken)
+        return min(1.0, 2 * float(bdtr(min(counts), sum(counts), 0.5)))
+
+    @property
+    def least_gain(self) -> float:
+        return least_gain(len(self.fixed), len(self.broken), len(self.pairs))
+
+    def classes(self) -> dict[str, dict[str, int]]:
+        """Each true class's counts, from the one that has lost most."""
+        groups = defaultdict(list)
+        for pair in self.pairs:
+            groups[pair.label].append(pair)
+        counts = {name: _counts(pairs) for name, pairs in groups.items()}
+        return dict(sorted(counts.items(), key=lambda item: (item[1]["fixed"] - item[1]["broken"], item[0])))
+
+    def class_rows(self) -> list[dict[str, str]]:
+        columns = {
+            "Images": "images",
+            "Old right": "old_right",
+            "New right": "new_right",
+            "Fixed": "fixed",
+            "Broken": "broken",
+        }
+        return [
+            {"Class": name} | {heading: f"{counts[key]:,}" for heading, key in columns.items()}
+            for name, counts in self.classes().items()
+        ]
+
+    def sentences(self) -> list[str]:
+        counts = _counts(self.pairs)
+        verdict = "These images do not show that either is better"
+        if self.p_value < DOUBT:
+            verdict = f"The new one is {'better' if counts['fixed'] > counts['broken'] else 'worse'}"
+        return [
+            f"{verdict}: it fixes {counts['fixed']:,} and breaks {counts['broken']:,} (p = {self.p_value:.2g}).",
+            f"Of {counts['images']:,} images of {self.images.title}, the old one gets {counts['old_right']:,} right "
+            f"and rejects {counts['old_rejected']:,}; the new one {counts['new_right']:,} "
+            f"and {counts['new_rejected']:,}.",
+            f"With 95% confidence, the change in accuracy is {100 * self.least_gain:+.1f} points or better.",
+            *self.notes,
+        ]
+
+    def shortfall(self, margin: float) -> str:
+        """Why the new model is not shown to be within this much of the old one's accuracy. Empty if it is."""
+        left_out, count = self.images.left_out, len(self.pairs)
+        if fault := too_many_unreadable(len(left_out.unreadable), count):
+            return fault
+        if len(self.broken) - len(self.fixed) > margin * count:
+            return "the figure itself falls short"
+        return "" if self.least_gain >= -margin else "the evidence falls short, so give more images or a wider margin"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `gaussviz compare --json` prints."""
+        files = {"fixed": [pair.file for pair in self.fixed], "broken": [pair.file for pair in self.broken]}
+        tests = {"p_value": self.p_value, "least_gain": self.least_gain}
+        return _counts(self.pairs) | files | tests | {"classes": self.classes(), "notes": self.notes}
+
+
+def _counts(pairs: list[Pair]) -> dict[str, int]:
+    return {
+        "images": len(pairs),
+        "old_right": sum(pair.old.right for pair in pairs),
+        "new_right": sum(pair.new.right for pair in pairs),
+        "old_rejected": sum(pair.old.outlier for pair in pairs),
+        "new_rejected": sum(pair.new.outlier for pair in pairs),
+        "fixed": sum(pair.new.right > pair.old.right for pair in pairs),
+        "broken": sum(pair.new.right < pair.old.right for pair in pairs),
+    }
+
+
+def _paired(images: ImageSet, old: dict[str, Answer], new: dict[str, Answer]) -> Iterator[Pair]:
+    for position, (file, label) in enumerate(zip(images.files, images.images.labels.tolist(), strict=True)):
+        if file in old:
+            yield Pair(file, images.classes[label], old[file], new[file], position)
+
+
+def compare(
+    old: Classifier | str | Path, new: Classifier | str | Path, data: DataSource, *, listener: Listener = QUIET
+) -> Comparison:
+    """Both models on the labelled images of `data` that neither has seen. Their classes and input sizes may differ.
+
+    An image is right if its nearest class is the true one. One of a class that a model lacks must be rejected.
+    """
+    (source, title, split), found, notes = held_out_part(open_source(data, listener)), [], []
+    for side, given in (("old", old), ("new", new)):
+        model = given if isinstance(given, Classifier) else load(given)
+        images, outputs = with_any_classes(model, source, title, listener)
+        images = unseen(model, images, split=split)
+        scored = score_image_set(model, "", images.key, images, listener, renew=True, store=False)
+        found.append(dict(zip(images.files, answers(model, scored, outputs[images.images.labels]), strict=True)))
+        notes += [f"For the {side} model: {sentence}" for sentence in left_out_sentences(model, images)]
+    if not (pairs := list(_paired(images, *found))):
+        raise InputError("One model or the other has seen each of these images: give others with --data.")
+    return Comparison(images, pairs, notes)
+
+
+def verdict_records(model: Classifier, data: DataSource | None) -> list[dict[str, Any]]:
+    """For each image that an evaluation tests."""
+    images = images_to_test(model, data, SILENT) or familiar_images(model)
+    scored = score_image_set(model, model.weights_hash(), images.key, images, store=False)
+    labelled = images.classes and (data is not None or not model.card.model_labelled)
+    return [
+        {
+            "file": images.file(index),
+            "label": model.classes[images.images.labels[index]] if labelled else None,
+            "prediction": label,
+        }
+        | {"confidence": confidence, "outlier": outlier, "right": right if labelled else None}
+        for index, (label, confidence, outlier, right) in enumerate(answers(model, scored, images.images.labels))
+    ]
