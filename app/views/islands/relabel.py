@@ -1,0 +1,77 @@
+"""The labels of all the images that a model was made from: accept or decline each suggestion, and save a table."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from app.frontend import html
+from app.frontend.payloads import Cell
+from app.state.model_cache import Model
+from app.widgets.table import Column, Table
+from gaussviz.data.images import ImageSet
+from gaussviz.evaluation.mistakes import Mistake, corrected_table, mistakes_in
+from gaussviz.inference.label_errors import LIKELY_WRONG
+
+_NEIGHBOURS = 5
+
+
+def _pictures(images: ImageSet, indices: list[int], *, captioned: bool) -> Cell:
+    return {
+        "pictures": [
+            {
+                "url": html.pixels_url(images.images.take(slice(index, index + 1)).images[0], 64),
+                "title": images.file(index),
+                "caption": (images.truth(index) or "") if captioned else "",
+            }
+            for index in indices
+        ]
+    }
+
+
+def _columns(images: ImageSet, accepted: set[int]) -> list[Column[Mistake]]:
+    def decision(row: Mistake) -> Cell:
+        name = images.classes[row.suggestion]
+        return {"text": f"☑ Change to {name}" if row.index in accepted else f"☐ Change to {name}"}
+
+    return [
+        Column("Image", lambda row: _pictures(images, [row.index], captioned=False)),
+        Column("File", lambda row: {"text": images.file(row.index)}, lambda row: images.file(row.index).casefold()),
+        Column("Label", lambda row: {"text": images.classes[row.label]}, lambda row: row.label),
+        Column("Suggestion", decision, lambda row: row.suggestion),
+        Column(
+            "Suspicion", lambda row: {"text": f"{row.suspicion:.2f}", "meter": row.suspicion}, lambda row: row.suspicion
+        ),
+        Column("Nearest neighbours", lambda row: _pictures(images, row.neighbours[:_NEIGHBOURS], captioned=True)),
+    ]
+
+
+def show(model: Model, origin: Path, chosen_classes: list[int]) -> None:
+    """Those whose label is among the `chosen_classes`, if there are any. The saved table has every decision."""
+    if st.session_state.get("relabel", ("",))[0] != model.key:
+        with html.progress_bar() as listener:
+            images, found = mistakes_in(model.network, origin, listener)
+        likely = {row.index for row in found if row.suspicion >= LIKELY_WRONG}
+        st.session_state["relabel"] = model.key, images, found, likely
+    _, images, found, accepted = st.session_state["relabel"]
+    if not found:
+        html.notice(f"Nothing speaks against the label of any of the {len(images.images):,} images.")
+        return
+    words, action = st.columns([4, 1], vertical_alignment="center")
+    with words:
+        html.note(
+            f"Of {len(images.images):,} images, training images included, {len(found):,} have a doubtful label. "
+            f"Click a row to accept or decline its suggestion: {len(accepted):,} are accepted. "
+            "Your files stay as they are; give the saved table to the Train page in place of the folder."
+        )
+    action.download_button(
+        "Save the labels",
+        lambda: corrected_table(origin, images, [row for row in found if row.index in accepted]),
+        "corrected-labels.csv",
+        "text/csv",
+        icon=":material/download:",
+        on_click="ignore",
+        width="stretch",
+    )
+    rows = [row for row in found if not chosen_classes or row.label in chosen_classes]
+    table = Table("relabel_table", _columns(images, accepted), rows)
+    table.show("Suggested labels", lambda row: accepted.symmetric_difference_update({row.index}))
