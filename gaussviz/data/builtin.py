@@ -36,13 +36,17 @@ def _noise(shape: Shape) -> sets.Named:
     return _unlabelled(torch.randint(256, (count, *shape), generator=torch.Generator().manual_seed(0)).byte())
 
 
-def _photos(shape: Shape) -> sets.Named:
+def sample_photos() -> list[Image.Image]:
     """The sample photos that come with scikit-image and scikit-learn."""
     from skimage import data
     from sklearn.datasets import load_sample_images  # slow to import
 
     arrays = (data.chelsea(), data.coffee(), data.rocket(), *load_sample_images().images)
-    pictures = [Image.fromarray(array) for array in arrays]
+    return [Image.fromarray(array) for array in arrays]
+
+
+def _photos(shape: Shape) -> sets.Named:
+    pictures = sample_photos()
     count = max(20, min(500, 2_000_000 // math.prod(shape)))
     draws = torch.rand(count - WHOLE_PHOTOS, 3, generator=torch.Generator().manual_seed(0)).tolist()
     for number, (size, x, y) in enumerate(draws):

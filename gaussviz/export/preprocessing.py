@@ -1,0 +1,55 @@
+"""How a photo becomes a model's input, as the data that `gaussviz_input` follows, and files to try that on."""
+
+import io
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from PIL import ExifTags, Image
+
+from gaussviz.data.builtin import sample_photos
+from gaussviz.data.prepare.library_transform import LibraryTransform, follows_profiles, library_transform
+from gaussviz.data.prepare.pipeline import _KEPT_FOR_A_LIBRARY, KEPT_PIXELS
+from gaussviz.models.card import Card
+
+_TURNED = 6  # the EXIF orientation of a phone that is held upright
+
+
+def _by_library(transform: LibraryTransform, size: tuple[int, int]) -> dict[str, Any]:
+    """timm rounds the resized sides down, and transformers puts an odd margin's spare pixel last."""
+    timm = transform.library == "timm"
+    fits = {
+        "center": "cover" if timm and size[0] != size[1] else "shorter-side",
+        "squash": "squash",
+        "border": "inside" if timm else "pad",
+    }
+    return {
+        "fit": fits[transform.crop_mode],
+        "resized": [max(1, (math.floor if timm else round)(side / transform.crop_pct)) for side in size],
+        "margin": "round" if timm or transform.library == "torchvision" else "floor",
+        "filter": transform.interpolation,
+        "fill": transform.fill,
+    }
+
+
+def preprocessing(card: Card) -> dict[str, Any] | None:
+    """None for a model of digits or garments, whose clean-up is far more than a resize."""
+    if card.preparation != "photo":
+        return None
+    (channels, height, width), crop = card.shape, card.crop
+    recipe = {"size": (width, height), "mode": "L" if channels == 1 else "RGB"}
+    decoding = {"srgb": follows_profiles(crop), "kept_pixels": _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS}
+    if transform := library_transform(crop):
+        return recipe | decoding | _by_library(transform, (width, height))
+    kept = crop.crop_pct if isinstance(crop, LibraryTransform) else crop
+    return recipe | decoding | {"fit": "middle", "kept": kept, "filter": "bicubic", "fill": (0, 0, 0)}
+
+
+def photo_files() -> Iterator[bytes]:
+    """Real photos: wide and tall, smaller than any input and of eight megapixels, turned, grey, JPEG and PNG."""
+    sizes, turned = ((451, 300), (333, 517), (3301, 2477), (61, 47), (640, 427)), Image.Exif()
+    turned[ExifTags.Base.Orientation] = _TURNED
+    for number, (photo, size) in enumerate(zip(sample_photos(), sizes, strict=True)):
+        picture, file = photo.resize(size).convert("L" if number == 4 else "RGB"), io.BytesIO()
+        picture.save(file, "PNG" if number % 2 else "JPEG", exif=turned.tobytes() if number in (0, 2) else b"")
+        yield file.getvalue()
