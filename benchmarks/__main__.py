@@ -9,7 +9,21 @@ import typer
 from gaussviz.device import choose_device
 from gaussviz.errors import check_choice
 
-NAMES = ["pgd", "worst_case", "evaluation", "commands", "training", "app", "tenfold", "adoption", "release", "resnet"]
+NAMES = [
+    "pgd",
+    "worst_case",
+    "evaluation",
+    "commands",
+    "training",
+    "app",
+    "tenfold",
+    "adoption",
+    "release",
+    "archipelago",
+    "harden",
+    "explore",
+    "resnet",
+]
 
 
 def main(

@@ -64,7 +64,7 @@ def evaluate(
         print_stage(stage, evaluations)
     if report:
         data_sets = [evaluation.data for evaluation in evaluations.values()]
-        page = html_report(evaluations, data_sets, verdicts)
+        page = html_report(evaluations, data_sets, verdicts, models=models)
         with claiming(report, force), claiming(report.with_suffix(".json"), force):
             write_atomically(report, page.encode())
             write_atomically(report.with_suffix(".json"), json.dumps(as_plain_data(evaluations, verdicts)).encode())

@@ -38,7 +38,10 @@ def preprocessing(card: Card) -> dict[str, Any] | None:
         return None
     (channels, height, width), crop = card.shape, card.crop
     recipe = {"size": (width, height), "mode": "L" if channels == 1 else "RGB"}
-    decoding = {"srgb": follows_profiles(crop), "kept_pixels": _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS}
+    decoding = {
+        "srgb": follows_profiles(crop),
+        "kept_pixels": _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS,
+    }
     if transform := library_transform(crop):
         return recipe | decoding | _by_library(transform, (width, height))
     kept = crop.crop_pct if isinstance(crop, LibraryTransform) else crop

@@ -25,7 +25,7 @@ def behaviour(model: Classifier) -> str:
     mixed = torch.randn(_MIXTURES, len(features), generator=rng).double() @ features
     largest = float(mixed.abs().max().clamp(min=1e-30))
     digest = hashlib.sha256(f"{largest:.3g} {(_STEPS * mixed / largest).round().long().tolist()}".encode())
-    kinds = {type(layer).__module__: type(layer) for layer in model.backbone.modules()}
+    kinds = {type(layer).__module__: type(layer) for layer in model.modules()}
     for name in sorted(name for name in kinds if name.partition(".")[0] not in ("torch", "gaussviz")):
         with suppress(OSError, TypeError):  # a notebook has no file
             digest.update(inspect.getsource(inspect.getmodule(kinds[name]) or kinds[name]).encode())

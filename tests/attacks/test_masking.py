@@ -20,6 +20,7 @@ from gaussviz.attacks.square import square_search
 from gaussviz.attacks.worst_case import UntrustedSearchError
 from gaussviz.listener import SILENT
 from gaussviz.models.module_wrapper import as_classifier
+from tests.hardening import stripes
 
 # An image is grey, plus so many grey levels of a pattern of ±1. Its class is the sign of its product with the pattern,
 # so it can be fooled exactly when the budget is larger than its own number of levels.
@@ -198,3 +199,14 @@ def test_an_honest_network_gets_the_same_result_for_little_more_work(name, digit
     monkeypatch.setattr(worst_case, "find_masking", lambda *_: None)
     assert torch.equal(checked, gaussviz.worst_case(network, images, labels, "linf", 0.05))
     assert work < 1.1 * (sum(passed) - work)
+
+
+def test_a_hardened_network_is_attacked_through_its_rounding():
+    network, data = stripes.network(), stripes.striped(60)
+    network[0].register_forward_hook(lambda _, __, means: (255 * means).round() / 255)
+    hard = gaussviz.harden(gaussviz.adopt(network, data, listener=SILENT), data, radius=0.25, listener=SILENT)
+    images, labels = data[0][:2], data[1][:2]
+    found = gaussviz.worst_case(hard, images, labels, "linf", 0.7)
+    assert (outcomes(hard, hard(found), labels) == Outcome.FOOLED).all()
+    hard.voter.network[0]._forward_hooks.clear()
+    assert find_masking(hard, images) is None
