@@ -42,6 +42,7 @@ def test_zooming_in_shows_pictures_that_neither_touch_nor_leave_their_island(vis
 def test_a_class_is_found_by_name_and_a_pinch_zooms(visit):
     page, tiger = visit("/?model=cifar100-gauss"), gaussviz.load("cifar100-gauss").classes.index("tiger")
     painted(page)
+    assert of_map(page, "map.loaded.base.test_set.places.length") == 10_000  # without the data set
     box, touch = page.locator(".gv-sea").bounding_box(), page.context.new_cdp_session(page)
     for kind, apart in (("touchStart", 40), ("touchMove", 70), ("touchMove", 120), ("touchEnd", 0)):
         fingers = [{"x": box["x"] + 400 + side * apart, "y": box["y"] + 300} for side in (-1, 1) if apart]

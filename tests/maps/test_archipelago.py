@@ -11,12 +11,14 @@ import gaussviz
 from gaussviz.data.sets import evaluation_split
 from gaussviz.errors import InputError
 from gaussviz.evaluation.cache import stored_evaluation
+from gaussviz.inference.features import score_features
 from gaussviz.inference.prediction import Predictor
 from gaussviz.maps import packing, svg
-from gaussviz.maps.archipelago import archipelago
+from gaussviz.maps.archipelago import archipelago, build_archipelago
 from gaussviz.maps.layout import lay_out, proven_confidence
 from gaussviz.models.heads import HEADS
 from gaussviz.reporting.report import html_report
+from gaussviz.store import derived
 from tests.helpers.standins import gauss_head, randn
 
 
@@ -93,6 +95,16 @@ def test_images_cover_their_islands_evenly(chart):
         sectors = np.histogram(np.arctan2(y, x), 8, (-math.pi, math.pi))[0]
         assert sectors.min() > 0.6 * sectors.mean()
         assert 0.4 < np.mean(np.hypot(x, y) < chart.radii[k] / math.sqrt(2)) < 0.7
+
+
+def test_images_do_not_bunch_where_every_class_has_close_rivals():
+    model = gaussviz.load("cifar100-gauss")
+    shipped = score_features(model, *derived.read_features(model.weights_hash(), model.card.data, None))
+    chart = build_archipelago(model, shipped, shipped.take(slice(0)))
+    home = islands_under(chart.points, chart.centres, chart.radii)
+    ways = chart.points - chart.centres[home]
+    ways /= np.linalg.norm(ways, axis=1, keepdims=True)
+    assert np.mean([np.linalg.norm(ways[home == k].mean(axis=0)) for k in range(100)]) < 0.3  # 1 for a single spoke
 
 
 def test_fitted_islands_are_exact(digits, models_folder):
