@@ -26,7 +26,6 @@ from gaussviz.evaluation.stages.base import Task
 from gaussviz.inference.features import STAND_IN, familiar_images, images_of, usual_outlier_sets
 from gaussviz.inference.user_images import images_for, images_to_test, left_out_sentences
 from gaussviz.listener import QUIET, Listener
-from gaussviz.maps import overview
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Coverage, Evaluation, Unreadable
 from gaussviz.store.catalogue import catalogue, load
@@ -181,13 +180,6 @@ def _coverage(context: Context) -> Coverage:
     return Coverage.model_validate(vars(test.left_out) | listed | {"used": len(test.images), "notes": notes})
 
 
-def _lay_out_overview(context: Context) -> None:
-    features = context.scored(context.data).features
-    if overview.has_use(features) and (context.renew or overview.stored_layout(context.weights_hash) is None):
-        context.listener.stage("Laying out the overview", 0)
-        overview.build_layout(features, context.weights_hash)
-
-
 def evaluate_in_stages(
     model: Classifier, options: EvaluateOptions, listener: Listener = QUIET, *, store: bool = True
 ) -> Iterator[tuple[str, Evaluation]]:
@@ -211,13 +203,11 @@ def evaluate_in_stages(
             if options.is_plain and context.data == card.data
             else {}
         )
-        if wanted := stage in options.stages():
+        if wanted := stage in options.stages() or (options.only is None and STAGES[stage].usual_for(model)):
             entries |= {entry.part: entry for entry in _entries(context, stage)}
         if entries or wanted:
             done[stage] = entries.values()
             yield stage, assemble(empty, done)
-    if options.full and options.data is None and context.store:
-        _lay_out_overview(context)
 
 
 def unfinished_stages(model: Classifier, evaluation: Evaluation | None) -> list[str]:
@@ -253,7 +243,7 @@ def evaluate(
     eps: the worst case's budgets in L∞, or by norm: {"linf": [2 / 255], "l2": [0.5]}.
     images: how many of the test images are attacked.
     sigma: the noise of randomised smoothing.
-    full: every stage and budget, the thorough search, and the overview for the app's map.
+    full: every stage and budget, and the thorough search.
     """
     options = EvaluateOptions(data, only, outliers, eps, images, sigma, full, recompute)
     if isinstance(model, str | Path):

@@ -246,6 +246,10 @@ def calibrate_error(
 
     That holds for images like those of `data`, by default its validation images, and says nothing of new classes.
     """
+    if model.noise:
+        raise InputError(
+            "A hardened model's answers change with its shore, so it cannot promise an error rate: use --reject."
+        )
     moved, given = _with_temperature(model, _FOR_MISTAKES), _labelled_for_shore(model, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False)
     test, hashes = score_set(model, model.weights_hash(), model.card.data, listener), image_hashes(given.images)

@@ -103,8 +103,8 @@ def familiar_images(model: Classifier) -> ImageSet:
 
 
 def _same_features(model: Classifier, weights_hash: str) -> list[str]:
-    """Moving a shore changes the weights' hash, and no feature."""
-    return [weights_hash, *model.card.earlier_hashes(weights_hash)]
+    """Moving a shore changes the weights' hash, and no feature, unless a vote chooses those."""
+    return [weights_hash, *(() if model.noise else model.card.earlier_hashes(weights_hash))]
 
 
 def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:

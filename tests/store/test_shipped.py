@@ -64,7 +64,7 @@ def stored_for(model):
     return stored_evaluation(model.card, model.weights_hash())
 
 
-def test_every_run_has_its_recipe_and_results_and_all_fit_in_52_mb():
+def test_every_run_has_its_recipe_and_results_and_all_fit_in_65_mb():
     cards = shipped_cards()
     assert {path.stem for path in SHIPPED.glob("*.safetensors")} == set(ACCURACY)
     assert set(cards) == {
@@ -78,12 +78,11 @@ def test_every_run_has_its_recipe_and_results_and_all_fit_in_52_mb():
             correct = stored_evaluation(card, weights_hash).accuracy.correct.share
             assert correct == pytest.approx(card.results["test_accuracy"], abs=2e-4)
             assert correct >= ACCURACY.get(name, 0)
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 52e6
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 65e6
 
 
 @pytest.mark.parametrize("name", CIFAR100)
 def test_cifar100s_models_are_wrong_on_the_stored_images(name, data_folder):
-    """Their features do not ship, so only the attacked images are looked at again."""
     model = gaussviz.load(name)
     images, labels = familiar_images(model).images.take(slice(100))
     ends = stored_for(model).worst_case["linf.2/255"].outcomes

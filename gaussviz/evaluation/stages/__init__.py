@@ -1,5 +1,7 @@
 """The stages of an evaluation, in the order in which they run. A new one is a file here, and its entry in `STAGES`."""
 
+from dataclasses import replace
+
 from gaussviz.evaluation.stages import (
     accuracy,
     attacks,
@@ -25,7 +27,7 @@ STAGES = {
     "worst-case": worst_case.STAGE,
     "certificates": certificates.STAGE,
     "bounds": bounds.STAGE,
-    "smoothing": smoothing.STAGE,
+    "smoothing": replace(smoothing.STAGE, usual_for=lambda model: model.noise is not None),
 }
 
 

@@ -46,6 +46,7 @@ class Stage:
     in_parts: bool = False  # its field holds a result for each task's `part`
     version: int = 1  # raise it when the stage would give other figures, and stored ones are no longer used
     by_default: bool = True
+    usual_for: Callable[[Classifier], bool] = lambda _: False  # models for which it runs by default all the same
     applies: Callable[[Classifier], bool] = lambda _: True
     needs_shore: Callable[[Card], bool] = lambda _: True  # otherwise its results outlast a move of the shore
     # For the gate:

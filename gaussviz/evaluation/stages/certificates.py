@@ -13,6 +13,7 @@ from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import L2
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
+from gaussviz.evaluation.stages.smoothing import hardened_finding
 from gaussviz.evaluation.tables import SHARES, Evaluations, Finding, Table, certified_cells, having, noted, optional
 from gaussviz.formats import ceiled, floored, ratio_text, size_text, stretch_text
 from gaussviz.models.card import Record
@@ -136,6 +137,8 @@ def certificate_table(evaluations: Evaluations) -> Table:
 
 
 def _finding(evaluation: Evaluation) -> Finding | None:
+    if voted := hardened_finding(evaluation):
+        return voted
     if (proofs := evaluation.certificates) is None:
         return None
     size = proofs.median_smallest_attack

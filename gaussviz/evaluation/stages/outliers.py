@@ -183,7 +183,11 @@ def _finding(evaluation: Evaluation) -> Finding | None:
 def _changes_with_the_shore(card: Card) -> bool:
     """The softmax of log-confidences does. Fitted islands have logits, and change their score only to promise."""
     records = (card.provenance.calibrated, *(each.calibrated for each in card.provenance.earlier_shores))
-    return not card.architecture.islands or any("error" in record for record in records)
+    return (
+        not card.architecture.islands
+        or bool(card.architecture.hardening)
+        or any("error" in record for record in records)
+    )
 
 
 def _figures(results: dict[str, OutlierResult], evaluation: Evaluation) -> Figures:
