@@ -20,13 +20,23 @@ def _works(device: torch.device) -> bool:
         return False
 
 
+def _own(device: torch.device) -> torch.device:
+    """Under torchrun, "cuda" is this process's own card, so that no process ever touches another's."""
+    if device != torch.device("cuda") or not (rank := os.environ.get("LOCAL_RANK", "")).isdecimal():
+        return device
+    if int(rank) >= (cards := torch.cuda.device_count()) > 0:
+        raise InputError(f"There are more processes on this machine than its {cards} CUDA devices: start fewer.")
+    return torch.device("cuda", int(rank))
+
+
 def choose_device(override: str | torch.device | None = None) -> torch.device:
     """`override`, else `GAUSSVIZ_DEVICE`, else a CUDA card that works, else the CPU. MPS is used only by request."""
     wanted = override or os.environ.get("GAUSSVIZ_DEVICE")
     if not wanted:
-        return torch.device("cuda" if torch.cuda.is_available() and _works(torch.device("cuda")) else "cpu")
+        works = torch.cuda.is_available() and _works(_own(torch.device("cuda")))
+        return _own(torch.device("cuda")) if works else torch.device("cpu")
     with suppress(RuntimeError, TypeError):
-        if (device := torch.device(wanted)).type in ("cpu", "cuda", "mps") and _works(device):
+        if (device := _own(torch.device(wanted))).type in ("cpu", "cuda", "mps") and _works(device):
             return torch.empty(0, device=device).device
     raise InputError(f"The device '{wanted}' is not available here; try cpu, cuda or mps.")
 

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from gaussviz.data.builtin import sample_photos
 from gaussviz.data.prepare.library_transform import LibraryTransform, follows_profiles, library_transform
-from gaussviz.data.prepare.pipeline import _KEPT_FOR_A_LIBRARY, KEPT_PIXELS
+from gaussviz.data.prepare.pipeline import kept_pixels
 from gaussviz.models.card import Card
 
 _TURNED = 6  # the EXIF orientation of a phone that is held upright
@@ -40,7 +40,7 @@ def preprocessing(card: Card) -> dict[str, Any] | None:
     recipe = {"size": (width, height), "mode": "L" if channels == 1 else "RGB"}
     decoding = {
         "srgb": follows_profiles(crop),
-        "kept_pixels": _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS,
+        "kept_pixels": kept_pixels(crop),
     }
     if transform := library_transform(crop):
         return recipe | decoding | _by_library(transform, (width, height))

@@ -121,6 +121,8 @@ def read_card(path: Path) -> tuple[Card, str]:
     if math.prod(card.shape) > _LARGEST_INPUT:
         sides = " × ".join(map(str, card.shape))
         raise InputError(f"{path.name} asks for images of {sides}, and the largest allowed are 3 × 1024 × 1024.")
+    if card.shape[0] not in (1, 3):
+        raise InputError(f"{path.name} is damaged: it asks for images of {card.shape[0]} channels, and not 1 or 3.")
     return _upgraded(card), weights_hash
 
 
@@ -174,6 +176,16 @@ def _built(card: Card, tensors: dict[str, Tensor], module: nn.Module | None) -> 
     return model
 
 
+@torch.no_grad()
+def _check_shape(model: Classifier, path: Path) -> None:
+    """A convolution's weights fit any size of image, so only running it shows a size that it cannot take."""
+    try:
+        model(torch.zeros(1, *model.card.shape))
+    except (RuntimeError, AssertionError, ValueError, IndexError) as error:
+        sides = " × ".join(map(str, model.card.shape))
+        raise InputError(f"{path.name} is damaged: its network does not take the {sides} that it asks for.") from error
+
+
 @torch.inference_mode(False)
 def read(path: Path, module: nn.Module | None = None) -> Classifier:
     """The model in a checkpoint, on the CPU, in eval mode and with frozen weights."""
@@ -194,4 +206,5 @@ def read(path: Path, module: nn.Module | None = None) -> Classifier:
     if reference and not reference.fits(model.penultimate_dim):
         raise InputError(f"{path.name} is damaged: its training features do not fit its network.")
     model.reference, model.seen = reference, _read_seen(path)
-    return model.eval().requires_grad_(False)
+    _check_shape(model.eval(), path)
+    return model.requires_grad_(False)

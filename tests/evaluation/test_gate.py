@@ -119,6 +119,18 @@ def test_unreadable_files_are_listed_and_more_than_a_few_fail(run, tv, tmp_path,
     assert f"could not be read: {damaged}" in (tmp_path / "r.html").read_text("utf-8")
 
 
+def test_test_images_that_were_too_many_to_keep_are_read_again_or_said_to_be_gone(run, code, tmp_path, monkeypatch):
+    monkeypatch.setattr("gaussviz.store.samples.SAMPLE_BYTES", 10 * 3 * 20 * 20)
+    plant(tmp_path / "d" / "train", each(30)), plant(tmp_path / "d" / "test", each(15), seed=500)
+    gaussviz.adopt("colour_net:Net", tmp_path / "d", name="big")
+    assert gaussviz.evaluate("big", only="accuracy").accuracy.correct.count == 45
+    assert "of 45 images" in run("mistakes", "big")[1]
+    shutil.rmtree(tmp_path / "d")
+    found = gaussviz.evaluate("big", only="accuracy", recompute=True)
+    assert (found.accuracy.correct.total, found.images.gone) == (10, 35)
+    assert "35 more test images" in run("mistakes", "big")[1]
+
+
 def test_adoption_says_what_the_shore_rests_on(run, code, tmp_path):
     printed = run("adopt", "colour_net:Net", "--data", plant(tmp_path / "few", each(4)), "--name", "few")[1]
     assert ("as if it had been trained on them" in printed, "to reject 5%" in printed) == (True, False)

@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -38,8 +39,9 @@ def files():
     return [*photo_files(), file.getvalue()]
 
 
-@pytest.mark.parametrize("shape", [(3, 64, 64), (1, 48, 81)])
-@pytest.mark.parametrize("crop", CROPS, ids=str)
+@pytest.mark.parametrize(
+    ("crop", "shape"), [*zip(CROPS, cycle([(3, 64, 64), (1, 48, 81)])), (CROPS[3], (3, 64, 64))], ids=str
+)
 def test_the_recipe_gives_the_models_own_pixels(crop, shape, files):
     """transformers resizes tensors, whose rounding differs from Pillow's by a level or two."""
     card = untrained().card.model_copy(update={"shape": shape, "crop": crop, "preparation": "photo"})

@@ -115,6 +115,14 @@ def test_a_card_that_asks_for_more_than_its_file_holds_is_refused_before_that_is
     assert sum(max(0, event.self_cpu_memory_usage) for event in profile.events()) < 100e6
 
 
+@pytest.mark.parametrize("shape", [(2, 32, 32), (3, 1, 1), (3, 1, 1024)])
+def test_a_card_with_an_impossible_shape_is_refused_when_it_is_opened(shape, tmp_path):
+    save(gaussviz.load("cifar10-gauss"), path := tmp_path / "m.safetensors")
+    path.write_bytes(with_card(path.read_bytes(), path, shape=shape))
+    with pytest.raises(gaussviz.InputError, match="is damaged"):
+        gaussviz.load(path)
+
+
 def test_a_pickle_is_never_run(tmp_path):
     class Touch:
         def __reduce__(self):

@@ -100,10 +100,14 @@ def _is_on_dark(picture: Image.Image) -> bool:
 _KEPT_FOR_A_LIBRARY = 16_000_000  # so that up to four times as many pixels reach its transform unreduced
 
 
+def kept_pixels(crop: Crop) -> int:
+    """How far decoding may reduce a picture that is cropped in this way."""
+    return _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS
+
+
 def decode_for(content: bytes, crop: Crop, sample_range: SampleRange | None = None) -> Image.Image:
     """The picture that a model with this crop starts from."""
-    kept = _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS
-    return decode_image(content, kept, sample_range, follows_profiles(crop))
+    return decode_image(content, kept_pixels(crop), sample_range, follows_profiles(crop))
 
 
 def photo_pixels(picture: Image.Image, shape: Shape, crop: Crop) -> Tensor:

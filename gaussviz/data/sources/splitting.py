@@ -18,7 +18,7 @@ from gaussviz.data.images import (
     rank_in_class,
     shuffled,
 )
-from gaussviz.data.prepare.library_transform import Crop
+from gaussviz.data.prepare.library_transform import Crop, own_crop
 from gaussviz.data.prepare.pixels import Shape
 from gaussviz.data.sources import Source
 from gaussviz.data.sources.files import existing_source, readable_name
@@ -119,8 +119,9 @@ def divided(
     key = f"{described.data}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
     training, validation, test = (images.part(roles == role) for role in Role)
     described = replace(described, data=key, sample_range=found.sample_range)
-    origin = getattr(found, "origin", None)
-    return TrainingData(described, training, validation, test, found.files, copies, given, origin, found.cache_key)
+    return TrainingData(
+        described, training, validation, test, found.files, copies, given, found.origin, found.cache_key
+    )
 
 
 def description(source: Source, classes: tuple[str, ...], shape: Shape, crop: Crop) -> Description:
@@ -139,6 +140,7 @@ def folder_data(source: Source, shape: Shape, crop: Crop, listener: Listener) ->
     """For training. A class of files without a readable training image is left out; labels from Python never move."""
     if len(source.classes) < 2:
         raise _too_few_classes(source)
+    crop = own_crop(crop)
     found, of_files = build_pixel_cache(source, shape, crop, listener), isinstance(source, FolderScan)
     counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(source.classes))
     for name, count in zip(source.classes, counts.tolist(), strict=True):
