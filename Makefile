@@ -59,7 +59,7 @@ runs: $(patsubst %,build/%.safetensors,$(SEEDS) cifar100-duq cifar100-at)
 build/%.safetensors: | .venv/installed
 	$(BIN)/gaussviz train $(subst -seed, --seed ,$*) --out $@
 
-# The tables of docs/results.md, from the stored results.
+# The tables of the README and docs/results.md, from the stored results.
 results: .venv/installed
 	$(BIN)/python -m tools.results_page
 

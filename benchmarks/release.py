@@ -14,7 +14,7 @@ from mapie.risk_control import BinaryClassificationController
 from numpy.typing import NDArray
 from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score, f1_score
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 from sklearn.model_selection import cross_val_predict
 from torch import Tensor
 
@@ -80,7 +80,18 @@ def _labels(title: str, features: Tensor, truth: Tensor, rate: float) -> None:
     print(f"| {title} | {rate:.0%} |", " | ".join(pairs), "|", flush=True)
 
 
+def _ranking(name: str) -> None:
+    model = gaussviz.load(name)
+    test = score_set(model, model.weights_hash(), model.card.data)
+    doubt, wrong = -test.log_confidences.double().log_softmax(dim=1).amax(dim=1), test.predicted != test.labels
+    print(
+        f"{name} ranks mistakes at AUROC {roc_auc_score(wrong, test.score):.3f}; softmax, {roc_auc_score(wrong, doubt):.3f}"
+    )
+
+
 def main(_runs: int) -> None:
+    for name in ("mnist-gauss", "cifar10-gauss", "fashion-gauss"):
+        _ranking(name)
     print("| Model | Images | gaussviz | MAPIE | Bonferroni |")
     for name, count in (("mnist-gauss", 300), ("cifar10-gauss", 750), ("cifar10-gauss", 5000), ("fashion-gauss", 2000)):
         _promises(name, count)
