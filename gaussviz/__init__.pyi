@@ -6,6 +6,9 @@ from .certificates.registry import certify as certify
 from .detectors import outlier_score as outlier_score
 from .errors import InputError as InputError
 from .evaluation.pipeline import evaluate as evaluate
+from .exploration.add_class import add_class as add_class
+from .exploration.explain import explain as explain
+from .exploration.explore import explore as explore
 from .hardening.harden import harden as harden
 from .inference.prediction import predict as predict
 from .maps.archipelago import archipelago as archipelago

@@ -1,6 +1,7 @@
 """Training only a last layer: on an adopted network, or on a pretrained backbone that stays frozen for a few photos."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -19,8 +20,20 @@ from gaussviz.models.foreign.last_layer import linear_layer
 from gaussviz.models.foreign.timm_library import Timm
 
 _PENALTY = 0.005  # on the squared weights, beside the summed loss, with features of length 1 on average
+_NEW_PENALTY = 0.05  # the same for an output that is added
 _ITERATIONS = 100
 _TUNING_BATCH, _TUNING_RATE = 32, 0.002
+
+
+def _minimise(loss: Callable[[], Tensor], parameters: list[Tensor]) -> None:
+    optimiser = torch.optim.LBFGS(parameters, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+
+    def step() -> Tensor:
+        optimiser.zero_grad()
+        (value := loss()).backward()
+        return value
+
+    optimiser.step(step)
 
 
 @torch.enable_grad()
@@ -30,17 +43,42 @@ def fit_linear(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
     counts = labels.bincount(minlength=classes).clamp(min=1)
     points, rarity = features / scale, (counts.max() / counts).sqrt()
     weight, bias = (features.new_zeros(shape).requires_grad_() for shape in ((classes, features.shape[1]), (classes,)))
-    optimiser = torch.optim.LBFGS([weight, bias], max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
-        optimiser.zero_grad()
         summed = F.cross_entropy(F.linear(points, weight, bias), labels, rarity, reduction="sum")
-        value = (summed + _PENALTY * (weight.square().sum() + bias.square().sum())) / len(labels)
-        value.backward()
-        return value
+        return (summed + _PENALTY * (weight.square().sum() + bias.square().sum())) / len(labels)
 
-    optimiser.step(loss)
+    _minimise(loss, [weight, bias])
     return linear_layer(weight.detach() / scale, bias.detach())
+
+
+@torch.enable_grad()
+def with_new_output(linear: nn.Linear, features: Tensor, labels: Tensor) -> nn.Linear:
+    """One more output, for the highest label. The others stay, so no image moves from one old class to another.
+
+    It starts as the output of the old classes that its images pass for, and learns what sets them apart.
+    """
+    logits, is_new = linear(features), labels == linear.out_features
+    shares = logits[is_new].softmax(dim=1).mean(dim=0)
+    middle = features.mean(dim=0)
+    scale = (features - middle).norm(dim=1).mean().clamp(min=1e-12)
+    points, gaps = (features - middle) / scale, logits @ shares - logits.amax(dim=1)
+    counts = labels.bincount()
+    rarity = torch.where(is_new, counts.max() / counts[-1], 1)
+    weight, bias = (features.new_zeros(shape).requires_grad_() for shape in (features.shape[1:], (1,)))
+
+    def loss() -> Tensor:
+        summed = F.binary_cross_entropy_with_logits(
+            gaps + points @ weight + bias, 1.0 * is_new, rarity, reduction="sum"
+        )
+        return (summed + _NEW_PENALTY * weight.square().sum()) / len(labels)
+
+    _minimise(loss, [weight, bias])
+    row = weight.detach() / scale
+    offset = shares @ linear.bias + bias.detach() - row @ middle
+    return linear_layer(
+        torch.cat([linear.weight, (shares @ linear.weight + row)[None]]), torch.cat([linear.bias, offset])
+    )
 
 
 @torch.enable_grad()
@@ -131,10 +169,14 @@ def train_frozen(
     return model, test.penultimate
 
 
+def is_frozen(model: Classifier) -> bool:
+    """Such a backbone has learnt nothing of the training images, so their features are like those of any others."""
+    return model.islands is not None and model.card.provenance.adopted is None and model.card.architecture.headless
+
+
 def can_leave_classes_out(model: Classifier) -> bool:
-    """Only a frozen backbone has learnt nothing of the classes, so that one can be taken out again."""
-    frozen = model.islands is not None and model.card.provenance.adopted is None and model.card.architecture.headless
-    return frozen and model.reference is not None and len(model.reference.labels.unique()) >= 3
+    """Only from a frozen backbone can one be taken out again."""
+    return is_frozen(model) and model.reference is not None and len(model.reference.labels.unique()) >= 3
 
 
 def leave_classes_out(model: Classifier, test: Features, listener: Listener) -> dict[int, tuple[Tensor, Tensor]]:

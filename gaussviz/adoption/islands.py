@@ -96,14 +96,14 @@ def _set_scales(layer: IslandFeatures, held: _HeldOut) -> None:
     layer.strange = (layer.usual + 1e-3).clamp(min=conformal_threshold(strangeness.cpu(), REJECTED))
 
 
-def _head(layer: IslandFeatures, held: _HeldOut) -> GaussHead:
+def _head(layer: IslandFeatures, held: _HeldOut, rejected: float = REJECTED) -> GaussHead:
     classes = held.logits.shape[1]
     with torch.random.fork_rng(devices=[]):
         head = GaussHead(classes + 1, classes).to(held.logits.device).requires_grad_(False)
     head.fitted = True
     head.centroids.copy_(torch.eye(classes, classes + 1))
     layer.held_out = -torch.cat([head(part).amax(dim=1) for part in layer.place(*held).split(500)])
-    set_shore(head, -layer.held_out[:, None], REJECTED)
+    set_shore(head, -layer.held_out[:, None], rejected)
     return head
 
 
@@ -117,11 +117,19 @@ def _synthetic(model: Classifier, images: Split, count: int, rng: torch.Generato
     return torch.cat(parts).nan_to_num(0, 0, 0)
 
 
-def _cross_fitted(linear_for: LinearFor, training: Features) -> list[tuple[IslandFeatures, Tensor]]:
-    order = training.labels.argsort(stable=True)
+def _folds(labels: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The rows that each fold keeps, and those that it leaves out."""
+    order = labels.argsort(stable=True)
     folds = torch.arange(len(order), device=order.device) % _FOLDS
     parts = [(order[folds != fold], order[folds == fold]) for fold in range(min(_FOLDS, len(order)))]
-    return [(_layer(linear_for(kept), training, kept), training.penultimate[left]) for kept, left in parts if len(kept)]
+    return [(kept, left) for kept, left in parts if len(kept)]
+
+
+def _cross_fitted(
+    linear_for: LinearFor, training: Features, folds: list[tuple[Tensor, Tensor]] | None = None
+) -> list[tuple[IslandFeatures, Tensor]]:
+    folds = folds or _folds(training.labels)
+    return [(_layer(linear_for(kept), training, kept), training.penultimate[left]) for kept, left in folds]
 
 
 @torch.no_grad()
@@ -172,6 +180,42 @@ def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, refere
     return fitted.eval().requires_grad_(False)
 
 
+def rejected_share(model: Classifier) -> float:
+    """Of familiar images: what the shore of a model with fitted islands leaves at sea, wherever it has been moved."""
+    assert model.islands is not None
+    at_sea = model.head.get_parameter("gamma")[0] * model.islands.held_out > -model.head.log_tau
+    return (int(at_sea.sum()) + 1) / (len(at_sea) + 1)
+
+
+def _refitted(
+    model: Classifier, layer: IslandFeatures, pairs: list[tuple[IslandFeatures, Tensor]]
+) -> tuple[GaussHead, _HeldOut]:
+    """Finish a new `layer` with the model's own synthetic outliers, so that no image is needed."""
+    own = model.islands
+    assert own is not None
+    layer.outliers = _stored(outliers := own.outliers * own.unit, layer.unit)
+    _set_scales(layer, held := _held_out(pairs, outliers))
+    return _head(layer, held, rejected_share(model)), held
+
+
+@torch.no_grad()
+def refit_islands(
+    model: Classifier, linear_for: LinearFor, training: Features, validation: Tensor, cross_fitted: Tensor
+) -> tuple[Classifier, Tensor]:
+    """`model` with new islands, whose shore leaves as many familiar images at sea as its own does.
+
+    The shore is set from the `validation` features and from the training images that are true in `cross_fitted` (N,).
+    Also gives those images' log-confidences (M, c), each from a layer that was fitted without it.
+    """
+    everything = torch.arange(len(training.labels), device=validation.device)
+    layer, folds = _layer(linear_for(everything), training, everything), _folds(training.labels)
+    pairs = _cross_fitted(linear_for, training, [(kept, left[cross_fitted[left]]) for kept, left in folds])
+    head, held = _refitted(model, layer, [*pairs, (layer, validation)])
+    rows = torch.cat([left[cross_fitted[left]] for _, left in folds])
+    scores = head(layer.place(*held))[: len(rows)][rows.argsort()]
+    return _assembled(model, layer, head, Reference.of(*_sample(training, everything))), scores
+
+
 @torch.no_grad()
 def rejects_without(
     model: Classifier, linear_for: LinearFor, training: Features, strange: Tensor
@@ -179,15 +223,9 @@ def rejects_without(
     """Which `strange` features (N, d) would be rejected, had the model been fitted to `training` alone: by its islands,
     and by plain kNN. Each is set, by cross-fitting, to reject as many familiar images as the model's shore does now.
     """
-    own = model.islands
-    assert own is not None
-    at_sea = model.head.get_parameter("gamma")[0] * own.held_out > -model.head.log_tau
-    rejected = (int(at_sea.sum()) + 1) / (len(at_sea) + 1)
-    everything = torch.arange(len(training.labels), device=strange.device)
+    rejected, everything = rejected_share(model), torch.arange(len(training.labels), device=strange.device)
     layer, pairs = _layer(linear_for(everything), training, everything), _cross_fitted(linear_for, training)
-    layer.outliers = _stored(outliers := own.outliers * own.unit, layer.unit)
-    _set_scales(layer, held := _held_out(pairs, outliers))
-    head = _head(layer, held)
+    head, held = _refitted(model, layer, pairs)
     by_islands = -head(layer(strange)).amax(dim=1) > conformal_threshold(
         -head(layer.place(*held)).amax(dim=1).cpu(), rejected
     )

@@ -7,7 +7,22 @@ import sys
 
 import typer
 
-from gaussviz.cli import adopt, attack, calibrate, evaluate, export, harden, inspect, mistakes, models, serve, train
+from gaussviz.cli import (
+    add_class,
+    adopt,
+    attack,
+    calibrate,
+    evaluate,
+    explain,
+    explore,
+    export,
+    harden,
+    inspect,
+    mistakes,
+    models,
+    serve,
+    train,
+)
 from gaussviz.cli.console import say
 from gaussviz.errors import InputError
 
@@ -23,6 +38,7 @@ for command in (
     serve.app,
     models.models,
     inspect.inspect,
+    explain.explain,
     attack.attack,
     train.train,
     adopt.adopt,
@@ -30,6 +46,8 @@ for command in (
     calibrate.calibrate,
     evaluate.evaluate,
     mistakes.mistakes,
+    explore.explore,
+    add_class.add_class,
     export.export,
     models.rename,
     models.remove,

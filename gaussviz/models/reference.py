@@ -5,18 +5,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_MOST_IMAGES, _MOST_VALUES = 2000, 2**21
+MOST_IMAGES, _MOST_VALUES = 2000, 2**21
 _PREFIX = "reference/"  # of its tensors in a file; no weight's name has a slash
 
 
 class Reference(NamedTuple):
+    """Of the first training images of each class, in their order: so a row can be matched with its thumbnail."""
+
     features: Tensor  # (N, d), penultimate, in bfloat16 on the CPU
     labels: Tensor  # (N,)
 
     @staticmethod
     def capacity(dim: int) -> int:
         """How many images are kept, for features of this length: at most 4 MB."""
-        return max(1, min(_MOST_IMAGES, _MOST_VALUES // dim))
+        return max(1, min(MOST_IMAGES, _MOST_VALUES // dim))
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor) -> "Reference":

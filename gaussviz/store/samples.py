@@ -1,14 +1,17 @@
-"""A user's test and validation images, kept beside their models; and any set of images by its key."""
+"""A user's held-out images and training thumbnails, kept beside their models; and any set of images by its key."""
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 import safetensors.torch
+import torch
+import torch.nn.functional as F
 from cachetools import LRUCache
 from safetensors import SafetensorError, safe_open
 
@@ -17,10 +20,12 @@ from gaussviz.data.images import ImageSet, Split, TrainingData, image_hashes
 from gaussviz.data.prepare.pixels import Shape
 from gaussviz.data.sources.pixel_cache import forget_decoded
 from gaussviz.errors import InputError
-from gaussviz.filesystem import changing, write_atomically
+from gaussviz.filesystem import changing, data_folder, write_atomically
+from gaussviz.models.reference import MOST_IMAGES
 from gaussviz.store import models_folder
 
 SAMPLE_BYTES = 2**27  # how much of a user's test images is kept beside their models
+_THUMBNAIL_SIDE = 80
 
 
 def samples_path(key: str) -> Path:
@@ -29,6 +34,17 @@ def samples_path(key: str) -> Path:
 
 def validation_key(key: str) -> str:
     return f"{key}-validation"
+
+
+def _training_key(key: str) -> str:
+    return f"{key}-training"
+
+
+@dataclass(frozen=True)
+class AddedData(TrainingData):
+    """Of a model that has gained a class. Its `training` images are only those of that class."""
+
+    earlier_thumbnails: ImageSet | None = None
 
 
 class Rest(NamedTuple):
@@ -44,23 +60,43 @@ class _Kept(NamedTuple):
     rest: Rest | None
 
 
-_HELD = LRUCache[str, _Kept](8)
+_HELD = LRUCache[str, _Kept](12)
+
+
+def _files(data: TrainingData, split: Split) -> tuple[str, ...]:
+    return tuple(data.files[row] for row in split.rows.tolist()) if data.files else ()
+
+
+def _thumbnails(data: TrainingData) -> ImageSet:
+    """Of the first training images of each class, which are those whose features a model keeps."""
+    described, kept = data.description, data.training.at_most(MOST_IMAGES)
+    scale = min(1, _THUMBNAIL_SIDE / max(described.shape[1:]))
+    size = max(1, round(described.shape[1] * scale)), max(1, round(described.shape[2] * scale))
+    pixels = [(255 * F.adaptive_avg_pool2d(images.cpu(), size)).round().byte() for images, _ in kept.batches(64)]
+    labels, files = [kept.labels.cpu()], _files(data, kept)
+    if isinstance(data, AddedData) and (earlier := data.earlier_thumbnails):
+        pixels, labels = [earlier.images.pixels, *pixels], [earlier.images.labels, *labels]
+        files = (*map(earlier.file, range(len(earlier.images))), *files)
+    images, title = Split.of(torch.cat(pixels), torch.cat(labels)), f"{described.title or described.data} training"
+    return ImageSet(_training_key(described.data), title, described.classes, images, files)
 
 
 def _samples(data: TrainingData) -> Iterator[_Kept]:
-    """The test images and the validation images, as many as are kept."""
+    """The test images, the validation images and the training images' thumbnails, as many as are kept."""
     described = data.description
+    yield _Kept(_thumbnails(data), None)
     for key, split in ((described.data, data.test), (validation_key(described.data), data.validation)):
+        if not split:
+            continue
         count = SAMPLE_BYTES // split.pixels[0].nbytes
         kept, others = split.part(slice(count)), split.part(slice(count, None))
-        files = tuple(data.files[row] for row in kept.rows.tolist()) if data.files else ()
-        images = Split.of(kept.pixels[kept.rows], kept.labels.clone())
+        images, files = Split.of(kept.pixels[kept.rows], kept.labels.clone()), _files(data, kept)
         rest = Rest(str(data.origin or ""), image_hashes(others).tolist(), others.labels.tolist()) if others else None
         yield _Kept(ImageSet(key, described.title or described.data, described.classes, images, files), rest)
 
 
 def save_samples(data: TrainingData) -> None:
-    """Keep a user's test and validation images: beside their models, and never in a checkpoint that may be shared.
+    """Keep some of a user's images: beside their models, and never in a checkpoint that may be shared.
 
     The key follows from the images, so a file that is there holds them already. Another process may have mapped it,
     and Windows could then not replace it.
@@ -102,12 +138,13 @@ def discard_samples(key: str) -> None:
     for cache_key in noted(key, "decoded"):
         forget_decoded(cache_key.decode())
     path = samples_path(key)
-    for file in (path, samples_path(validation_key(key)), path.with_suffix(".users"), path.with_suffix(".decoded")):
+    others = map(samples_path, (validation_key(key), _training_key(key)))
+    for file in (path, *others, path.with_suffix(".users"), path.with_suffix(".decoded")):
         with suppress(OSError):  # Windows keeps a file that is still mapped
             file.unlink()
 
 
-@lru_cache(4)
+@lru_cache(6)
 def _read(key: str, path: Path) -> _Kept:
     try:
         with safe_open(path, "pt") as file:
@@ -130,6 +167,23 @@ def image_set(key: str, shape: Shape) -> ImageSet | None:
     """None where the images are not on this computer, or have another shape."""
     found = builtin.find(key, shape) or (kept.images if (kept := _kept(key)) else None)
     return found if found and found.images.pixels.shape[1:] == shape else None
+
+
+def training_thumbnails(key: str) -> ImageSet | None:
+    """Small copies of a user's training images, or those of a named set if it is on this computer."""
+    if key not in sets.DATA_SETS:
+        return kept.images if (kept := _kept(_training_key(key))) else None
+    with suppress(InputError):
+        return _named_thumbnails(key, data_folder())
+    return None
+
+
+@lru_cache(4)
+def _named_thumbnails(key: str, _root: Path) -> ImageSet:
+    data = sets.training_data(key, download=False)
+    kept = data.training.at_most(MOST_IMAGES)
+    names = tuple(f"{builtin.title(key)} training image {row}" for row in kept.rows.tolist())
+    return ImageSet(key, key, data.description.classes, Split.of(kept.pixels[kept.rows], kept.labels), names)
 
 
 def validation_set(key: str, shape: Shape) -> Split | None:

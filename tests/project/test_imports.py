@@ -19,7 +19,7 @@ LAYERS = {
         {"attacks"},
         {"adoption", "maps", "export", "results"},
         {"training", "hardening", "paper"},
-        {"evaluation"},
+        {"evaluation", "exploration"},
         {"reporting"},
         {"jobs"},
         {"cli"},

@@ -1,0 +1,47 @@
+"""An explanation as pictures."""
+
+import io
+
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+from gaussviz.data.prepare import to_picture
+from gaussviz.exploration.explain import Explanation
+
+_SIDE, _SMALL, _GAP, _LINE = 256, 120, 16, 26
+_TEAL, _PINK = (0.06, 0.85, 0.75), (1.0, 0.27, 0.55)
+
+
+def _lit(image: Tensor, evidence: Tensor, tint: tuple[float, float, float]) -> Tensor:
+    """(3, H, W): dim and grey, but bright and tinted where the evidence lies."""
+    strength = (evidence / evidence.quantile(0.97).clamp(min=0.05)).clamp(0, 1)
+    dim, bright = 0.4 * image.mean(dim=0), 0.55 * image + 0.45 * torch.tensor(tint).view(3, 1, 1)
+    return dim + strength * (bright - dim)
+
+
+def evidence_pictures(explanation: Explanation) -> dict[str, Tensor]:
+    """By their captions."""
+    return {
+        f"Evidence for {explanation.label}": _lit(explanation.image, explanation.class_map, _TEAL),
+        "What is strangest in it": _lit(explanation.image, explanation.strangeness_map, _PINK),
+    }
+
+
+def explanation_png(explanation: Explanation) -> bytes:
+    """The reason, the image and its two maps, and a row of its nearest training images."""
+    large = {"The image": explanation.image} | evidence_pictures(explanation)
+    small = [(each.label, each.image) for each in explanation.neighbours]
+    width, below = _GAP + max(3 * (_SIDE + _GAP), len(small) * (_SMALL + _GAP)), _SIDE + 3 * _LINE + 2 * _GAP
+    sheet = Image.new("RGB", (width, below + (_SMALL + _LINE + _GAP if small else _GAP)), "white")
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
+    pen.text((_GAP, _GAP), explanation.reason, "black", ImageFont.load_default(18))
+    pen.text((_GAP, below - _LINE), explanation.note or "Its nearest training images", "black", font)
+    for pictures, side, top in ((large.items(), _SIDE, _GAP + _LINE + 6), (small, _SMALL, below)):
+        for number, (caption, image) in enumerate(pictures):
+            left, scale = _GAP + number * (side + _GAP), side / max(image.shape[1:])
+            size = max(1, round(image.shape[2] * scale)), max(1, round(image.shape[1] * scale))
+            sheet.paste(to_picture(image).resize(size, Image.Resampling.BICUBIC), (left, top))
+            pen.text((left, top + side + 4), caption[: side // 8], "#555", font)
+    sheet.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
