@@ -13,6 +13,7 @@ _ICONS = {
     "inspect": "search",
     "attack": "swords",
     "outliers": "bar_chart",
+    "explore": "travel_explore",
     "compare": "fact_check",
     "train": "model_training",
 }

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import safetensors.torch
 import typer
 
-from gaussviz.certificates import by_smoothing
+from gaussviz.certificates import noise_level
 from gaussviz.cli.console import listening
 from gaussviz.data.sets import ships, training_data
 from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
@@ -45,9 +45,9 @@ def _without_pictures(value: Any) -> Any:
     return [_without_pictures(item) for item in value] if isinstance(value, list) else value
 
 
-def _ship_noise_level(model: Classifier, level: by_smoothing.NoiseLevel) -> None:
+def _ship_noise_level(model: Classifier, level: noise_level.NoiseLevel) -> None:
     derived.write(
-        model.weights_hash(), by_smoothing.stored_as(model, None), level.model_dump_json().encode(), shipped=True
+        model.weights_hash(), noise_level.stored_as(model, None), level.model_dump_json().encode(), shipped=True
     )
 
 
@@ -83,7 +83,7 @@ def results(checkpoints: list[Path], only: str | None = None) -> None:
         with _empty_models_folder(), listening() as listener:
             model = load(path)
             if "smoothing" in options.stages():
-                _ship_noise_level(model, by_smoothing.best_noise_level(model, listener))
+                _ship_noise_level(model, noise_level.best_noise_level(model, listener))
             deque(evaluate_in_stages(model, options, listener), maxlen=0)
             scored = score_set(model, model.weights_hash(), model.card.data)
             if only is None and overview.has_use(scored.features):
@@ -130,7 +130,7 @@ def fitted(adopted: Path) -> None:
     checkpoint.write(
         card.model_copy(update=hub.DATA | {"recipe": recipe}), own, reference, hub.fitted_path(adopted.stem)
     )
-    level = by_smoothing.best_noise_level(load(adopted))  # only the adopted one has validation images
+    level = noise_level.best_noise_level(load(adopted))  # only the adopted one has validation images
     with _empty_models_folder():
         for name in (name for name, other in hub.SOURCES.items() if other == source):
             _ship_noise_level(load(name), level)

@@ -6,10 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
 
+import numpy as np
 import streamlit as st
+import torch
 from cachetools import LRUCache
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
@@ -18,10 +20,13 @@ from torch import Tensor
 from app.frontend import html
 from app.state.model_cache import Model, cached
 from gaussviz import InputError
+from gaussviz.data.images import ImageSet, LeftOut, Split, shuffled
 from gaussviz.data.prepare import Prepared, saved_model
+from gaussviz.data.sources.classes import distinct
 from gaussviz.data.sources.files import existing_folder, is_image_name, read_file
 from gaussviz.data.sources.folders import loose_images
 from gaussviz.inference import file_verdicts
+from gaussviz.listener import Listener
 
 MAX_FILES = 10_000
 _KEPT_READINGS = 3  # of one file, by different models
@@ -77,6 +82,27 @@ class Batch:
         except InputError as error:
             return [str(error)]
         return [None]
+
+    def as_images(self, model: Model, clean: bool, listener: Listener) -> tuple[ImageSet, dict[str, File]]:
+        """Shuffled, in a file without a name; and each one's own file, by a name that no other has."""
+        card, unreadable, read = model.network.card, [], {}
+        names = distinct([file.name for file in self.files])
+        with TemporaryFile() as pixels:
+            for number, position in enumerate(shuffled(len(names)).tolist()):
+                listener.stage("Reading the images", number / len(names))
+                try:
+                    image = file_verdicts.prepare_for(card, read_file(self.files[position].path), clean).image
+                except InputError as error:
+                    unreadable.append((names[position], str(error)))
+                else:
+                    pixels.write((255 * image).round().byte().numpy().tobytes())
+                    read[names[position]] = self.files[position]
+            if not read:
+                raise InputError("None of these files can be read. {}: {}".format(*unreadable[0]))
+            pixels.flush()
+            mapped = torch.from_numpy(np.memmap(pixels, np.uint8, "r+")).view(-1, *card.shape)
+        images = Split.of(mapped, torch.zeros(len(read), dtype=torch.long))
+        return ImageSet("", "your files", (), images, tuple(read), LeftOut(unreadable=tuple(unreadable))), read
 
     def saved_model(self) -> str | None:
         """The model that the first file, which is the one shown, was saved for."""

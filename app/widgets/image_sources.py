@@ -64,11 +64,23 @@ def _receive(make: Callable[[], uploads.Batch], replaceable: str | None) -> None
         st.session_state["arrival_problem"] = str(error)
 
 
-def read_arrivals(model: Model) -> None:
-    """Read what has just arrived and study its first readable image. If there is none, nothing is lost."""
+def _arrival_notices() -> None:
     for key, kind in (("arrival_problem", "problem"), ("arrival_notice", "info")):
         if text := st.session_state.pop(key, None):
             html.notice(text, kind)
+
+
+def keep_arrivals() -> None:
+    """For a page that reads all of the visitor's files together."""
+    _arrival_notices()
+    if (arrival := st.session_state.get("arrived")) and arrival.whole:
+        uploads.keep(arrival.whole)
+        del st.session_state["arrived"]
+
+
+def read_arrivals(model: Model) -> None:
+    """Read what has just arrived and study its first readable image. If there is none, nothing is lost."""
+    _arrival_notices()
     if (arrival := st.session_state.get("arrived")) is None:
         return
     read = list(zip(arrival.new.files, arrival.new.problems(model, selected_image.is_cleaned()), strict=True))
@@ -98,13 +110,13 @@ def _uploader(label: str, replaceable: str | None, *, whole_folder: bool) -> Non
     st.file_uploader(label, accept_multiple_files="directory" if whole_folder else True, key=key, on_change=received)
 
 
-def upload(model: Model, *, keep_model: bool = False) -> None:
+def upload(model: Model, *, keep_model: bool = False, folder_first: bool = False) -> None:
     """Unless `keep_model`, images that were saved from an attack open with the model that it was on."""
     replaceable = None if keep_model else model.name
     _uploader("One image or many", replaceable, whole_folder=False)
     hint = _HINTS[model.network.card.preparation]
     html.note(f"{hint} Any common format, up to {MAX_PIXELS // 10**6} megapixels.")
-    with st.expander("A whole folder"):
+    with st.expander("A whole folder", expanded=folder_first):
         _uploader("Upload a folder", replaceable, whole_folder=True)
         if is_private():
 

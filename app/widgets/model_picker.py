@@ -12,7 +12,10 @@ from gaussviz.errors import check_choice
 from gaussviz.store.catalogue import Entry, catalogue, locate, unfetched
 from gaussviz.training.methods import METHODS
 
-METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {"adopted": "Adopted classifier"}
+METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {
+    "adopted": "Adopted classifier",
+    "hardened": "Hardened classifier",
+}
 _NAMING = "\n".join(
     [
         "Under each data set, the recommended model comes first, and the baselines to compare it with last. "

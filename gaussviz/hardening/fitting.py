@@ -6,7 +6,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from gaussviz.adoption.frozen import fit_linear
 from gaussviz.adoption.islands import Features, LinearFor, fit_islands
 from gaussviz.data.images import TrainingData
 from gaussviz.errors import InputError
@@ -16,6 +15,7 @@ from gaussviz.models.backbones import BACKBONES, without_end
 from gaussviz.models.card import Architecture, Card, Hardening
 from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.foreign import library_of
+from gaussviz.models.foreign.last_layer import linear_layer
 from gaussviz.models.heads import SoftmaxHead
 from gaussviz.models.noise import MOST_NOISE, generator_for, working_sides
 from gaussviz.store.denoiser import shipped_denoiser
@@ -23,6 +23,7 @@ from gaussviz.store.denoiser import shipped_denoiser
 _SIGMAS = 1.25  # that the radius is long: 99 votes of 100 prove as much
 _SMALLEST_SIDE, _TRANSFORMER_SIDE = 24, 112  # that one is a whole number of patches of 14 pixels, and of 16
 _COPIES, _MOST_COPIES, _DRAWS = 4, 32, 2000  # of each training image, or more of them to make up so many in all
+_C = 2  # the inverse of the last layer's penalty, for centred features of length 1 and a weight of 1 for each image
 
 
 def can_harden(card: Card) -> bool:
@@ -52,7 +53,8 @@ def _own_layer(parent: Classifier) -> nn.Linear | None:
 
 
 def _has_every_class(data: TrainingData) -> bool:
-    return len(data.training.labels.unique()) == len(data.description.classes)
+    """Twice, so that no fold of the cross-fitting lacks one."""
+    return bool(data.training.labels.bincount(minlength=len(data.description.classes)).min() >= 2)
 
 
 def _fewer_patches(architecture: Architecture, voter: nn.Sequential) -> Architecture | None:
@@ -83,20 +85,38 @@ def _without_islands(parent: Classifier, card: Card, radius: float, refitted: bo
     return parent.with_noise(card, voter.eval().requires_grad_(False), copy.deepcopy(shipped_denoiser(parent.device)))
 
 
+def _refitted(copies: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+    """Logistic regression on copies (N, K, d). It needs a far stronger penalty than one on clean images does."""
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    points, targets = copies.flatten(0, 1).cpu().double(), labels.cpu().repeat_interleave(copies.shape[1])
+    mean, counts = points.mean(dim=0), targets.bincount(minlength=classes)
+    scale, rarity = (points - mean).norm(dim=1).mean().clamp(min=1e-12), (counts.max() / counts[targets]).sqrt()
+    given = ((points - mean) / scale, targets, rarity / copies.shape[1])
+    fitted = LogisticRegression(C=_C, max_iter=1000).fit(*(part.numpy() for part in given))
+    rows = torch.cat([torch.tensor(fitted.coef_) / scale, torch.tensor(fitted.intercept_)[:, None]], dim=1)
+    layer = rows if len(rows) > 1 else torch.cat([-rows, rows]) / 2
+    return linear_layer(layer[:, :-1], layer[:, -1] - layer[:, :-1] @ mean).to(copies.device)
+
+
+def _kept(own: nn.Linear | None) -> LinearFor:
+    assert own is not None
+    return lambda _: copy.deepcopy(own)
+
+
 def _last_layer(own: nn.Linear | None, training: Features, validation: Features, classes: int) -> LinearFor:
     """Refitted to the copies (N, K, d), unless the network's own does better on those of the validation images."""
 
     def refitted(rows: Tensor) -> nn.Linear:
-        copies = training.penultimate[rows]
-        return fit_linear(copies.flatten(0, 1), training.labels[rows].repeat_interleave(copies.shape[1]), classes)
+        return _refitted(training.penultimate[rows], training.labels[rows], classes)
 
     def right(layer: nn.Linear) -> int:
         return int((layer(validation.penultimate).argmax(dim=2) == validation.labels[:, None]).sum())
 
     everything = torch.arange(len(training.labels), device=training.labels.device)
-    if own is None or (len(training.labels.unique()) == classes and right(refitted(everything)) >= right(own)):
+    if own is None or right(refitted(everything)) >= right(own):
         return refitted
-    return lambda _: copy.deepcopy(own)
+    return _kept(own)
 
 
 @torch.no_grad()
@@ -106,7 +126,7 @@ def fit_hardened(
     """`card` is the new model's, but for its architecture. The shore is set on single copies of held-out images."""
     own, complete = _own_layer(parent), _has_every_class(data)
     if own is None and not complete:
-        raise InputError("Hardening this model needs images of each of its classes: give them with --data.")
+        raise InputError("Hardening this model needs two images of each of its classes: give them with --data.")
     bare, count = _without_islands(parent, card, radius, complete), len(data.training)
     noise, copies = bare.noise, min(max(_COPIES, _DRAWS // count), _MOST_COPIES) if complete else 1
     assert noise is not None
@@ -123,7 +143,7 @@ def fit_hardened(
 
     with evaluating(bare):
         training, validation = placed("training", copies), placed("validation", min(copies, _COPIES))
-        linear_for = _last_layer(own, training, validation, len(card.classes))
+        linear_for = _last_layer(own, training, validation, len(card.classes)) if complete else _kept(own)
         singles = Features(training.penultimate[:, 0], training.labels)
         return fit_islands(
             bare, linear_for, singles, validation.penultimate[:, 0], data.training, listener, cross_fit=True

@@ -6,6 +6,7 @@ Where islands were fitted to one, they ship in checkpoints/fitted, as a checkpoi
 
 from pathlib import Path
 
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -13,16 +14,19 @@ from gaussviz.data.sources.classes import imagenet_classes
 from gaussviz.errors import InputError
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.foreign import identify
+from gaussviz.models.foreign import identify, library_of
 from gaussviz.models.foreign.last_layer import find_last_layer
 from gaussviz.models.foreign.library import InputSpec
 from gaussviz.models.hashing import tensors_hash
+from gaussviz.models.seen import Seen
 from gaussviz.store import SHIPPED, checkpoint
 from gaussviz.store.denoiser import shipped_denoiser
 
+HARDENED = "five-flowers-hardened"
 SOURCES = dict.fromkeys(("imagenet-gauss", "imagenet-softmax"), "timm/resnet50.a1_in1k")
+SOURCES[HARDENED] = "timm/vit_small_patch14_dinov2.lvd142m"
 DATA = {"data": "imagenet", "title": "ImageNet"}
-_PUBLISHED = ("backbone.network.", "backbone.islands.linear.", "voter.", "noise.denoiser.")
+_PUBLISHED = ("backbone.network.", "backbone.islands.linear.")
 
 
 def fitted_path(name: str) -> Path:
@@ -56,23 +60,28 @@ def published_part(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return {key: value for key, value in weights.items() if key.startswith(_PUBLISHED)}
 
 
-def _as_in(card: Card, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A softmax model's weights, under the names that they have in the model of this `card`."""
-    weights = {key.replace("head.", "backbone.islands."): value for key, value in weights.items()}
-    if not card.architecture.hardening:
-        return weights
-    denoiser = shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
-    return denoiser | {key.replace("backbone.network.", "voter.network."): value for key, value in weights.items()}
+def _with_last_layer(source: str) -> dict[str, Tensor]:
+    weights = _published(source).state_dict()
+    return published_part({key.replace("head.", "backbone.islands."): value for key, value in weights.items()})
+
+
+def published_voter(card: Card) -> dict[str, Tensor]:
+    """Of a hardened frozen backbone: the denoiser, and the network but for its resized table of positions."""
+    network = library_of(card.architecture).download(card.architecture).half().float()
+    weights = shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
+    return weights | {
+        f"voter.network.{key}": value for key, value in network.state_dict().items() if key != "pos_embed"
+    }
 
 
 def fetch(name: str, path: Path) -> None:
-    model = _published(SOURCES[name])
     if not fitted_path(name).is_file():
-        checkpoint.save(model, path)
+        checkpoint.save(_published(SOURCES[name]), path)
         return
     card, fitted, reference = checkpoint.read_tensors(fitted_path(name))
-    published = published_part(_as_in(card, model.state_dict()))
+    published = published_voter(card) if card.architecture.hardening else _with_last_layer(SOURCES[name])
     if tensors_hash(published) != card.provenance.published_sha256:
         raise InputError(f"The weights of {SOURCES[name]} are no longer those that {name} was fitted to.")
-    centroids = torch.eye(len(card.classes), card.architecture.dim)
-    checkpoint.write(card, published | fitted | {"head.centroids": centroids}, reference, path)
+    weights = published | fitted | {"head.centroids": torch.eye(len(card.classes), card.architecture.dim)}
+    seen = Seen.pop_from(safetensors.torch.load_file(fitted_path(name)))
+    checkpoint.write(card, weights, reference, path, seen)

@@ -20,6 +20,7 @@ from gaussviz.models.heads import HEADS
 from gaussviz.reporting.report import html_report
 from gaussviz.store import derived
 from tests.helpers.standins import gauss_head, randn
+from tests.project.test_docs import blocks, executed
 
 
 def islands_under(places, centres, radii):
@@ -163,6 +164,12 @@ def test_the_proven_ring_is_where_the_worst_allowed_move_ends(certified, digits)
     reach = (layout.place(worst, predictor.head(worst)) - layout.centres[7]).norm()
     assert (size, layout.ring(7, bound)) == (0.5, pytest.approx(float(reach), abs=1e-6))
     assert proven_confidence(verdict, certified.head.log_tau, 99)[0] <= verdict.proof.radius
+
+
+def test_the_guides_example_saves_three_attacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert executed(blocks("docs/maps.md", "python")[0])["path"].shape == (40, 3, 2)
+    assert (tmp_path / "archipelago.svg").read_text().count("h.01") == 10_000 + 40 * 3
 
 
 def test_the_picture_is_svg_in_which_names_stay_text(chart, tmp_path):

@@ -23,6 +23,7 @@ from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.formats import ceiled, stretch_text
+from gaussviz.inference.features import score_features
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.reporting.curves import certified_axis, certified_curves
 
@@ -92,6 +93,8 @@ def _best(page: _Page) -> Proofs:
 
 def _prove(page: _Page, attacked: bool) -> Proofs:
     """The slow part, which comes last: the best proofs, and both sides of the bracket."""
+    for known in proofs.growing(page.model, page.chosen):
+        _draw_card(page, known)
     model, chosen, best = page.model, page.chosen, _best(page)
     _draw_card(page, best)
     if attacked:
@@ -135,7 +138,11 @@ def _bracket(model: Model, key: str, norm: str, _image: Tensor) -> Bracket:
 def _peers(model: Model) -> list[Model]:
     """The paper's network and softmax on the same data, with the same kind of map where there is a choice."""
     entries = [*model_picker.peers(model).values(), *model_picker.relatives(model).values()]
-    methods = [method for method in ("gauss", "softmax", "certified") if method != model.network.card.method]
+    methods = [
+        method
+        for method in ("gauss", "softmax", "certified", "adopted", "hardened")
+        if method != model.network.card.method
+    ]
     firsts = [next((entry for entry in entries if entry.card.method == method), None) for method in methods]
     return model_picker.open_all([entry for entry in firsts if entry][:2])
 
@@ -171,6 +178,8 @@ def _map(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket |
     marks = [map_panel.mark(shown, judged, "this image", chosen.image)]
     if found and found.broken:
         marks.append(map_panel.mark(shown, found.after, "smallest attack", found.image, shape=3))
+    copies = proofs.copies(model, chosen)
+    clouds = [shown.cloud(score_features(model.network, copies.penultimate), "noisy copies")] if copies else []
     discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "Lipschitz radius:")
     discs += shown.lipschitz_ring(judged)
     with title:
@@ -194,6 +203,7 @@ def _map(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket |
             shown,
             "470px",
             marks=marks,
+            clouds=clouds,
             discs=discs,
             segments=segments,
             focus=[mark["at"] for mark in marks],
@@ -237,7 +247,7 @@ def _nearest(model: Model, judged: Verdicts) -> None:
 
 
 def _certificate(model: Model, judged: Verdicts, best: Proofs) -> None:
-    if not judged.proof.proven:
+    if judged.voted or not judged.proof.proven:
         return
     details = st.expander("The certificate in detail", key="details", on_change="rerun")
     if not details.open:

@@ -13,6 +13,7 @@ from gaussviz.store import runs
 from gaussviz.store.runs import Job
 
 _OPEN_NOTES = 3
+_SUFFIXES = {"adopt": " (adoption)", "harden": " (hardening)"}
 _TREE = """birds/
 ├── robin/
 │   ├── 001.jpg
@@ -37,7 +38,7 @@ def show() -> None:
         train_form.controls()
     with stage:
         with st.container():  # so that the list below keeps its place, and its open menus, as a run goes on
-            if found := {job.folder.name: job for job in runs.jobs("train", "adopt")}:
+            if found := {job.folder.name: job for job in runs.jobs("train", "adopt", "harden")}:
                 _job(found)
             else:
                 _introduction()
@@ -56,7 +57,7 @@ def _introduction() -> None:
 
 def _job(found: dict[str, Job]) -> None:
     picker, clear = st.columns([4, 1], vertical_alignment="bottom")
-    titles = {key: job.name if job.kind == "train" else f"{job.name} (adoption)" for key, job in found.items()}
+    titles = {key: job.name + _SUFFIXES.get(job.kind, "") for key, job in found.items()}
     key = url_state.choice(picker.selectbox, "Run", "job", titles, label_visibility="collapsed")
     url_state.remember("job", key)  # so that it stays on the screen when another run starts
     job = found[key]
@@ -84,7 +85,7 @@ def _finished(job: Job) -> None:
     words, action = st.columns([4, 1], vertical_alignment="center")
     with words:
         if job.state == "done":
-            html.summary(f"{job.name} is {'adopted' if job.kind == 'adopt' else 'trained'}.", job.message.splitlines())
+            html.summary(f"{job.name} is {job.kind}ed.", job.message.splitlines())
         else:
             html.notice(f"It was stopped, but {job.name} has been saved, so there is nothing left to resume.")
     entry = model_picker.listed().get(job.name)
