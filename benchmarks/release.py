@@ -84,9 +84,8 @@ def _ranking(name: str) -> None:
     model = gaussviz.load(name)
     test = score_set(model, model.weights_hash(), model.card.data)
     doubt, wrong = -test.log_confidences.double().log_softmax(dim=1).amax(dim=1), test.predicted != test.labels
-    print(
-        f"{name} ranks mistakes at AUROC {roc_auc_score(wrong, test.score):.3f}; softmax, {roc_auc_score(wrong, doubt):.3f}"
-    )
+    own, softmax = (roc_auc_score(wrong, score) for score in (test.score, doubt))
+    print(f"{name} ranks mistakes at AUROC {own:.3f}; softmax, {softmax:.3f}")
 
 
 def main(_runs: int) -> None:

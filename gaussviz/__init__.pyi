@@ -5,6 +5,7 @@ from .attacks.worst_case import worst_case as worst_case
 from .certificates.registry import certify as certify
 from .detectors import outlier_score as outlier_score
 from .errors import InputError as InputError
+from .evaluation.comparison import compare as compare
 from .evaluation.pipeline import evaluate as evaluate
 from .exploration.add_class import add_class as add_class
 from .exploration.explain import explain as explain

@@ -109,10 +109,10 @@ def input_side(usual: int, count: int) -> int:
 
 def download_backbone(side: int) -> torch.nn.Module:
     """In float16's precision, which halves each checkpoint."""
-    return Timm().download(_architecture(side)).half().float()
+    return Timm().download(frozen_architecture(side)).half().float()
 
 
-def _architecture(side: int) -> Architecture:
+def frozen_architecture(side: int) -> Architecture:
     named = Timm().architecture(FROZEN_BACKBONE, side, headless=True)
     return named.model_copy(update={"dim": _WIDTH, "widths": (_WIDTH,)})
 
@@ -142,7 +142,11 @@ def train_frozen(
     described, input_spec = data.description, Timm().input_spec(FROZEN_BACKBONE)
     recipe = {"frozen_backbone": FROZEN_BACKBONE, "flip": flip, "noise": noise}
     card = Card(
-        **vars(described), method="gauss", architecture=_architecture(described.shape[1]), recipe=recipe, seed=seed
+        **vars(described),
+        method="gauss",
+        architecture=frozen_architecture(described.shape[1]),
+        recipe=recipe,
+        seed=seed,
     )
     with torch.random.fork_rng(devices=[]):
         bare = Classifier(card, network).to(device).eval().requires_grad_(False)

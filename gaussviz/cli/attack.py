@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table
 from gaussviz.errors import check_choice
-from gaussviz.filesystem import check_free, write_atomically
+from gaussviz.filesystem import check_free, claiming, write_atomically
 
 
 def attack(
@@ -61,7 +61,8 @@ def attack(
         "size": float(config.ball.size(attacked - image)),
     }
     if output:
-        write_atomically(output, to_png(attacked[0], model=Path(model).stem if Path(model).is_file() else model))
+        with claiming(output, force):
+            write_atomically(output, to_png(attacked[0], model=Path(model).stem if Path(model).is_file() else model))
     if as_json:
         print_json(summary)
     else:

@@ -3,15 +3,23 @@
 import io
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import ExifTags, Image
+from torch import Tensor
 
 from gaussviz.data.builtin import sample_photos
 from gaussviz.data.prepare.library_transform import LibraryTransform, follows_profiles, library_transform
 from gaussviz.data.prepare.pipeline import kept_pixels
+from gaussviz.errors import InputError
+from gaussviz.export import gaussviz_input
+from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.models.card import Card
 
+READER = Path(gaussviz_input.__file__)
+_LEVELS = 2.01  # transformers resizes tensors, whose rounding differs from Pillow's by so much
 _TURNED = 6  # the EXIF orientation of a phone that is held upright
 
 
@@ -56,3 +64,13 @@ def photo_files() -> Iterator[bytes]:
         picture, file = photo.resize(size).convert("L" if number == 4 else "RGB"), io.BytesIO()
         picture.save(file, "PNG" if number % 2 else "JPEG", exif=turned.tobytes() if number in (0, 2) else b"")
         yield file.getvalue()
+
+
+def checked_photos(card: Card) -> list[Tensor]:
+    """What the `READER` makes of the `photo_files`, each (1, C, H, W), once it is seen to be the model's own input."""
+    recipe, photos = preprocessing(card), []
+    for content in photo_files() if recipe else ():
+        photos.append(torch.from_numpy(gaussviz_input.read_photo(io.BytesIO(content), recipe or {}))[None])
+        if 255 * (photos[-1] - prepare_for(card, content).image).abs().max() > _LEVELS:
+            raise InputError("The export would prepare photos otherwise than the model does, so it was not kept.")
+    return photos

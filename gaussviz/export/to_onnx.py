@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from gaussviz.certificates.confidence import ALPHA
 from gaussviz.errors import InputError, first_line
+from gaussviz.export.preprocessing import READER, checked_photos, preprocessing
 from gaussviz.filesystem import write_atomically
 from gaussviz.inference.features import images_of
 from gaussviz.inference.prediction import Prediction
@@ -26,6 +27,7 @@ _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 _MOST_BYTES = 2**31 - 2**24  # an ONNX file holds 2 GB
 _PROBES = {"own": 24, "noise": 8}
 _TOLERANCE = 1e-3  # of a confidence
+_OPSET, _IR_VERSION = 18, 8  # which ONNX Runtime 1.17 reads
 
 
 class Checked(NamedTuple):
@@ -50,7 +52,7 @@ class _Answers(nn.Module):
         # ONNX Runtime's maximum may pass over a NaN, which a sum never does.
         broken = (images.sum(dim=(1, 2, 3)) * 0).isnan() | log_confidences.isnan().any(dim=1)
         top, label = log_confidences.max(dim=1)
-        return label, top.exp(), model.is_outlier(log_confidences) | broken
+        return label, top.exp(), (model.is_outlier(log_confidences) | broken).int()  # OpenCV has no booleans
 
 
 @contextmanager
@@ -91,6 +93,7 @@ def _metadata(model: Classifier) -> dict[str, str]:
     """Each value is JSON."""
     described = model.card.model_dump(mode="json", include={"classes", "shape", "preparation", "crop", "sample_range"})
     rule = {"threshold": model.head.tau if model.head.has_sea else None, "weights_sha256": model.weights_hash()}
+    described["preprocessing"] = preprocessing(model.card)
     if model.noise is not None:
         described |= {"sigma": model.noise.sigma, "noise_shape": model.noise.shape, "voting": voting_rule(model)}
     return {name: json.dumps(value, ensure_ascii=False) for name, value in (described | rule).items()}
@@ -106,6 +109,7 @@ def _converted(model: Classifier, example: Tensor) -> bytes:
                 input_names=list(inputs),
                 output_names=list(Prediction._fields),
                 dynamic_shapes=({0: batch},) * len(inputs),
+                opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
             )
@@ -113,6 +117,7 @@ def _converted(model: Classifier, example: Tensor) -> bytes:
         cause = first_line(error.__cause__ or error)
         raise InputError(f"This network cannot be written as ONNX: {cause}.") from error
     assert program
+    program.model.ir_version = _IR_VERSION
     program.model.metadata_props.update(_metadata(model))
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the paths of this computer
@@ -123,7 +128,9 @@ def _probes(model: Classifier) -> Tensor:
     """Familiar images where there are any, and strange ones, so that both sides of the shore are tried."""
     sets = {"own": images_of(model, model.card.data), "noise": images_of(model, "noise")}
     found = [images.images.take(slice(_PROBES[name])).images for name, images in sets.items() if images]
-    return torch.cat([*found, torch.linspace(0, 1, 3).view(3, 1, 1, 1).expand(3, *model.card.shape)])
+    return torch.cat(
+        [*found, *checked_photos(model.card), torch.linspace(0, 1, 3).view(3, 1, 1, 1).expand(3, *model.card.shape)]
+    )
 
 
 def _answers(content: bytes, batches: list[dict[str, Tensor]]) -> Prediction:
@@ -154,14 +161,14 @@ def check_export(model: Classifier, content: bytes, images: Tensor) -> Checked:
     top = ours.amax(dim=1)
     slack, difference = _TOLERANCE * (1 + top.abs()), float((theirs.confidence - top.exp()).abs().max())
     same_label = ours.gather(1, theirs.label[:, None])[:, 0] >= top - slack
-    same_side = (theirs.outlier == model.is_outlier(ours)) | ((top - model.head.log_tau).abs() <= slack)
+    same_side = (theirs.outlier.bool() == model.is_outlier(ours)) | ((top - model.head.log_tau).abs() <= slack)
     if not (difference <= _TOLERANCE and same_label.all() and same_side.all()):
         raise InputError("ONNX Runtime gives other answers for the export than the model does, so it was not kept.")
     return Checked(len(images), difference)
 
 
 def export_onnx(model: Classifier, path: Path, listener: Listener = QUIET) -> Checked:
-    """Nothing is written unless ONNX Runtime gives the model's own answers."""
+    """Nothing is written unless ONNX Runtime gives the model's own answers. A photo model's `READER` goes beside it."""
     if not all(map(find_spec, _LIBRARIES)):
         raise InputError(f"Export needs the onnx extra: run `pip install {' '.join(_LIBRARIES)}`.")
     if sum(tensor.nbytes for tensor in model.state_dict().values()) > _MOST_BYTES:
@@ -171,5 +178,7 @@ def export_onnx(model: Classifier, path: Path, listener: Listener = QUIET) -> Ch
     content = _converted(model, images[:2].clone())
     listener.stage("Checking it with ONNX Runtime", 0)
     checked = check_export(model, content, images)
+    if preprocessing(model.card):
+        write_atomically(path.with_name(READER.name), READER.read_bytes())
     write_atomically(path, content)
     return checked

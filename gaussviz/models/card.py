@@ -67,6 +67,7 @@ class Architecture(Record):
     tapped: NonNegativeInt = 0  # the inputs of so many of their last calls are read; at 0 the layer is taken off
     outputs: NonNegativeInt = 0  # of each tapped layer
     image_size: NonNegativeInt = 0  # a timm transformer is built for this side, in place of its usual one
+    enlarged: bool = False  # smaller images are brought to that side inside the model
     transform_input: bool = False  # as torchvision builds Inception and GoogLeNet when they have weights
     small_stem: bool = False  # a ResNet for 32×32 images: a 3×3 first convolution, and no pooling after it
     islands: IslandSizes | None = None  # islands were fitted to its features, and d is c + 1

@@ -2,15 +2,22 @@
 
 import io
 import json
+import os
+import subprocess
+import sys
 from itertools import cycle
 
+import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageCms
 
+import gaussviz
 from gaussviz.data.prepare.library_transform import LibraryTransform, own_crop
 from gaussviz.export.gaussviz_input import read_photo
 from gaussviz.export.preprocessing import photo_files, preprocessing
+from gaussviz.export.to_onnx import export_onnx
 from gaussviz.inference.file_verdicts import prepare_for
 from tests.helpers.standins import untrained
 
@@ -51,3 +58,54 @@ def test_the_recipe_gives_the_models_own_pixels(crop, shape, files):
             255 * np.abs(read_photo(io.BytesIO(content), recipe) - prepare_for(card, content).image.numpy()).max()
             <= levels + 1e-3
         )
+
+
+IN_PRODUCTION = """
+import json, sys, onnxruntime
+from gaussviz_input import read_photo
+session = onnxruntime.InferenceSession("model.onnx")
+recipe = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+answers = [[part.item() for part in session.run(None, {"images": read_photo(f, recipe)[None]})] for f in sys.argv[1:]]
+print(json.dumps([onnxruntime.__version__, answers]))
+"""
+
+
+@pytest.fixture(scope="module", params=["trained", "adopted"])
+def exported(request, files, tmp_path_factory):
+    """The folder with the export and some photos, their pixels, and the model's answers."""
+    folder, model = tmp_path_factory.mktemp("export"), gaussviz.load("cifar10-gauss")
+    if request.param == "adopted":
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            layers = torch.nn.Conv2d(3, 8, 8, 8), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(128, 3)
+            images = torch.rand(150, 3, 1, 1) + 0.05 * torch.randn(150, 3, 32, 32)
+        model = gaussviz.adopt(torch.nn.Sequential(*layers), (images.clamp(0, 1), torch.arange(150) % 3))
+    export_onnx(model, folder / "model.onnx")
+    for number, content in enumerate(files):
+        (folder / str(number)).write_bytes(content)
+    images = torch.stack([prepare_for(model.card, content).image for content in files])
+    return folder, images, np.stack([part.double() for part in gaussviz.predict(model, images)], axis=1)
+
+
+def test_an_old_runtime_gives_the_models_answers_from_files(exported):
+    if not (runtime := os.environ.get("GAUSSVIZ_TEST_OLD_RUNTIME")):
+        pytest.skip("GAUSSVIZ_TEST_OLD_RUNTIME is not set")
+    folder, _, expected = exported
+    command = [sys.executable, "-c", IN_PRODUCTION, *map(str, range(len(expected)))]
+    version, answers = json.loads(subprocess.check_output(command, cwd=folder, env={"PYTHONPATH": runtime}))
+    assert version.startswith("1.17.")
+    assert np.array(answers) == pytest.approx(expected, abs=1e-3)
+
+
+def test_opencv_gives_the_models_answers(exported):
+    folder, images, expected = exported
+    network = cv2.dnn.readNetFromONNX(str(folder / "model.onnx"))
+    network.setInput(images.numpy(), "images")
+    answers = network.forward(["label", "confidence", "outlier"])
+    assert np.stack([part.ravel() for part in answers], axis=1) == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_export_replaces_no_edited_reader(run, tmp_path):
+    (tmp_path / "gaussviz_input.py").write_text("mine")
+    assert "exists already" in run("export", "cifar10-gauss", "--out", tmp_path / "model.onnx")[1]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

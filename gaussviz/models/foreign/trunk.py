@@ -85,7 +85,10 @@ def trunk(architecture: Architecture, network: nn.Module) -> nn.Module:
 
 def foreign_backbone(architecture: Architecture, network: nn.Module) -> nn.Sequential:
     """`network` is changed in place."""
-    layers = OrderedDict(network=trunk(architecture, network))
+    layers = OrderedDict[str, nn.Module]()
+    if architecture.enlarged:
+        layers["enlarge"] = nn.Upsample((architecture.image_size,) * 2, mode="bicubic")
+    layers["network"] = trunk(architecture, network)
     if architecture.islands:
         layers["islands"] = IslandFeatures(architecture.widths[-1], architecture.dim - 1, architecture.islands)
     elif architecture.lifted:
