@@ -19,7 +19,7 @@ from app.state import url_state  # noqa: E402
 from gaussviz import InputError  # noqa: E402
 
 page = pages.navigate()
-with url_state.synced(page.url_path):
+with url_state.synced(page.url_path, pages.PATHS):
     try:
         page.run()
     except InputError as error:

@@ -17,6 +17,7 @@ _ICONS = {
     "compare": "fact_check",
     "train": "model_training",
 }
+PATHS = ("", *_ICONS)
 
 
 def _page(name: str, *, at_root: bool = False, listed: bool = True) -> StreamlitPage:

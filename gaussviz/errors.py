@@ -17,7 +17,7 @@ class AlreadyExistsError(InputError):
 
 
 class StaleProgressError(InputError):
-    """A stopped run's saved progress belongs to other images, so going on would discard it."""
+    """A stopped run's saved progress belongs to other images or options, so going on would discard it."""
 
 
 def check_choice(what: str, name: str, choices: Collection[str]) -> str:

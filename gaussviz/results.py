@@ -12,6 +12,7 @@ from gaussviz.models.card import Record
 _BULKY = (
     "outcomes",
     "radii",
+    "best_radii",
     "smallest_attacks",
     "png",
     "spread",

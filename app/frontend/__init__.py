@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -56,11 +56,17 @@ def island_map(
 def player(identity: str) -> Callable[[payloads.PlayerData], None]:
     """A player that waits for data with this `id`. One run of the page may call the result many times to give it."""
     _mount("player", "player", {"id": identity})
-    slot, numbers = st.container(key="feed").empty(), itertools.count()
+    feed = _feed("feed", "feed")
+    return lambda payload: feed({"sent": time.time(), "data": payload})
 
-    def feed(payload: payloads.PlayerData) -> None:
-        with slot:  # a run may use a key only once, and a player with a new key would be built anew
-            _mount("feed", f"feed-{next(numbers)}", {"sent": time.time(), "data": payload})
+
+def _feed(kind: str, key: str) -> Callable[[Mapping[str, object]], None]:
+    """A run may use a key only once, and a part with a new key is built anew. So an unseen part brings the news."""
+    slot, numbers = st.container(key=f"unseen_{key}").empty(), itertools.count()
+
+    def feed(payload: Mapping[str, object]) -> None:
+        with slot:
+            _mount(kind, f"{key}-{next(numbers)}", payload)
 
     return feed
 
@@ -78,6 +84,24 @@ def table(key: str, payload: payloads.TableData, on_event: Callable[[payloads.Ta
     _mount("table", key, payload, on_event)
 
 
+def table_texts(key: str) -> Callable[[dict[str, list[str]]], None]:
+    """Changes the text in a table's cells, given by each row's position on the screen."""
+    feed = _feed("texts", f"{key}_texts")
+    return lambda texts: feed({"table": key, "texts": texts})
+
+
+def ask_to_reveal() -> None:
+    """For a callback whose result may lie off the screen."""
+    st.session_state["reveal"] = True
+
+
+def reveal(selector: str) -> None:
+    """If that was asked for, scroll as little as it takes to show this element."""
+    with st.container(key="unseen_reveal"):
+        if st.session_state.pop("reveal", False):
+            _mount("reveal", "reveal", {"selector": selector})
+
+
 def matrix(key: str, payload: payloads.MatrixData, on_pick: Callable[[payloads.MatrixCell], None]) -> None:
     _mount("matrix", key, payload, on_pick)
 
@@ -86,7 +110,8 @@ def histogram(key: str, payload: payloads.HistogramData, on_select: Callable[[pa
     _mount("histogram", key, payload, on_select)
 
 
-def address(page: str, query: str) -> None:
+def address(page: str, query: str, pages: Iterable[str]) -> None:
     """Rewrite the address bar without adding an entry to the browser's history, as `st.query_params` would."""
-    payload: payloads.AddressData = {"path": _under_base_url(f"/{page}"), "query": query}
+    path, *paths = (_under_base_url(f"/{each}") for each in (page, *pages))
+    payload: payloads.AddressData = {"path": path, "query": query, "paths": paths}
     _mount("address", "address", payload)

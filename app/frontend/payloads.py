@@ -248,12 +248,14 @@ class PlayerData(TypedDict):
     """The player rewinds when `id` changes. `expected_steps` is None once the recordings are complete.
 
     With `follow`, a player that opens on an unfinished attack shows each new step, and does not stay at the start.
+    `done` is the progress of an attack that shows only its result.
     """
 
     id: str
     step_name: str
     expected_steps: int | None
     follow: bool
+    done: float
     recordings: list[Recording]
     colours: OutcomeColours
 
@@ -356,3 +358,4 @@ class HistogramEvent(TypedDict):
 class AddressData(TypedDict):
     path: str
     query: str
+    paths: list[str]

@@ -1,4 +1,4 @@
-"""Attacks, recorded in a thread so that a page can show their steps as they come. All visitors share them."""
+"""Attacks, recorded in a thread so that a page can show their steps as they come."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ import streamlit as st
 import torch
 from torch import Tensor
 
-from app.state.model_cache import Model, cached
+from app.state.model_cache import Model, cached_for_images
 from app.state.selected_image import SelectedImage
 from gaussviz.attacks.defaults import default_eps
 from gaussviz.attacks.registry import DEFAULT_ATTACK, attack_named
@@ -19,6 +19,7 @@ from gaussviz.attacks.trace import AttackConfig, AttackTrace, JudgedFrame, judge
 from gaussviz.certificates.registry import proven_against
 from gaussviz.data.images import Split
 from gaussviz.inference.prediction import Predictor, Verdicts
+from gaussviz.listener import Listener
 
 Item = TypeVar("Item")
 
@@ -67,10 +68,18 @@ _GLANCE = 0.05  # seconds between two looks for new steps
 _DRAWING_SHARE = 0.25  # of the time, at most: each drawing sends all the steps so far
 
 
+class _Progress(Listener):
+    done = 0.0
+
+    def stage(self, title: str, done: float) -> None:
+        self.done = round(done, 2)
+
+
 class Recorder(NamedTuple):
     model: Model
     labels: Tensor
     frames: Collector[tuple[JudgedFrame, Tensor]]  # each with its penultimate features
+    progress: _Progress  # between two frames
 
 
 class Recorded(NamedTuple):
@@ -87,16 +96,19 @@ class _Witness(Predictor):
         return self.end.map_features(self.last)
 
 
-def _frames(model: Model, images: Tensor, labels: Tensor, config: AttackConfig) -> Iterator[tuple[JudgedFrame, Tensor]]:
+def _frames(
+    model: Model, images: Tensor, labels: Tensor, config: AttackConfig, listener: Listener
+) -> Iterator[tuple[JudgedFrame, Tensor]]:
     network, referee = model.network, model.predictor if len(images) == 1 else None
     witness = None if network.islands is None else _Witness(network)
-    for frame in judged_frames(network, images, labels, config, witness or referee):
+    for frame in judged_frames(network, images, labels, config, witness or referee, listener):
         yield frame, witness.last.cpu() if witness else frame.features
 
 
-@cached(24)
+@cached_for_images(24)
 def of_crowd(model: Model, key: str, config: AttackConfig, _images: Tensor, _labels: Tensor) -> Recorder:
-    return Recorder(model, _labels, Collector(partial(_frames, model, _images, _labels, config)))
+    progress = _Progress()
+    return Recorder(model, _labels, Collector(partial(_frames, model, _images, _labels, config, progress)), progress)
 
 
 def of_one(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> Recorder:
@@ -106,14 +118,15 @@ def of_one(model: Model, chosen: SelectedImage, verdict: Verdicts, config: Attac
 
 def watch(recorders: Sequence[Recorder]) -> Iterator[list[Recorded]]:
     """The attacks so far, each time that they have grown, until all are complete."""
-    shown: list[int] = []
+    shown: list[float] = []
     due = time.monotonic() + (_PATIENCE if recorders[0].model.effort.brisk else 0)
     while True:
         for recorder in recorders:
             recorder.frames.wait(_GLANCE / len(recorders))
         states = [recorder.frames.so_far() for recorder in recorders]
         lengths, over = [len(frames) for frames, _ in states], all(complete for _, complete in states)
-        if not over and (not all(lengths) or lengths == shown or time.monotonic() < due):
+        news = [length + recorder.progress.done for length, recorder in zip(lengths, recorders, strict=True)]
+        if not over and (not all(lengths) or news == shown or time.monotonic() < due):
             st.session_state.get("any")  # Streamlit lets a click end a run only where that reads its state or draws
             continue
         began = time.monotonic()
@@ -123,14 +136,14 @@ def watch(recorders: Sequence[Recorder]) -> Iterator[list[Recorded]]:
                 complete,
                 torch.stack([penultimate for _, penultimate in frames]),
             )
-            for (model, labels, _), (frames, complete) in zip(recorders, states, strict=True)
+            for (model, labels, *_), (frames, complete) in zip(recorders, states, strict=True)
         ]
         if over:
             return
-        shown, due = lengths, began + (time.monotonic() - began) / _DRAWING_SHARE
+        shown, due = news, began + (time.monotonic() - began) / _DRAWING_SHARE
 
 
-@cached(256)
+@cached_for_images(256)
 def proven_limit(model: Model, image_key: str, label: int, norm: str, eps: float, _image: Tensor) -> str | None:
     """What no attack within this budget can do to the image."""
     return proven_against(model.predictor, _image, label, norm, eps)

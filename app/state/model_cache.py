@@ -1,20 +1,25 @@
 """What all visitors share: models and what follows from them. Caches are bounded and keyed on the weights' hash."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, Literal
 
 import streamlit as st
 
 import gaussviz
+from app.state import visits
 from gaussviz.attacks import defaults
+from gaussviz.certificates.registry import quickest_is_best
 from gaussviz.data import builtin
 from gaussviz.data.images import ImageSet
 from gaussviz.device import device_for_threads
 from gaussviz.evaluation.cache import stored_evaluation
+from gaussviz.inference.calibration import promise
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, outlier_sets, score_set
 from gaussviz.inference.prediction import Predictor
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Evaluation
 from gaussviz.store.catalogue import Entry
@@ -93,15 +98,43 @@ class Model:
     def agreement(self) -> int | None:
         return centroid_agreement(self.network, self.familiar)
 
+    @cached_property
+    def _behaviour(self) -> str:
+        return behaviour(self.network)
+
+    @cached_property
+    def has_quick_proof(self) -> bool:
+        """Whether the proof that comes with a verdict is its best."""
+        return all(quickest_is_best(self.predictor, norm) for norm in self.network.card.norms)
+
+    @property
+    def promise(self) -> str:
+        return promise(self.network.card, self.weights_hash)
+
     def evaluation(self) -> Evaluation | None:
         """Whatever is stored, which may lack stages."""
-        return stored_evaluation(self.network.card, self.weights_hash)
+        return stored_evaluation(self.network.card, self.weights_hash, self._behaviour)
 
 
-def cached(entries: int, waiting: str | bool = False) -> Any:
+def cached(entries: int, waiting: str | bool = False, scope: Literal["global", "session"] = "global") -> Any:
     """A bounded cache for all visitors. Arguments that start with an underscore are not part of the key."""
     keys: dict[Any, Any] = {Model: lambda model: f"{model.key} {model.images(model.data) is None}", Entry: repr}
-    return st.cache_resource(max_entries=entries, show_spinner=waiting, hash_funcs=keys)
+    return st.cache_resource(max_entries=entries, show_spinner=waiting, hash_funcs=keys, scope=scope)
+
+
+def cached_for_images(entries: int, waiting: str | bool = False) -> Any:
+    """A visitor who has brought images gets a cache of their own, which ends with the visit."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def privately(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        privately.__qualname__ += ".privately"  # Streamlit tells caches apart by this
+        shared, own = cached(entries, waiting)(function), cached(entries, waiting, "session")(privately)
+        return lambda *arguments: (own if visits.has_images() else shared)(*arguments)
+
+    return decorate
 
 
 @cached(24, "Opening the model")

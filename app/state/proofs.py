@@ -1,4 +1,4 @@
-"""The verdict on the image under study, and its quick and its best proofs. All visitors share them."""
+"""The verdict on the image under study, and its quick and its best proofs."""
 
 import threading
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from itertools import count
 
 from torch import Tensor
 
-from app.state.model_cache import Model, cached
+from app.state.model_cache import Model, cached_for_images
 from app.state.selected_image import SelectedImage
 from gaussviz.certificates.by_smoothing import growing_proofs
 from gaussviz.certificates.proof import NORMS, Proof
@@ -21,7 +21,7 @@ def verdict(model: Model, chosen: SelectedImage) -> Verdicts:
     return _verdict(model, chosen.key, chosen.image)
 
 
-@cached(64)
+@cached_for_images(64)
 def _verdict(model: Model, key: str, _image: Tensor) -> Verdicts:
     return model.predictor(_image[None])
 
@@ -50,7 +50,7 @@ class _Growth:
             yield self._known[number]
 
 
-@cached(64)
+@cached_for_images(64)
 def _growth(model: Model, key: str, _image: Tensor) -> _Growth:
     return _Growth(growing_proofs(model.predictor, _image))
 
@@ -67,7 +67,7 @@ def copies(model: Model, chosen: SelectedImage) -> Copies | None:
     return None if model.network.noise is None else _copies(model, chosen.key, chosen.image)
 
 
-@cached(64)
+@cached_for_images(64)
 def _copies(model: Model, key: str, _image: Tensor) -> Copies:
     return model.predictor.copies(_image, _CLOUD)
 
@@ -78,6 +78,6 @@ def best(model: Model, chosen: SelectedImage, norm: str) -> Proof:
     return _best(model, chosen.key, norm, chosen.image)
 
 
-@cached(256)
+@cached_for_images(256)
 def _best(model: Model, key: str, norm: str, _image: Tensor) -> Proof:
     return best_proof(model.predictor, _image, norm)

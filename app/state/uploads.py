@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
@@ -13,12 +12,14 @@ import numpy as np
 import streamlit as st
 import torch
 from cachetools import LRUCache
+from natsort import natsorted
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 from torch import Tensor
 
 from app.frontend import html
-from app.state.model_cache import Model, cached
+from app.state import visits
+from app.state.model_cache import Model, cached_for_images
 from gaussviz import InputError
 from gaussviz.data.images import ImageSet, LeftOut, Split, shuffled
 from gaussviz.data.prepare import Prepared, saved_model
@@ -36,6 +37,7 @@ class _Reading(NamedTuple):
     record: dict[str, Any]
     pixels: Tensor | None
     thumbnails: tuple[str, str] | tuple[None, None]
+    saved_for: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,10 @@ class File:
 
 class Row(NamedTuple):
     file: File
-    record: dict[str, Any]  # the verdict, or the error
+    record: dict[str, Any]  # the verdict, or the error; a slow proof's radii are added later
     pixels: Tensor | None  # the network's input, as bytes
     thumbnails: tuple[str, str] | tuple[None, None]  # of the original, and of that input
+    saved_for: str | None  # the model whose attack it was saved from
 
 
 @dataclass(frozen=True)
@@ -115,21 +118,22 @@ def prepared_for(model: Model, clean: bool, content: bytes) -> Prepared:
     return _prepared(model, clean, hashlib.sha256(content).hexdigest(), content)
 
 
-@cached(32)
+@cached_for_images(32)
 def _prepared(model: Model, clean: bool, digest: str, _content: bytes) -> Prepared:
     return file_verdicts.prepare_for(model.network.card, _content, clean)
 
 
 def _read(model: Model, clean: bool, file: File) -> _Reading:
-    source = file.name, partial(read_file, file.path)
-    (result,) = file_verdicts.inspect(model.predictor, [source], partial(prepared_for, model, clean))
-    if result.prepared is None:
-        return _Reading(result.record, None, (None, None))
-    small = result.prepared.preview.copy()
+    try:
+        prepared = prepared_for(model, clean, content := read_file(file.path))
+    except InputError as error:
+        return _Reading({"file": file.name, "error": str(error)}, None, (None, None))
+    small, images = prepared.preview.copy(), prepared.image[None]
     small.thumbnail((64, 64))
-    image = result.prepared.image
-    thumbnails = html.data_url(html.encoded(small, "jpeg"), "jpeg"), html.pixels_url(image, side=64)
-    return _Reading(result.record, (255 * image).round().byte(), thumbnails)
+    verdict = model.predictor(images)
+    record = verdict.record(verdict.proof) if model.has_quick_proof or verdict.voted else verdict.answer()
+    thumbnails = html.data_url(html.encoded(small, "jpeg"), "jpeg"), html.pixels_url(prepared.image, side=64)
+    return _Reading({"file": file.name} | record, (255 * images[0]).round().byte(), thumbnails, saved_model(content))
 
 
 def current() -> Batch | None:
@@ -149,6 +153,7 @@ def keep(batch: Batch | None) -> None:
 
 
 def spooled(contents: Iterable[tuple[str, bytes]]) -> Batch:
+    visits.note_images()
     spool, files = TemporaryDirectory(prefix="gaussviz-"), []
     for name, content in contents:
         digest = hashlib.sha256(content).hexdigest()
@@ -167,7 +172,8 @@ def from_folder(text: str) -> Batch:
     """The images under a folder on this computer, read where they lie."""
     scan = loose_images(existing_folder(text), MAX_FILES + 1)
     _check_count(len(scan.items))
-    return Batch([File(scan.name_of(path), str(path), path) for path, *_ in scan.items])
+    visits.note_images()
+    return Batch([File(scan.name_of(path), str(path), path) for path in natsorted(item.path for item in scan.items)])
 
 
 def release(files: list[UploadedFile]) -> None:
@@ -182,4 +188,4 @@ def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:
     _check_count(len(wanted))
     if not wanted:
         raise InputError("There are no image files in that folder.")
-    return spooled((file.name, file.getvalue()) for file in sorted(wanted, key=lambda file: file.name))
+    return spooled((file.name, file.getvalue()) for file in natsorted(wanted, key=lambda file: file.name))

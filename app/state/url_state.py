@@ -4,6 +4,8 @@ Each is remembered as the text that a link would carry, and parsed whenever a pa
 only on arrival: at the start of a visit, and after Back or Forward. It is written without adding to the history.
 """
 
+import base64
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+import numpy as np
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
@@ -25,6 +28,7 @@ T = TypeVar("T")
 @dataclass
 class _Memory:
     page: str = ""  # the path of the one that is running
+    pages: Sequence[str] = ()  # those of all
     visited: bool = False  # whether any page has run
     chosen: dict[str, str] = field(default_factory=dict)  # by the user, or by the link that they came by
     linked: dict[str, str] = field(default_factory=dict)  # by that link, and not yet checked
@@ -52,10 +56,11 @@ def _begin_run(page: str) -> None:
 
 
 @contextmanager
-def synced(page: str) -> Iterator[None]:
+def synced(page: str, pages: Sequence[str]) -> Iterator[None]:
     """Round a page: say what was wrong with its link, and put the settings that it used in the address bar."""
     _begin_run(page)
     memory, top = _memory(), st.container()
+    memory.pages = pages
     yield
     memory.linked = {}
     with top:
@@ -68,7 +73,7 @@ def publish() -> None:
     """A page that has slow work left may call this early, once it has asked for all its settings."""
     memory = _memory()
     if not memory.published:
-        frontend.address(memory.page, urlencode(memory.in_use))
+        frontend.address(memory.page, urlencode(memory.in_use), memory.pages)
         memory.in_address, memory.published = dict(memory.in_use), True
 
 
@@ -101,6 +106,11 @@ def forget(*names: str) -> None:
         _memory().chosen.pop(name, None)
 
 
+def linked(name: str) -> str | None:
+    """What the address said on arrival, until the page has asked for that setting."""
+    return _memory().linked.get(name)
+
+
 def is_chosen(name: str) -> bool:
     return name in _memory().chosen
 
@@ -117,10 +127,10 @@ def setting(name: str, default: T, parse: Callable[[str], T], *, always: bool = 
     """
     memory = _memory()
     memory.asked_for[memory.page].add(name)
-    if (linked := memory.linked.get(name)) is not None:
+    if (given := linked(name)) is not None:
         try:
-            parse(linked)
-            remember(name, linked)
+            parse(given)
+            remember(name, given)
         except InputError as error:
             report(f"The link's “{name}” was ignored. {str(error)[:400]}")
     try:
@@ -155,6 +165,21 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def packed(indices: Sequence[int]) -> str:
+    """A set of indices, as short text."""
+    flags = np.bincount(np.array(indices, int)) > 0
+    return base64.urlsafe_b64encode(zlib.compress(np.packbits(flags).tobytes())).decode()
+
+
+def unpacked(text: str, count: int) -> list[int]:
+    """Those below `count`."""
+    try:
+        bits = zlib.decompressobj().decompress(base64.urlsafe_b64decode(text), count // 8 + 1)
+    except (ValueError, zlib.error) as error:
+        raise InputError("It is damaged.") from error
+    return np.flatnonzero(np.unpackbits(np.frombuffer(bits, np.uint8))[:count]).tolist()
 
 
 def choice(

@@ -20,6 +20,7 @@ _STROKES = {
     "held": (html.OUTCOME_COLOURS["held"], "solid"),
     "rejected": (html.OUTCOME_COLOURS["rejected"], "dash"),
     "fooled": (html.OUTCOME_COLOURS["fooled"], "dot"),
+    "wrong": (html.OUTCOME_COLOURS["wrong"], "dashdot"),
     "certified": (html.OUTCOME_COLOURS["held"], "solid"),
     "under attack": (html.OUTCOME_COLOURS["fooled"], "dot"),
     "FGSM": (FAMILIAR, "solid"),
@@ -58,6 +59,22 @@ def curves(lines: Iterable[Curve], x: str, y: str, title: str = "") -> go.Figure
     )
     figure = _figure(traces, x, y, 290, title).update_layout(hovermode="x unified")
     return figure.update_yaxes(range=[-0.02, 1.02], tickformat=".0%", hoverformat=".1%")
+
+
+def risk(lines: Sequence[Curve], accepted: float) -> go.Figure:
+    """From `risk_curves`, with a rule at the share that is `accepted` now."""
+    error, high, low = ({"x": line.x, "y": line.y, "name": line.name, "mode": "lines"} for line in lines)
+    band = {"line_width": 0, "line_color": FAMILIAR, "showlegend": False}
+    traces = (
+        go.Scatter(**high, **band),
+        go.Scatter(**low, **band, fill="tonexty", fillcolor="rgba(27,151,172,0.18)"),
+        go.Scatter(**error, line_color=FAMILIAR, showlegend=False),
+    )
+    figure = _figure(traces, "share accepted", "errors among those", 290).update_layout(hovermode="x unified")
+    figure.add_vline(
+        accepted, line={"color": STRANGE, "dash": "dash"}, annotation_text="now", annotation_position="top"
+    )
+    return figure.update_xaxes(tickformat=".0%").update_yaxes(tickformat=".1%", rangemode="tozero")
 
 
 def layer_shares(bounds: Mapping[str, float]) -> go.Figure:

@@ -88,6 +88,7 @@ def read_arrivals(model: Model) -> None:
         selected_image.choose_own(model, first)
         if arrival.whole:
             uploads.keep(arrival.whole)
+            frontend.ask_to_reveal()
     st.session_state.pop("arrived", None)  # only now: a click can interrupt the run at any line above
     problems = [f"{file.name}: {problem}" for file, problem in read if problem]
     if len(problems) > _LISTED_PROBLEMS:
@@ -160,6 +161,7 @@ def draw() -> None:
 
 def _pick_random(model: Model, found: ImageSet) -> None:
     selected_image.choose_sample(model, found.key, random.randrange(len(found.images)))
+    frontend.ask_to_reveal()
 
 
 def _sets(model: Model) -> tuple[ImageSet, ImageSet]:
@@ -198,5 +200,10 @@ def _offered(model: Model) -> tuple[list[tuple[str, int]], list[Picture]]:
 
 def samples(model: Model) -> None:
     offered, tiles = _offered(model)
-    frontend.tiles("samples", {"pictures": tiles}, lambda index: selected_image.choose_sample(model, *offered[index]))
+
+    def pick(index: int) -> None:
+        selected_image.choose_sample(model, *offered[index])
+        frontend.ask_to_reveal()
+
+    frontend.tiles("samples", {"pictures": tiles}, pick)
     random_buttons(model)

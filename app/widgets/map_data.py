@@ -100,6 +100,11 @@ class Map:
         size = floored(pixels) if kind == "certified" else budget_text(pixels)
         return [{"at": place.tolist(), "radius": radius, "kind": kind, "label": f"{label} L2 {size}"}]
 
+    def certified_disc(self, place: Tensor, verdict: Verdicts) -> list[Disc]:
+        """Only a Lipschitz proof says how far a point can move, so there is none where another proves more."""
+        radius = verdict.headline_radius() if self.model.has_quick_proof else None
+        return self.disc(place, radius, "certified", "certified:") if radius else []
+
     def ring(self, index: int, log_confidence: float, label: str) -> list[Disc]:
         """On an archipelago, the ring round the images that class `index` accepts with at least a proven confidence."""
         if (
@@ -113,6 +118,8 @@ class Map:
     def lipschitz_ring(self, verdict: Verdicts, l2_size: float = math.inf) -> list[Disc]:
         """The ring that no change of this size can take the image across; at most, of the size that is proven."""
         if not isinstance(self.view, Layout) or not math.isfinite(self.model.predictor.lipschitz):
+            return []
+        if math.isinf(l2_size) and not self.model.has_quick_proof:
             return []
         size, bound = proven_confidence(verdict, self.model.network.head.log_tau, l2_size)
         return self.ring(int(verdict.label), bound, f"not crossed within L2 {floored(size)}") if size > 0 else []
@@ -330,5 +337,6 @@ def _overview_map(model: Model, _layout: Tensor) -> Map:
 
 def overview_map(model: Model) -> Map | None:
     """None until the model's layout has been computed."""
-    layout = stored_layout(model.weights_hash)
+    hashes = model.weights_hash, *model.network.card.earlier_hashes(model.weights_hash)  # a shore moves no feature
+    layout = next((found for each in hashes if (found := stored_layout(each)) is not None), None)
     return None if layout is None or len(layout) > len(model.familiar) else _overview_map(model, layout)

@@ -10,7 +10,7 @@ from app import frontend, pages
 from app.frontend import html
 from app.frontend.payloads import Mark, OpenEvent, Overlay, SelectEvent
 from app.state import selected_image, url_state
-from app.state.model_cache import Model, cached, is_private
+from app.state.model_cache import Model, cached_for_images, is_private
 from app.widgets import map_data
 from app.widgets.map_data import Map
 from gaussviz.inference.prediction import Verdicts
@@ -54,7 +54,7 @@ def show_snapshot(taken: Snapshot, chart: Chart) -> None:
     html.note(chart.explanation())
 
 
-@cached(64)
+@cached_for_images(64)
 def _penultimate(model: Model, key: str, _image: Tensor) -> Tensor:
     return model.network.trunk.embed_all(_image[None])
 

@@ -1,5 +1,7 @@
 """Choosing models."""
 
+from functools import partial
+
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -9,7 +11,7 @@ from app.state.model_cache import Model, is_private, open_model
 from gaussviz import InputError
 from gaussviz.data import builtin, sets
 from gaussviz.errors import check_choice
-from gaussviz.store.catalogue import Entry, catalogue, locate, unfetched
+from gaussviz.store.catalogue import RECOMMENDED, Entry, catalogue, locate, unfetched
 from gaussviz.training.methods import METHODS
 
 METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {
@@ -18,12 +20,13 @@ METHOD_TITLES = {name: method.title for name, method in METHODS.items()} | {
 }
 _NAMING = "\n".join(
     [
-        "Under each data set, the recommended model comes first, and the baselines to compare it with last. "
+        "If in doubt, take one from the top. "
         "Names read *data*-*method*. **-2d** models have two features, so their map is the whole truth. "
         "**-plain** marks a baseline with the paper's loss alone, which has never seen an outlier. "
         "**paper-** models follow the paper's own recipes in full.\n",
-        *(f"- **{name}**: {method.summary}." for name, method in METHODS.items()),
-        "- **adopted**: a classifier trained elsewhere, and given islands.",
+        *(f"- **{name}**: {method.summary}." for name, method in METHODS.items() if name != "interval"),
+        f"- **certified-linf**: {METHODS['interval'].summary}.",
+        "- **hardened**: a photo model that answers by a vote of noisy copies, which proves a radius.",
     ]
 )
 
@@ -37,13 +40,19 @@ def listed() -> dict[str, Entry]:
     return _in_order(catalogue()[0])
 
 
-def _group(entry: Entry) -> str:
-    title = builtin.title(entry.card.data, entry.card.title)
-    return f"{title}, baselines" if entry.is_baseline else title
+def _group(name: str, entry: Entry | None) -> tuple[int, str]:
+    """Its place in the list, and its heading. A model that is still to be downloaded has no entry."""
+    if entry and not (entry.is_shipped or entry.is_fetched):
+        return 1, "Your models"
+    if name in RECOMMENDED:
+        return 0, "Start here"
+    if entry and entry.follows_the_paper:
+        return 4, "The paper's runs"
+    return (3, "Baselines") if entry and entry.is_baseline else (2, "More models")
 
 
 def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
-    """By data set. The recommended model comes first, which is a Gauss network, and the baselines last."""
+    """By data set, with the Gauss networks first and the baselines last."""
     sets_first = {key: rank for rank, key in enumerate(sets.DATA_SETS)}
     ranks = {method: rank for rank, method in enumerate(METHOD_TITLES)}
 
@@ -64,22 +73,34 @@ def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
 
 def _options(entries: dict[str, Entry], remote: list[str]) -> dict[str, str]:
     """The list's rows, each with the model that it opens. A heading opens the first model under it."""
-    groups = [(_group(entry), name) for name, entry in entries.items()] + [("To download", name) for name in remote]
+    groups = {
+        name: _group(name, entries.get(name))
+        for name in (*RECOMMENDED, *entries, *remote)
+        if name in (*entries, *remote)
+    }
     rows: dict[str, str] = {}
-    for group, name in groups:
-        rows.setdefault(f"── {group} ──", name)
+    for name in sorted(groups, key=groups.__getitem__):
+        rows.setdefault(f"── {groups[name][1]} ──", name)
         rows[name] = name
     return rows
 
 
-def _model_box(place: DeltaGenerator, name: str, rows: dict[str, str]) -> None:
+def _described(entries: dict[str, Entry], row: str) -> str:
+    recommended = _group(row, entries.get(row))[0] == 0
+    return f"{row} · {RECOMMENDED[row]}" if recommended else row
+
+
+def _model_box(place: DeltaGenerator, name: str, entries: dict[str, Entry], remote: list[str]) -> None:
+    rows = _options(entries, remote)
     bound = url_state.bind("model", name, resets=["threshold"])
 
     def changed() -> None:
         st.session_state[bound["key"]] = rows.get(st.session_state[bound["key"]], name)
         bound["on_change"]()
 
-    place.selectbox("Model", list(rows), help=_NAMING, key=bound["key"], on_change=changed)
+    place.selectbox(
+        "Model", list(rows), format_func=partial(_described, entries), help=_NAMING, key=bound["key"], on_change=changed
+    )
 
 
 def page_top(page_title: str, lede: str, default: str) -> Model:
@@ -97,11 +118,14 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
             raise InputError(problems[name])
         return check_choice("model", name, names)
 
-    words, picker = st.columns([3.4, 1], vertical_alignment="bottom")
+    if (earlier := url_state.recall("model")) and earlier not in names:
+        url_state.report(f"{earlier} has been removed or renamed, so another model stands in for it.")
+        url_state.forget("model")
+    words, picker = st.columns([2.1, 1], vertical_alignment="bottom")
     with words:
         html.heading(page_title, lede)
     name = url_state.setting("model", default if default in entries else next(iter(entries)), known, always=True)
-    _model_box(picker, name, _options(entries, remote))
+    _model_box(picker, name, entries, remote)
     if problems:
         with st.expander(f"Checkpoints that cannot be opened: {len(problems)}", icon=":material/warning:"):
             for problem in problems.values():

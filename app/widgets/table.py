@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import streamlit as st
+from natsort import natsorted
 
 from app import frontend
 from app.frontend.payloads import Cell, Sort, TableData, TableEvent
@@ -35,12 +36,26 @@ class Table(Generic[Row]):
 
     def _sorted_indices(self) -> list[int]:
         sort, indices = self._position.sort, range(len(self._rows))
-        if sort is None or (sort_key := self._columns[sort["column"]].sort_key) is None:
+        if sort is None or sort["column"] >= len(self._columns):
+            return list(indices)
+        if (sort_key := self._columns[sort["column"]].sort_key) is None:
             return list(indices)
         values = [sort_key(row) for row in self._rows]
         known = [index for index in indices if values[index] is not None]
         unknown = [index for index in indices if values[index] is None]
-        return sorted(known, key=values.__getitem__, reverse=sort["descending"]) + unknown
+        return natsorted(known, key=values.__getitem__, reverse=sort["descending"]) + unknown
+
+    def _on_screen(self) -> list[int]:
+        page = self._position.page if self._position.page * PAGE_ROWS < len(self._rows) else 0
+        return self._order[page * PAGE_ROWS :][:PAGE_ROWS]
+
+    def fill_in(self, work: Callable[[Row], bool]) -> None:
+        """Do slow `work` on the rows that are on the screen, and show each as it ends. It says if it changed one."""
+        feed, texts = frontend.table_texts(self._key), dict[str, list[str]]()
+        for position, index in enumerate(self._on_screen()):
+            if work(self._rows[index]):
+                texts[str(position)] = [column.cell(self._rows[index]).get("text", "") for column in self._columns]
+                feed(texts)
 
     def sorted_rows(self) -> list[Row]:
         """All the rows, in the order on the screen."""
@@ -74,7 +89,7 @@ class Table(Generic[Row]):
                     "id": index if can_pick(self._rows[index]) else None,
                     "cells": [column.cell(self._rows[index]) for column in self._columns],
                 }
-                for index in self._order[page * PAGE_ROWS :][:PAGE_ROWS]
+                for index in self._on_screen()
             ],
             "sort": position.sort,
             "picked": picked,

@@ -26,6 +26,7 @@ _TRAINING_ONLY = ("AuxLogits.", "aux1.", "aux2.")  # the auxiliary heads of Ince
 _NOT_WEIGHTS = ("optim", "criterion", "loss", "scheduler", "callbacks")
 _OWN_CODE = "adopt the whole of it as module:function"
 _LISTED = 3
+_OTHER_NETWORK = 20  # tensors that only the file or only the network has
 
 
 def _flattened(content: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -198,6 +199,11 @@ def load_weights(network: nn.Module, path: Path, listener: Listener, *, named: b
     _rename_head(tensors, _counted(network.state_dict()))
     _fit_outputs(network, tensors)
     if problems := _mismatches(tensors, _counted(network.state_dict())):
+        if named and len(tensors.keys() ^ _counted(network.state_dict()).keys()) > _OTHER_NETWORK:
+            raise InputError(
+                f"The weights in {path.name} do not fit this network, and look like another's: check its name, or "
+                f"if you changed its layers, {_OWN_CODE}."
+            )
         remedy = f"; if you changed its layers, {_OWN_CODE}" if named else ""
         remedy = remedy if own.keys() & tensors.keys() else f"; {_WHOLE}"
         raise InputError(f"The weights in {path.name} do not fit this network: {'; '.join(problems)}{remedy}.")

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import head_loss
 
@@ -43,16 +44,24 @@ def carlini_wagner(
     targets: Tensor | None,
     iterations: int,
     settings: Mapping[str, Any] = BRISK_CW,
+    listener: Listener = QUIET,
 ) -> Tensor:
     """The smallest L2 change found that makes another class five times as confident; else the image itself."""
     adversary = attacks.CarliniWagnerL2Attack(
-        _expendable(model),
+        victim := _expendable(model),
         len(model.classes),
         CW_CONFIDENCE,
         targeted=targets is not None,
         max_iterations=iterations,
         **settings,
     )
+    passes, expected = 0, len(images) * iterations * adversary.binary_search_steps
+
+    def report(_: Any, inputs: tuple[Tensor, ...]) -> None:
+        nonlocal passes
+        listener.stage("C&W", min(1, (passes := passes + len(inputs[0])) / expected))
+
+    victim.register_forward_pre_hook(report)
     classes = labels if targets is None else targets
     return _in_batches(model, len(images), lambda rows: adversary.perturb(images[rows], classes[rows]))
 

@@ -13,6 +13,7 @@ from gaussviz.attacks.geometry import Ball
 from gaussviz.attacks.pgd import Objective
 from gaussviz.data.images import NO_CLASS
 from gaussviz.errors import InputError
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
 Frame = tuple[Tensor, Tensor | None]  # images (N, C, H, W), and their features (N, d) if the attack has them anyway
@@ -31,6 +32,7 @@ class AttackInputs:
     step_size: float | None
     seed: int | None
     settles: bool = False  # no frame may give up what an earlier one has reached
+    listener: Listener = QUIET  # for an attack that is long between two frames
 
 
 class Attack(ABC):

@@ -82,7 +82,9 @@ class CarliniWagner(Attack):
 
         if not len(inputs.images):
             return iter([(inputs.images, None)])
-        found = carlini_wagner(model, inputs.images, inputs.labels, inputs.targets, inputs.steps)
+        found = carlini_wagner(
+            model, inputs.images, inputs.labels, inputs.targets, inputs.steps, listener=inputs.listener
+        )
         if inputs.eps is not None:
             found = step_within(L2, inputs.eps, inputs.images, found)
         return iter([(found, model.embed_all(found))])

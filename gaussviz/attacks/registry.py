@@ -23,6 +23,7 @@ from gaussviz.attacks.gradient import CarliniWagner, Fgsm, Pgd
 from gaussviz.attacks.pgd import Objective
 from gaussviz.data.images import NO_CLASS
 from gaussviz.errors import InputError, check_choice
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.module_wrapper import as_classifier
 
@@ -72,6 +73,7 @@ def attack(
     objective: str | None = None,
     step_size: float | None = None,
     seed: int | None = None,
+    listener: Listener = QUIET,
 ) -> Iterator[Step]:
     """Attack `images` within a budget of `eps`, and yield every step.
 
@@ -105,6 +107,7 @@ def attack(
         step_size,
         seed,
         settles(chosen, objective, step_size),
+        listener,
     )
     frames = enumerate(chosen.run(classifier, inputs), 1)
     return (Step(number, attacked.to(images.device), classifier, features) for number, (attacked, features) in frames)

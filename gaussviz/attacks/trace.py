@@ -15,6 +15,7 @@ from gaussviz.attacks.registry import attack, attack_named
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.images import NO_CLASS
 from gaussviz.errors import InputError
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
 
@@ -96,7 +97,12 @@ def _first_change(flags: Tensor) -> int | None:
 
 @torch.no_grad()
 def judged_frames(
-    model: Classifier, images: Tensor, labels: Tensor, config: AttackConfig, referee: Prover | None = None
+    model: Classifier,
+    images: Tensor,
+    labels: Tensor,
+    config: AttackConfig,
+    referee: Prover | None = None,
+    listener: Listener = QUIET,
 ) -> Iterator[JudgedFrame]:
     """Attack 8-bit `images`, and yield the start and then each step as soon as it is known.
 
@@ -113,7 +119,7 @@ def judged_frames(
 
     yield (shown := judged(images))
     budget = None if config.eps == math.inf else config.eps
-    settings: dict[str, Any] = vars(config) | {"eps": budget}
+    settings: dict[str, Any] = vars(config) | {"eps": budget, "listener": listener}
     for step in attack(model, images, labels, **settings):
         frame = judged(round_to_8_bits(step.images, images, config.attack.ball, budget))
         if settles(config.attack, config.objective, config.step_size):  # rounding can undo a narrow success

@@ -181,6 +181,10 @@ class Bounds(Certifier):
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
         return self.improve(prover, images, Proof.nothing(prover.labels(images), norm=norm), listener)
 
+    def can_improve(self, prover: Prover, norm: str) -> bool:
+        """A network that keeps lengths has a nearly exact Lipschitz radius in L2."""
+        return not (prover.model.traits.keeps_lengths and norm == "l2") and bounded_network(prover) is not None
+
     @torch.no_grad()
     def improve(self, prover: Prover, images: Tensor, known: Proof, listener: Listener = QUIET) -> Proof:
         if not (network := bounded_network(prover)):

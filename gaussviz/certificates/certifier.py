@@ -23,6 +23,10 @@ class Certifier(Record):
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
         """The radii of `images` (N, C, H, W), on the CPU."""
 
+    def can_improve(self, prover: Prover, norm: str) -> bool:
+        """Whether it is worth asking for this model once the quickest proof is known."""
+        return True
+
     def improve(self, prover: Prover, images: Tensor, known: Proof, listener: Listener = QUIET) -> Proof:
         """As `prove`, but it may give 0 wherever it cannot beat a proof that is known already."""
         return self.prove(prover, images, known.norm, listener)

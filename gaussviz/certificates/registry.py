@@ -28,6 +28,15 @@ def _deterministic() -> list[Certifier]:
     return [kind() for kind in CERTIFIERS.values() if kind.deterministic]
 
 
+def _slower(prover: Prover, norm: str) -> list[Certifier]:
+    return [each for each in _deterministic()[1:] if each.can_improve(prover, norm)]
+
+
+def quickest_is_best(prover: Prover, norm: str = "l2") -> bool:
+    """Whether the proof that comes with a verdict is the best that we have for this model."""
+    return prover.model.noise is None and not _slower(prover, norm)
+
+
 class Best(Certifier):
     """The largest of each radius that any deterministic certifier proves. A hardened model has only its own proof.
 
@@ -40,15 +49,14 @@ class Best(Certifier):
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
         if prover.model.noise is not None:
             return Smoothing().prove(prover, images, norm, listener)
-        first, *others = _deterministic()
-        best = first.prove(prover, images, norm, listener)
+        best, others = CERTIFIERS[QUICKEST]().prove(prover, images, norm, listener), _slower(prover, norm)
         for each in others:
             found = each.improve(prover, images, best, listener)
             winner = max(
                 best, found, key=lambda it: (float(it.outlier_radius.sum()), float(it.radius.sum()), it.proven)
             )
             best = winner.with_radii(torch.maximum(best.radii, found.radii))
-        return best if len(images) == 1 else replace(best, method=self.name)
+        return best if len(images) == 1 or not others else replace(best, method=self.name)
 
 
 def usual_method(model: nn.Module) -> str:

@@ -54,8 +54,8 @@ def attack(
     summary: dict[str, Any] = {
         "file": str(file),
         "outcome": Outcome(int(trace.outcomes[frame, 0])).name.lower(),
-        "before": before.record(),
-        "after": predictor(attacked).record(),
+        "before": predictor.best_records(image)[0],
+        "after": predictor.best_records(attacked)[0],
         "left_island_at": trace.left_island(network.head.log_tau),
         "fooled_at": trace.fooled(),
         "size": float(config.ball.size(attacked - image)),

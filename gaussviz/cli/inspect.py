@@ -16,7 +16,7 @@ def inspect(
         Option(help=f"A model's name or path. Default: the one that a saved PNG names, or else {USUAL_MODEL}."),
     ] = None,
     proof: Annotated[
-        str | None, Option(help="Such as bounds, smoothing or best. Default: lipschitz, or a hardened model's vote.")
+        str | None, Option(help="Such as smoothing, or lipschitz, which is the quickest. Default: best.")
     ] = None,
     norm: Annotated[str, Option(help="Of the radius: l2 or linf.")] = "l2",
     sigma: Annotated[float | None, Option(help="For smoothing: the noise. Default: one that suits the model.")] = None,

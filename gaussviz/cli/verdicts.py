@@ -1,22 +1,28 @@
 """Verdicts on files, and their table."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+from natsort import natsorted
 from rich.progress import Progress
+from torch import Tensor
 
+from gaussviz.certificates.by_smoothing import Smoothing
 from gaussviz.certificates.proof import NORMS
-from gaussviz.certificates.registry import QUICKEST, certifier, usual_method
+from gaussviz.certificates.registry import Best, certifier
 from gaussviz.cli.console import USUAL_MODEL, print_json, print_table, progress_bar, say
 from gaussviz.data.prepare import saved_model
 from gaussviz.data.sources.files import read_file
 from gaussviz.data.sources.folders import loose_images
 from gaussviz.errors import InputError, check_choice
 from gaussviz.formats import floored
-from gaussviz.inference import file_verdicts
+from gaussviz.inference.calibration import promise
+from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.inference.prediction import Predictor, headline_radius
 from gaussviz.listener import Listener
 from gaussviz.store.catalogue import catalogue, load
@@ -34,9 +40,12 @@ def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
     if radius is None:
         return {f"Certified {norm} radius": "no proof"}
     chance = f", with probability {verdict['probability']:.1%}" if "probability" in verdict else ""
-    shown = f"{floored(radius)} as an outlier" if verdict["outlier"] else floored(radius)
-    cells = {f"Certified {norm} radius{chance}": shown}
-    return cells | {"Proof": verdict["proof"]} if "proof" in verdict else cells
+    radii = {norm: radius} | {NORMS[other]: headline_radius(verdict, other) for other in NORMS if other != "l2"}
+    return {
+        f"Certified {symbol} radius{chance}": floored(size) + " as an outlier" * verdict["outlier"]
+        for symbol, size in ({norm: radius} if norm != NORMS["l2"] else radii).items()
+        if size is not None
+    } | {"Proof": verdict["proof"]}
 
 
 def verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
@@ -71,38 +80,61 @@ class _Stages(Listener):
 class AskedProof(NamedTuple):
     """As the user typed it."""
 
-    method: str | None  # by default each model's usual one
+    method: str | None  # by default the best
     norm: str
     options: dict[str, Any]
 
+    @property
+    def is_usual(self) -> bool:
+        return (self.method, self.norm) == (None, "l2") and all(value is None for value in self.options.values())
+
 
 class _Inspector:
-    """Opens each model once."""
+    """Opens each model once, and gives it as many images at a time as it takes."""
 
     def __init__(self, device: str | None, clean: bool, asked: AskedProof, listener: Listener) -> None:
         self._clean, self._asked, self._listener = clean, asked, listener
         self._open: Callable[[str], Predictor] = cache(lambda name: Predictor(load(name, device)))
+        self._together: Callable[[str], int] = cache(lambda name: self._open(name).together if asked.is_usual else 1)
+        self._waiting = defaultdict[str, list[tuple[dict[str, Any], Tensor]]](list)
         self.caveats: dict[str, str] = {}
 
-    def __call__(self, path: Path, model: str | None) -> dict[str, Any]:
+    def add(self, path: Path, model: str | None) -> dict[str, Any]:
+        """The file's record, which is whole after `finish`. A file that cannot be read does not stop the rest."""
+        record = {"file": str(path)}
         try:
             content = read_file(path)
-            saved_for = None if model else _saved_for(content)
+            record |= {"model": saved_for} if not model and (saved_for := _saved_for(content)) else {}
         except InputError as error:
-            return {"file": str(path), "error": str(error)}
-        name = model or saved_for or USUAL_MODEL
-        predictor = self._open(name)
-        preparing = partial(file_verdicts.prepare_for, predictor.model.card, clean=self._clean)
-        method, norm, options = self._asked
-        proof = certifier(method or usual_method(predictor.model), **options)
-        proving = partial(proof.prove, predictor, norm=norm, listener=self._listener)
-        usual = (proof.name, norm) == (QUICKEST, "l2")
-        (result,) = file_verdicts.inspect(
-            predictor, [(str(path), lambda: content)], preparing, None if usual else proving
-        )
-        if result.prepared and name not in self.caveats:
-            self.caveats[name] = proof.caveat(predictor, self._listener)
-        return result.record | {"model": saved_for} if saved_for else result.record
+            return record | {"error": str(error)}
+        card = self._open(name := model or record.get("model", USUAL_MODEL)).model.card
+        try:
+            self._waiting[name].append((record, prepare_for(card, content, self._clean).image))
+        except InputError as error:
+            return record | {"error": str(error)}
+        if len(self._waiting[name]) >= self._together(name):
+            self._judge(name)
+        return record
+
+    def _judge(self, name: str) -> None:
+        predictor, (method, norm, options) = self._open(name), self._asked
+        records, images = zip(*self._waiting.pop(name), strict=True)
+        batch = torch.stack(images)
+        proof = certifier(method or (Best.name if predictor.model.noise is None else Smoothing.name), **options)
+        if self._asked.is_usual:
+            verdicts = predictor.best_records(batch, self._listener)
+        else:
+            verdicts = [predictor(batch).record(proof.prove(predictor, batch, norm, self._listener))]
+        for record, verdict in zip(records, verdicts, strict=True):
+            record.update(verdict)
+        if name not in self.caveats:
+            model = predictor.model
+            promised = promise(model.card, model.weights_hash()) if model.card.provenance.earlier_shores else ""
+            self.caveats[name] = f"{proof.caveat(predictor, self._listener)} {promised}".strip()
+
+    def finish(self) -> None:
+        for name in [name for name, waiting in self._waiting.items() if waiting]:
+            self._judge(name)
 
 
 def _saved_for(content: bytes) -> str | None:
@@ -115,7 +147,7 @@ def _saved_for(content: bytes) -> str | None:
 def _files_at(path: Path) -> list[Path]:
     """Anything but a folder of images stands for itself, and reading it says what is wrong."""
     with suppress(InputError):
-        return [item.path for item in loose_images(path).items]
+        return natsorted(item.path for item in loose_images(path).items)
     return [path]
 
 
@@ -129,9 +161,10 @@ def inspect_files(
     with progress_bar() as bar:
         inspector = _Inspector(device, clean, asked, _Stages(bar))
         verdicts = [
-            inspector(path, model)
+            inspector.add(path, model)
             for path in bar.track([each for path in files for each in _files_at(path)], description="Inspecting")
         ]
+        inspector.finish()
     if as_json:
         print_json(verdicts)
     else:

@@ -85,6 +85,8 @@ def _rejection_sentences(card: Card) -> list[str]:
     results = card.results
     if "noise_rejected" not in results:
         return ["It has no islands, so it rejects nothing."]
+    if "test_rejected" not in results:  # its shore was moved where its test images were missing
+        return []
     kinds = {"test": "familiar test images", "noise": "noise images"}
     shares = [f"{results[f'{key}_rejected']:.1%} of {results[f'{key}_images']:,.0f} {kinds[key]}" for key in kinds]
     photos = f"{results['photos_rejected'] * results['photos_images']:.0f} of {results['photos_images']:.0f}"
@@ -94,7 +96,7 @@ def _rejection_sentences(card: Card) -> list[str]:
             f"With each class left out in turn, it rejects {results['unseen_class_rejected']:.0%} of that class's "
             f"{results['unseen_class_images']:,.0f} test images: expect as much of a new class that is like these."
         )
-    if rejected := card.provenance.rejected:
+    if (rejected := card.provenance.rejected) and not card.provenance.calibrated:
         count = card.provenance.shore_images or results["validation_images"]
         aim = f"to reject {100 * rejected:g}% of such"
         if (count + 1) * rejected < 1:
@@ -169,7 +171,7 @@ def _signs_of_wrong_labels(model: Classifier, data: TrainingData) -> list[str]:
 
 
 def summary(card: Card) -> list[str]:
-    """Of a model that `measure` has just measured."""
+    """Of a model that `measure` has measured."""
     sentences = [_classes_sentence(card.classes), _accuracy_sentence(card), *_rejection_sentences(card)]
     if (compared := card.results.get("compared_images")) and not card.provenance.epochs:
         sentences.append(f"It gives the network's own answer on all {compared:,.0f} images that were compared.")

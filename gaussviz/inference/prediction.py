@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from gaussviz.certificates.by_smoothing import first_proof
 from gaussviz.certificates.proof import Proof
 from gaussviz.certificates.radii import Prover
+from gaussviz.certificates.registry import Best, quickest_is_best
 from gaussviz.data.images import NO_CLASS, Split
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import evaluating
 from gaussviz.models.module_wrapper import as_classifier
 from gaussviz.models.noise import generator_for
@@ -39,9 +41,14 @@ def predict(model: nn.Module, images: Tensor) -> Prediction:
 _MOST_EXACT_PIXELS = 96 * 96
 
 
-def headline_radius(record: Mapping[str, Any]) -> float | None:
+def radius_field(norm: str, promise: str = "radius") -> str:
+    """Of a record that has radii in L2 and in another norm."""
+    return promise if norm == "l2" else f"{norm}_{promise}"
+
+
+def headline_radius(record: Mapping[str, Any], norm: str = "l2") -> float | None:
     """How far the class is proven to stay or, for an outlier, how far it is proven to stay one."""
-    return record.get("outlier_radius" if record.get("outlier") else "radius")
+    return record.get(radius_field(norm, "outlier_radius" if record.get("outlier") else "radius"))
 
 
 @dataclass(frozen=True)
@@ -84,8 +91,8 @@ class Verdicts:
         label = self.label
         return label.masked_fill(self.outlier & (label != (NO_CLASS if truth is None else truth)), NO_CLASS)
 
-    def record(self, index: int = 0, proof: Proof | None = None) -> dict[str, Any]:
-        """One image's verdict in plain values, by default with the quick proof. An outlier's label is its nearest."""
+    def answer(self, index: int = 0) -> dict[str, Any]:
+        """One image's verdict in plain values. An outlier's label is its nearest class."""
         answer = {
             "label": self.classes[self.label[index]],
             "confidence": self.log_confidences[index].max().exp().item(),
@@ -93,15 +100,17 @@ class Verdicts:
         }
         if self.own_probability is not None:
             answer["own_probability"] = self.own_probability[index].item()
-        if proof is None and not self.voted:
-            return answer | _radii(self.proof, index)
-        proof = proof or self.proof
+        return answer
+
+    def record(self, proof: Proof, index: int = 0) -> dict[str, Any]:
+        """The `answer`, with what a proof for these images says."""
+        answer = self.answer(index)
         about = {"proof": proof.method, "norm": proof.norm}
         if proof.sigma is None:
-            return answer | _radii(proof, index) | about
+            return answer | radii_of(proof, index) | about
         about_noise = {"sigma": proof.sigma, "probability": proof.probability}
         if self.voted:
-            return answer | _radii(proof, index) | about | about_noise
+            return answer | radii_of(proof, index) | about | about_noise
         label = int(proof.label[index])
         smoothed = {
             "smoothed_label": self.classes[label] if label >= 0 else None,
@@ -110,8 +119,10 @@ class Verdicts:
         return answer | about | smoothed | about_noise
 
 
-def _radii(proof: Proof, index: int) -> dict[str, float | None]:
-    return {"radius": proof.headline(False, index), "outlier_radius": proof.headline(True, index)}
+def radii_of(proof: Proof, index: int = 0, named: str = "l2") -> dict[str, float | None]:
+    """A record's fields, which are `named` for a norm."""
+    promises = {"radius": False, "outlier_radius": True}
+    return {radius_field(named, promise): proof.headline(outlier, index) for promise, outlier in promises.items()}
 
 
 class Copies(NamedTuple):
@@ -130,6 +141,22 @@ class Predictor(Prover):
         """Float64 would take seconds, so a verdict is in float32 and only its proof is not."""
         _, height, width = self.model.card.shape
         return self.network is not None and height * width > _MOST_EXACT_PIXELS
+
+    @property
+    def together(self) -> int:
+        """How many images may share a batch, with no change to any verdict or proof."""
+        exact = self.network is not None and not self._is_large
+        return self.model.batch if exact and all(quickest_is_best(self, norm) for norm in self.model.card.norms) else 1
+
+    def best_records(self, images: Tensor, listener: Listener = QUIET) -> list[dict[str, Any]]:
+        """Each image's verdict, with the best proof in each of the model's norms."""
+        verdicts, (first, *others) = self(images), self.model.card.norms
+        proof = verdicts.proof if quickest_is_best(self, first) else Best().prove(self, images, first, listener)
+        records = [verdicts.record(proof, index) for index in range(len(images))]
+        for norm in others:
+            proof = Best().prove(self, images, norm, listener)
+            records = [record | radii_of(proof, index, norm) for index, record in enumerate(records)]
+        return records
 
     def _seen(self, images: Tensor | Split) -> Tensor:
         return self.rough_penultimate(images) if self._is_large else self.penultimate(images)

@@ -109,6 +109,7 @@ class Provenance(Record):
     shore_images: int | None = None  # how many set that shore, where those were not just the validation images
     calibrated: dict[str, float] = {}  # how the shore was last moved
     earlier_shores: tuple[EarlierShore, ...] = ()  # from the oldest
+    interval: dict[str, Any] | None = None  # the settings of interval training, which builds it for L∞
     published_sha256: str | None = None  # of the downloaded weights that shipped islands were fitted to
 
 
@@ -140,6 +141,11 @@ class Card(Record):
     @property
     def model_labelled(self) -> bool:
         return self.provenance.model_labelled
+
+    @property
+    def norms(self) -> tuple[str, ...]:
+        """Those in which its radii are given unasked: L2, and the one that it was built for."""
+        return ("l2", "linf") if self.provenance.interval else ("l2",)
 
     def earlier_hashes(self, weights_hash: str) -> list[str]:
         """Of the models that differ from these weights only in their shore, from the newest.

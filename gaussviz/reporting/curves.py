@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gaussviz.detectors.risk_control import RiskPoint
 from gaussviz.evaluation.stages.damage import DamageResult
 from gaussviz.paper.protocol import PAPER_ATTACKS
 from gaussviz.results import Evaluation, Tally
@@ -17,7 +18,7 @@ class Curve(NamedTuple):
 
 
 def _outcome_curves(x: list[float], tallies: Sequence[Tally]) -> list[Curve]:
-    names = ("held", "rejected", "fooled")
+    names = ("held", "rejected", "fooled", "wrong")
     return [Curve(name, x, [getattr(tally, name).share for tally in tallies]) for name in names] if tallies else []
 
 
@@ -42,8 +43,9 @@ def damage_curves(damage: DamageResult) -> list[Curve]:
 
 def certified_curves(evaluation: Evaluation) -> list[Curve]:
     """The share of the attacked images that stay correct, against L2 radius. The truth lies between the two curves."""
-    if (measured := evaluation.certificates) is None:
+    if evaluation.certificates is None:
         return []
+    measured = evaluation.certificates.best()
     found = [size for size in measured.smallest_attacks if size]
     end = 1.25 * float(np.quantile(found, 0.95)) if found else 1.0
     if len(sweep := evaluation.sweep("l2")) > 2:  # so that models with the same budgets share an axis
@@ -54,6 +56,13 @@ def certified_curves(evaluation: Evaluation) -> list[Curve]:
         Curve(name, radii.tolist(), (np.array(sizes) > radii[:, None]).mean(axis=1).tolist())
         for name, sizes in (("certified", measured.radii), ("under attack", attacks))
     ]
+
+
+def risk_curves(points: Sequence[RiskPoint]) -> list[Curve]:
+    """The error against the share accepted, between its bounds."""
+    fields = {"error": "error", "upper bound": "high", "lower bound": "low"}
+    accepted = [point.accepted for point in points]
+    return [Curve(name, accepted, [getattr(point, field) for point in points]) for name, field in fields.items()]
 
 
 def certified_axis(evaluation: Evaluation) -> str:

@@ -21,6 +21,7 @@ from gaussviz.store import SHIPPED, checkpoint, hub, models_folder
 
 _LISTS = tomllib.loads(Path(__file__).with_name("shipped.toml").read_text(encoding="utf-8"))
 PAPER_RECIPES: list[str] = _LISTS["paper_recipes"]
+RECOMMENDED: dict[str, str] = _LISTS["recommended"]
 RUNS = SHIPPED / "runs"  # the cards of further seeds, and of models that only fill a table's row: they ship no weights
 _LONGEST_NAME = 200  # in bytes, which leaves a file name room for its ending
 
@@ -35,6 +36,11 @@ class Entry:
     @property
     def is_shipped(self) -> bool:
         return self.path.parent == SHIPPED
+
+    @property
+    def is_fetched(self) -> bool:
+        """One of ours that was downloaded into the models folder."""
+        return self.name in hub.SOURCES and self.card.recipe.get("source") == hub.SOURCES[self.name]
 
     @property
     def follows_the_paper(self) -> bool:

@@ -135,7 +135,7 @@ def train_and_save(
         model, test, data = _frozen(request, source, side, device, listener)
     else:
         chosen, data = _recipe_and_data(request, source, listener)
-        check_progress(progress_file(path), chosen, restart, listener)
+        check_progress(progress_file(path), chosen, restart)
         listener.stage("Setting up the network", 0)
         model, test = run(chosen, data, progress_file(path), device, listener)
         if not distributed.is_main():

@@ -1,33 +1,40 @@
 """A run's state after each epoch, so that a killed run goes on where it stopped."""
 
-import json
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
+from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gaussviz.errors import StaleProgressError
-from gaussviz.listener import Listener
 from gaussviz.store.runs import discard_progress, progress_metadata, read_progress, write_progress
 from gaussviz.training import distributed
 from gaussviz.training.recipes import Recipe
 
 
-def check_progress(path: Path, recipe: Recipe, restart: bool, listener: Listener) -> None:
+def _saved_recipe(path: Path | None) -> Recipe | None:
+    """Read as today's, so that a field that has been added since makes no difference."""
+    with suppress(KeyError, ValidationError):
+        return Recipe.model_validate_json(progress_metadata(path)["recipe"])
+    return None
+
+
+def _same(saved: Recipe | None, recipe: Recipe) -> bool:
+    return saved is not None and saved.model_dump_json() == recipe.model_dump_json()
+
+
+def check_progress(path: Path, recipe: Recipe, restart: bool) -> None:
     """Before a run that cannot go on from the saved progress, and so would discard it."""
-    saved = progress_metadata(path)
     if restart:
         discard_progress(path)
-    elif "recipe" in saved and saved["recipe"] != recipe.model_dump_json():
-        earlier = json.loads(saved["recipe"])
-        if earlier["data"] != recipe.data:
-            raise StaleProgressError(
-                f"The images have changed since this run was stopped after epoch {saved['epochs_done']}: "
-                "put them back to go on, or pass --restart to start again."
-            )
-        listener.note("The options have changed since this run was stopped, so it starts again.")
+    elif (saved := _saved_recipe(path)) and not _same(saved, recipe):
+        raise StaleProgressError(
+            f"The {'images' if saved.data != recipe.data else 'options'} have changed since this run was stopped after "
+            f"epoch {progress_metadata(path)['epochs_done']}: put them back to go on, or pass --restart to start again."
+        )
 
 
 class Progress:
@@ -38,8 +45,8 @@ class Progress:
         self.epochs_done, self._content = distributed.broadcast(self._read() if distributed.is_main() else None)
 
     def _read(self) -> tuple[int, bytes]:
-        if self._path and (metadata := progress_metadata(self._path)).get("recipe") == self.recipe.model_dump_json():
-            return int(metadata["epochs_done"]), read_progress(self._path)
+        if self._path and _same(_saved_recipe(self._path), self.recipe):
+            return int(progress_metadata(self._path)["epochs_done"]), read_progress(self._path)
         return 0, b""
 
     def record(self, model: nn.Module, optimisers: list[Optimizer]) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 from PIL import Image, ImageOps
@@ -55,7 +56,7 @@ def choose(page, label, option):
     """In a select box, by typing: a long list draws only the options that are in view."""
     page.get_by_role("combobox", name=label).click()
     page.get_by_role("combobox", name=label).fill(option)
-    page.get_by_role("option", name=option, exact=True).click()
+    page.get_by_role("option", name=re.compile(f"^{re.escape(option)}($| · )".replace("/", r"\/"))).click()
 
 
 def downloaded(page, control):

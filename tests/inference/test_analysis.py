@@ -1,7 +1,6 @@
 import csv
 import io
 import math
-from functools import partial
 
 import pytest
 import torch
@@ -18,7 +17,7 @@ from gaussviz.detectors.metrics import Histogram, detection
 from gaussviz.evaluation.separation import attack_detector
 from gaussviz.evaluation.stages.accuracy import calibration_error
 from gaussviz.formats import ceiled, confidence_text, floored, interval, picture_radius, ratio_text, stretch_text
-from gaussviz.inference.file_verdicts import inspect, prepare_for, to_csv
+from gaussviz.inference.file_verdicts import prepare_for, to_csv
 from gaussviz.inference.prediction import Predictor
 from tests.helpers.standins import pixels, two_pixels, untrained
 
@@ -88,7 +87,7 @@ def test_every_saved_frame_gets_the_verdict_that_was_shown(gauss, digits, method
     trace = trace_attack(gauss, *digits.take(slice(1)), config, predictor)
     assert config.ball.size(trace.first_images - digits.images[0]).max() <= eps + 1e-6
     for frame, shown in zip(trace.first_images, trace.log_confidences[:, 0], strict=True):
-        (again,) = inspect(predictor, [("x.png", lambda frame=frame: to_png(frame))], partial(prepare_for, gauss.card))
+        again = predictor(prepare_for(gauss.card, to_png(frame)).image[None])
         assert (again.record["label"], again.record["confidence"]) == (
             str(int(shown.argmax())),
             shown.max().exp().item(),

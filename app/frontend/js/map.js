@@ -1,5 +1,6 @@
 // The map: a base canvas that is redrawn only on zoom or pan, and an overlay canvas for whatever moves.
 
+import { fragment, keepInFragment } from "./address.js";
 import { button, contextOf, el, icon } from "./dom.js";
 import { listen, ZOOM_STEP } from "./gestures.js";
 import { MANY_CLASSES } from "./glyphs.js";
@@ -61,7 +62,7 @@ export class IslandMap {
   lasso = [];
   /** @type {((painter: Painter) => void) | undefined} Draws on top of the overlay. */
   animate;
-  timers = { retry: 0, finish: 0, frame: 0 };
+  timers = { retry: 0, finish: 0, frame: 0, link: 0 };
 
   /**
    * @param {HTMLElement} parent
@@ -70,6 +71,8 @@ export class IslandMap {
    */
   constructor(parent, key, send) {
     this.key = `${location.pathname} ${key}`;
+    this.name = key;
+    this.linked = fragment().get(key);
     this.send = send;
     this.popup = new Popup(send);
     this.lassoButton.hidden = true;
@@ -109,6 +112,7 @@ export class IslandMap {
         return;
       }
       this.loaded = { url: data.base_url, ...fetched };
+      this.followLink();
       this.viewport = this.points = null;
       this.sheets = [];
       this.offerSearch(fetched.base);
@@ -125,6 +129,19 @@ export class IslandMap {
     if (this.data !== data || sheets.every((sheet, n) => (sheet ?? null) === (this.sheets[n] ?? null))) return;
     this.sheets = sheets;
     this.redraw();
+  }
+
+  /** The first map that is shown takes the camera that the address has. */
+  followLink() {
+    const [x, y, scale] = (this.linked ?? "").split("_").map(Number);
+    if (scale > 0 && Number.isFinite(x + y + scale) && !cameras.has(this.cameraKey)) cameras.set(this.cameraKey, { x, y, scale });
+    this.linked = null;
+  }
+
+  writeLink() {
+    const camera = cameras.get(this.cameraKey);
+    if (!this.node.isConnected || !this.key.startsWith(`${location.pathname} `)) return;
+    keepInFragment(this.name, camera ? [camera.x, camera.y, camera.scale].map((value) => +value.toPrecision(6)).join("_") : null);
   }
 
   /** @param {BaseMap} base */
@@ -212,6 +229,8 @@ export class IslandMap {
     drawBase(painter, loaded.base, loaded.fieldImage, copyPoints, this.sought);
     this.baseLabels = painter.taken;
     this.drawOverlay();
+    clearTimeout(this.timers.link);
+    this.timers.link = setTimeout(() => this.writeLink(), REST_MILLISECONDS);
     this.node.dataset.zoom = this.viewport.zoom.toFixed(2);
   }
 

@@ -1,13 +1,13 @@
 // The entry point. Streamlit calls it again whenever the data changes; each part outlives those calls.
 
-import { Address } from "./address.js";
+import { Address, Reveal } from "./address.js";
 import { el } from "./dom.js";
 import { Histogram } from "./histogram.js";
 import { MapPanel } from "./map.js";
 import { Matrix } from "./matrix.js";
 import { Pad } from "./pad.js";
 import { Feed, Player } from "./player.js";
-import { Table } from "./table.js";
+import { Table, Texts } from "./table.js";
 import { Tiles } from "./tiles.js";
 
 /**
@@ -22,7 +22,7 @@ import { Tiles } from "./tiles.js";
  */
 
 /** @type {Record<string, PartClass>} */
-const PARTS = { address: Address, feed: Feed, histogram: Histogram, map: MapPanel, matrix: Matrix, pad: Pad, player: Player, table: Table, tiles: Tiles };
+const PARTS = { address: Address, feed: Feed, histogram: Histogram, map: MapPanel, matrix: Matrix, pad: Pad, player: Player, reveal: Reveal, table: Table, texts: Texts, tiles: Tiles };
 
 /** @param {Component} component */
 export function mount({ parentElement, data, setTriggerValue }) {

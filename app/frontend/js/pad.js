@@ -4,6 +4,9 @@ import { button, contextOf, el } from "./dom.js";
 
 const SIDE = 280;
 
+/** @type {HTMLCanvasElement | undefined} The last pad, which outlives its page. */
+let earlier;
+
 export class Pad {
   /**
    * @param {HTMLElement} root
@@ -14,6 +17,8 @@ export class Pad {
     const context = contextOf(canvas);
     Object.assign(context, { lineWidth: 16, lineCap: "round", lineJoin: "round", strokeStyle: "#111", fillStyle: "#fff" });
     context.fillRect(0, 0, SIDE, SIDE);
+    if (earlier) context.drawImage(earlier, 0, 0);
+    earlier = canvas;
     /** @type {number[] | null} */
     let last = null;
     const lineTo = (/** @type {PointerEvent} */ event) => {

@@ -32,6 +32,7 @@ export class ImagePanel {
   constructor(recording, detail, { colours, step_name }, last) {
     this.path = recording.places.map(([place]) => place);
     this.outcomes = recording.outcomes.map(([outcome]) => OUTCOMES[outcome]);
+    this.model = recording.title;
     this.detail = detail;
     this.colours = colours;
     this.milestones = detail.milestones.map((each) => ({ ...each, shape: each.kind === "fooled" ? 3 : 1 }));
@@ -68,7 +69,7 @@ export class ImagePanel {
       el("span", {}, outcome === "rejected" ? "nearest " : "read as ", answer, `, confidence ${confidence}`),
     );
     this.image.src = this.download.href = image;
-    this.download.download = `attacked-step-${step}.png`;
+    this.download.download = `${this.model}-step-${step}.png`;
     this.change.src = change;
     this.size.textContent = size;
   }

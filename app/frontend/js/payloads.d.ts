@@ -217,6 +217,7 @@ export interface PlayerData {
   step_name: string;
   expected_steps: number | null;
   follow: boolean;
+  done: number;
   recordings: Recording[];
   colours: OutcomeColours;
 }
@@ -305,4 +306,5 @@ export interface HistogramEvent {
 export interface AddressData {
   path: string;
   query: string;
+  paths: string[];
 }

@@ -95,6 +95,7 @@ export class Player {
     for (const { node } of this.playbacks.splice(recordings.length)) node.remove();
     recordings.forEach(({ map }, n) => (this.playbacks[n] ??= new Playback(this.stage, `player ${n}`)).map.update(map));
     const edition = JSON.stringify([data.id, expected, recordings.map(({ map, places }) => [map.base_url, places.length])]);
+    if (data.done && this.ready === 0) this.progress.value = data.done;
     if (this.edition === edition) return;
     this.edition = edition;
     this.stepName = data.step_name;
@@ -102,8 +103,7 @@ export class Player {
     this.last = Math.max(this.ready, expected ?? 0);
     this.slider.max = `${this.last}`;
     this.recording.hidden = expected === null;
-    this.progress.value = this.ready / this.last;
-    if (!this.ready) this.progress.removeAttribute("value"); // some attacks show nothing until their result
+    this.progress.value = this.ready / this.last || data.done;
     this.node.classList.remove("gv-empty", "gv-waiting");
     this.stage.classList.toggle("gv-race", recordings.length > 1);
     this.playbacks.forEach((playback, n) => playback.load(recordings[n], data, this.last));

@@ -6,9 +6,20 @@ import { button, el, figure, refill } from "./dom.js";
 
 /** @param {Cell} cell */
 function cellNode({ text = "", pictures, meter }) {
-  const node = el("div", { class: "gv-cell" }, ...(pictures ?? []).map(figure), text);
+  const node = el("div", { class: "gv-cell" }, ...(pictures ?? []).map(figure), el("span", { class: "gv-text" }, text));
   if (meter !== undefined) node.append(el("span", { class: "gv-meter" }, el("span", { style: `width:${100 * meter}%` })));
   return el("td", {}, node);
+}
+
+/** An unseen part that brings a table the results of slow work. */
+export class Texts {
+  /** @param {{ table: string, texts: Record<string, string[]> }} data by each row's position */
+  update({ table, texts }) {
+    const rows = document.querySelectorAll(`.st-key-${table} tbody tr`);
+    for (const [position, line] of Object.entries(texts)) {
+      rows[+position]?.querySelectorAll(".gv-text").forEach((node, column) => (node.textContent = line[column]));
+    }
+  }
 }
 
 export class Table {

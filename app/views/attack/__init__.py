@@ -96,6 +96,7 @@ def _play(runs: list[_Run], identity: str, config: AttackConfig, chosen: Selecte
             "step_name": player.step_name(config),
             "expected_steps": None if all(each.complete for each in recorded) else config.expected_steps,
             "follow": not model.effort.brisk,
+            "done": min(run.recorder.progress.done for run in runs),
             "recordings": list(recordings),
             "colours": html.OUTCOME_COLOURS,
         }

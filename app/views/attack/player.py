@@ -117,7 +117,7 @@ def single(chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdic
     if not config.is_damage and math.isfinite(chart.model.predictor.lipschitz):
         reach = config.ball.l2_reach(config.eps, trace.first_images[0].numel())
         discs += chart.disc(start, reach, "leash", "leash:")
-        discs += chart.disc(start, verdict.headline_radius() or 0, "certified", "certified:")
+        discs += chart.certified_disc(start, verdict)
         if chart.model.predictor.lipschitz < USEFUL_LEASH or reach <= verdict.proof.island_radius:
             discs += chart.lipschitz_ring(verdict, reach)
     return _recording(chart, trace, places, numbers(places[:, 0]), discs, _image_detail(chart, trace, config, truth))

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from app.frontend import html
 from app.state import url_state
 from app.state.model_cache import Model, is_private
+from app.views.compare import versions
 from app.widgets import charts, job_status, model_picker
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.evaluation import cache, tables
@@ -53,7 +54,11 @@ def show() -> None:
     entries = model_picker.listed()
     tested = cache.claims(model.data)
     titles = ({"claims": "Claims"} if tested else {}) | {name: title for name, (title, _) in PARTS.items()}
+    titles |= {"versions": "Old against new"} if is_private() else {}
     part = url_state.choice(url_state.segments, "Show", "part", titles, label_visibility="collapsed")
+    if part == "versions":
+        versions.show(model)
+        return
     evaluations, models = {}, [model, *model_picker.open_all([entries[name] for name in _beside(model)])]
     for shown in models:
         if evaluation := shown.evaluation():
@@ -179,13 +184,16 @@ def _damage(evaluations: Evaluations) -> None:
 
 
 def _attacks(evaluations: Evaluations) -> None:
-    _tables(evaluations, "paper", optional=["attacks"])
+    """A model that the paper's attacks were not run on has its worst case."""
+    if others := {name: evaluations[name] for name in tables.lacking(evaluations, "paper")}:
+        _table(others, "worst-case")
+    _tables(evaluations, optional=["paper", "attacks"])
 
 
 def _budgets(evaluations: Evaluations) -> None:
     html.section(
         "Held, rejected and fooled as the budget grows",
-        "The worst case found on the attacked test images. Those that were wrong from the start make up the rest.",
+        "The worst case found on the attacked test images.",
     )
     symbols = {name: ball.symbol for name, ball in BALLS.items()}
     norm = url_state.choice(url_state.segments, "Norm", "norm", symbols, label_visibility="collapsed")
@@ -250,7 +258,7 @@ def _certificates(evaluations: Evaluations) -> None:
     axis = curves.certified_axis(next(iter(evaluations.values())))
     html.section(
         f"{axis.capitalize()} against radius",
-        "On the attacked test images. The truth lies between the proof and the attack.",
+        "On the attacked test images that have the best proof. The truth lies between the proof and the attack.",
     )
     _charts("chart", {name: curves.certified_curves(each) for name, each in evaluations.items()}, "L2 radius", axis)
     _tables(evaluations, "bounds", "smoothing")

@@ -22,7 +22,7 @@ def show() -> None:
     model = model_picker.page_top(
         "Explore new images",
         "Do they differ from those that the model knows, and what is new among them?",
-        "mnist-gauss",
+        "mnist-certified",
     )
     bringing, answering = st.columns([1, 2.5], gap="medium")
     with answering:
@@ -43,7 +43,7 @@ def _study(model: Model) -> Study | None:
         st.session_state.pop("study", None)
         html.notice(
             "Bring some dozens of images or more, such as last week's. They need no labels. Like images of a new kind "
-            "are found as a group, even where the model accepts each one."
+            "are found as a group, even where the model accepts each one. They last until the page is reloaded."
         )
         return None
     key = model.key, selected_image.is_cleaned(), batch

@@ -10,19 +10,19 @@ import torch
 from streamlit.delta_generator import DeltaGenerator
 from torch import Tensor
 
-from app import pages
+from app import frontend, pages
 from app.frontend import html
 from app.frontend.payloads import Mark, Segment
 from app.state import attack_traces, proofs, selected_image, url_state
-from app.state.model_cache import Model, cached
+from app.state.model_cache import Model, cached_for_images
 from app.state.proofs import Proofs
 from app.state.selected_image import SelectedImage
-from app.views.inspect import batch_table, smoothing_card, verdict_card
+from app.views.inspect import batch_table, smoothing_card, verdict_card, why
 from app.widgets import charts, image_sources, map_data, map_panel, model_picker
 from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.certificates.proof import NORMS, Proof
-from gaussviz.formats import ceiled, stretch_text
+from gaussviz.formats import ceiled, floored, stretch_text
 from gaussviz.inference.features import score_features
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.reporting.curves import certified_axis, certified_curves
@@ -39,16 +39,22 @@ def show() -> None:
         image_sources.read_arrivals(model)
         chosen = selected_image.current(model)
         judged = proofs.verdict(model, chosen)
-        page = _Page(model, chosen, judged, st.empty(), st.empty(), st.empty())
+        card = st.empty()
+        if model.promise:
+            html.note(model.promise)
+        table_slot = st.container()
+        page = _Page(model, chosen, judged, card, st.empty(), st.empty())
         smoothing_slot = st.container()
     best = _best(page) if st.session_state.get("proven_for") == (model.key, chosen.key) else None
     _draw_card(page, best)
     with bringing:
         _bring(model, chosen, judged)
     if not best:
-        _draw_card(page, proofs.quick(chosen, judged))
-        _draw_peers(page, lambda peer: proofs.verdict(peer, chosen).proof)
-    batch_table.show(model)
+        _draw_card(page, proofs.quick(chosen, judged) if model.has_quick_proof or judged.voted else None)
+        _draw_peers(page, lambda peer: proofs.verdict(peer, chosen).proof if peer.has_quick_proof else None)
+    with table_slot:
+        fill_in_table = batch_table.show(model)
+    frontend.reveal(".gv-verdict")
     attacked = model.effort.brisk or _asked_for(page)
     if attacked and not (best and model.effort.brisk):
         with page.bracket:
@@ -57,11 +63,14 @@ def show() -> None:
         smoothing_card.show(model, chosen)
     found = _bracket(model, chosen.key, "l2", chosen.image) if attacked else None
     _details(model, chosen, judged, found)
-    certificate_slot = st.container()
+    why_slot, certificate_slot = st.container(), st.container()
     url_state.publish()
+    with why_slot:
+        why.show(model, chosen)
     best = _prove(page, attacked)
     with certificate_slot:
         _certificate(model, judged, best)
+    fill_in_table()
     _prefetch_attack(model, chosen, judged)
 
 
@@ -81,7 +90,7 @@ def _draw_card(page: _Page, known: Proofs | None) -> None:
         verdict_card.card(page.model, page.chosen, page.judged, known)
 
 
-def _draw_peers(page: _Page, proving: Callable[[Model], Proof]) -> None:
+def _draw_peers(page: _Page, proving: Callable[[Model], Proof | None]) -> None:
     known = {peer: proving(peer) for peer in _peers(page.model)}
     with page.peers:
         verdict_card.peers(known, page.chosen)
@@ -130,7 +139,7 @@ def _asked_for(page: _Page) -> bool:
     return st.session_state.get("bracket_for") == asked
 
 
-@cached(128)
+@cached_for_images(128)
 def _bracket(model: Model, key: str, norm: str, _image: Tensor) -> Bracket:
     return bracket(model.network, model.predictor, _image, BALLS[norm])
 
@@ -175,12 +184,16 @@ def _map(model: Model, chosen: SelectedImage, judged: Verdicts, found: Bracket |
     with top:
         view = map_panel.chosen_view([model], "image_view")
     shown = map_panel.choose_map(model, view, found.pair if found else judged.top_two(), judged.features)
-    marks = [map_panel.mark(shown, judged, "this image", chosen.image)]
+    label = "this image"
+    if not (model.has_quick_proof or judged.voted):
+        radius = proofs.best(model, chosen, "l2").headline(bool(judged.outlier))
+        label += f", certified: L2 {floored(radius)}" if radius else ""
+    marks = [map_panel.mark(shown, judged, label, chosen.image)]
     if found and found.broken:
         marks.append(map_panel.mark(shown, found.after, "smallest attack", found.image, shape=3))
     copies = proofs.copies(model, chosen)
     clouds = [shown.cloud(score_features(model.network, copies.penultimate), "noisy copies")] if copies else []
-    discs = shown.disc(torch.tensor(marks[0]["at"]), judged.headline_radius() or 0, "certified", "Lipschitz radius:")
+    discs = shown.certified_disc(torch.tensor(marks[0]["at"]), judged)
     discs += shown.lipschitz_ring(judged)
     with title:
         promise = "No change smaller than the size on the green line can move the point across it."

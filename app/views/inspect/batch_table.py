@@ -1,17 +1,24 @@
 """The answers for several of the visitor's own files, on the screen and as CSV."""
 
+from collections.abc import Callable
+from functools import partial
+
 import streamlit as st
 
+from app import frontend
 from app.frontend import html
 from app.frontend.payloads import Cell
 from app.state import selected_image, uploads
-from app.state.model_cache import Model
-from app.state.uploads import Row
+from app.state.model_cache import Model, open_model
+from app.state.uploads import Batch, Row
+from app.widgets import model_picker
 from app.widgets.table import Column, Table, csv_button
+from gaussviz.certificates.by_smoothing import growing_proofs
 from gaussviz.certificates.confidence import ALPHA
+from gaussviz.certificates.proof import NORMS
 from gaussviz.formats import floored
 from gaussviz.inference import file_verdicts
-from gaussviz.inference.prediction import headline_radius
+from gaussviz.inference.prediction import headline_radius, radii_of, radius_field
 
 
 def _answer(row: Row) -> str | None:
@@ -27,41 +34,91 @@ def _confidence(row: Row) -> Cell:
     return {} if confidence is None else {"text": f"{confidence:.3f}", "meter": confidence}
 
 
-def _radius(row: Row) -> Cell:
-    radius = headline_radius(row.record)
-    return {} if radius is None else {"text": floored(radius)}
+def _lacks_radius(row: Row) -> bool:
+    return row.pixels is not None and "radius" not in row.record
 
 
-def _columns(radius: str) -> list[Column[Row]]:
+def _radius_column(norm: str, voted: bool) -> Column[Row]:
+    def cell(row: Row) -> Cell:
+        radius = headline_radius(row.record, norm)
+        return {"text": "…" if _lacks_radius(row) else "" if radius is None else floored(radius)}
+
+    title = f"Radius ({NORMS[norm]})" + f", with probability {1 - ALPHA:.1%}" * voted
+    return Column(title, cell, lambda row: headline_radius(row.record, norm))
+
+
+def _columns(norms: list[str], models: list[Model], rows: list[Row]) -> list[Column[Row]]:
+    def text(title: str, value: Callable[[Row], str | None]) -> Column[Row]:
+        return Column(
+            title, lambda row: {"text": value(row) or ""}, lambda row: value(row) and str(value(row)).casefold()
+        )
+
     return [
         Column("Original", lambda row: _thumbnail(row.thumbnails[0], "original")),
         Column("Input", lambda row: _thumbnail(row.thumbnails[1], "network input")),
-        Column("File", lambda row: {"text": row.file.name}, lambda row: row.file.name.casefold()),
-        Column("Answer", lambda row: {"text": _answer(row) or ""}, _answer),
+        text("File", lambda row: row.file.name),
+        text("Answer", _answer),
         Column("Confidence", _confidence, lambda row: row.record.get("confidence")),
-        Column(radius, _radius, lambda row: headline_radius(row.record)),
-        Column("Problem", lambda row: {"text": row.record.get("error") or ""}, lambda row: row.record.get("error")),
+        *(_radius_column(norm, any(model.network.noise is not None for model in models)) for norm in norms),
+        *[text("Model", lambda row: row.record["model"])] * (len(models) > 1),
+        *[text("Problem", lambda row: row.record.get("error"))] * any(row.pixels is None for row in rows),
     ]
 
 
-def show(model: Model) -> None:
+def _rows(batch: Batch, model: Model) -> tuple[list[Row], dict[str, Model]]:
+    """Files from attacks on several models, as in a race, are each judged by their own."""
+    clean, entries = selected_image.is_cleaned(), model_picker.listed()
+    rows = batch.rows(model, clean)
+    named = {name: entries[name] for row in rows if (name := row.saved_for or "") in entries}
+    models = {name: open_model(entry) for name, entry in named.items()} if len(named) > 1 else {}
+    for index, row in enumerate(rows):
+        if (judge := models.get(row.saved_for or "", model)) is not model:
+            rows[index] = Batch([row.file]).rows(judge, clean)[0]
+        rows[index].record["model"] = judge.name
+    return sorted(rows, key=lambda row: row.pixels is None), models | {model.name: model}
+
+
+def _prove(models: dict[str, Model], row: Row) -> bool:
+    """Give a row the radii that it shows when it is opened, unless it has them."""
+    model = models[row.record["model"]]
+    if row.pixels is None or model.has_quick_proof or row.record.get("final"):
+        return False
+    if model.network.noise is None:
+        row.record.update(model.predictor.best_records(row.pixels[None] / 255)[0])
+    else:
+        for proof in growing_proofs(model.predictor, row.pixels / 255):
+            st.session_state.get("any")  # lets a click end this run
+            row.record.update(radii_of(proof) if proof.radii.any() else {})
+    row.record["final"] = True
+    return True
+
+
+def show(model: Model) -> Callable[[], None]:
+    """Returns the slow work that fills in the radii."""
     batch = uploads.current()
     if batch is None or len(batch.files) < 2:
-        return
-    rows = sorted(batch.rows(model, selected_image.is_cleaned()), key=lambda row: row.pixels is None)
-    voted = f"Radius (L2), with probability {1 - ALPHA:.1%}"
-    table = Table("batch", _columns("Lipschitz radius (L2)" if model.network.noise is None else voted), rows)
+        return lambda: None
+    rows, models = _rows(batch, model)
+    norms = [norm for norm in NORMS if any(norm in each.network.card.norms for each in models.values())]
+    table = Table("batch", _columns(norms, [*models.values()], rows), rows)
+
+    def as_csv() -> bytes:
+        for row in filter(_lacks_radius, rows):
+            _prove(models, row)
+        columns = (*file_verdicts.COLUMNS, *map(radius_field, norms[1:]), *["model"] * (len(models) > 1))
+        return file_verdicts.to_csv((row.record for row in table.sorted_rows()), columns)
+
+    def pick(row: Row) -> None:
+        selected_image.choose_own(models[row.record["model"]], row.file)
+        frontend.ask_to_reveal()
+
     with st.container(horizontal=True, vertical_alignment="bottom"):
         html.section(
             f"Your {len(batch.files):,} files",
-            "Click a heading to sort, or a row to see that file's best proof. "
-            "An outlier's radius is how far it stays one.",
+            "Click a heading to sort, or a row to open it. An outlier's radius is how far it stays one.",
         )
-        csv_button(lambda: file_verdicts.to_csv(row.record for row in table.sorted_rows()), "gaussviz.csv", "batch_csv")
+        csv_button(as_csv, "gaussviz.csv", "batch_csv")
     own = selected_image.own_file()
-    table.show(
-        "Your files",
-        on_pick=lambda row: selected_image.choose_own(model, row.file),
-        can_pick=lambda row: row.pixels is not None,
-        picked=next((index for index, row in enumerate(rows) if row.file == own), None),
-    )
+    picked = next((index for index, row in enumerate(rows) if row.file == own), None)
+    table.show("Your files", pick, lambda row: row.pixels is not None, picked)
+    return partial(table.fill_in, partial(_prove, models))

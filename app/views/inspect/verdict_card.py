@@ -1,6 +1,7 @@
 """One image's cards: the verdict with its radii, the bracket in each norm, and a smoothing radius on request."""
 
 import math
+from collections.abc import Iterable, Mapping
 
 from markupsafe import Markup
 
@@ -45,7 +46,7 @@ def _radius(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
     return figure(_RADIUS_FIELDS[norm], title, floored(radius), remark)
 
 
-def _figures(verdict: Verdicts, proofs: Proofs | None) -> Markup:
+def _figures(verdict: Verdicts, proofs: Proofs | None, norms: Iterable[str] = NORMS) -> Markup:
     figures = [
         figure("answer", "Answer", answer(verdict)),
         figure("confidence", "Confidence", confidence_text(float(verdict.log_confidences.max()))),
@@ -54,7 +55,7 @@ def _figures(verdict: Verdicts, proofs: Proofs | None) -> Markup:
         own = confidence_text(float(verdict.own_probability.log()))
         figures.append(figure("own-probability", "The network's own probability", own, "its softmax, which has no sea"))
     if proofs is None or proofs["l2"].headline(bool(verdict.outlier)) is not None:
-        figures += [_radius(verdict, norm, proofs[norm] if proofs else None) for norm in proofs or NORMS]
+        figures += [_radius(verdict, norm, proofs[norm] if proofs else None) for norm in norms]
     else:
         figures.append(_radius(verdict, "l2", proofs["l2"]))
     return markup('<dl class="gv-stats">{}</dl>', html.joined(figures))
@@ -129,14 +130,14 @@ def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs 
     )
 
 
-def peers(others: dict[Model, Proof], chosen: SelectedImage) -> None:
+def peers(others: Mapping[Model, Proof | None], chosen: SelectedImage) -> None:
     """Other models' answers, each with its L2 proof."""
     cards = (
         markup(
             '<div class="gv-card"><p class="gv-note"><b>{}</b> · {}</p>{}</div>',
             model_picker.title(other),
             other.name,
-            _figures(other.predictor(chosen.image[None]), {"l2": proof}),
+            _figures(other.predictor(chosen.image[None]), {"l2": proof} if proof else None, ["l2"]),
         )
         for other, proof in others.items()
     )

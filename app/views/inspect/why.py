@@ -6,13 +6,13 @@ import streamlit as st
 from torch import Tensor
 
 from app.frontend import html
-from app.state.model_cache import Model, cached
+from app.state.model_cache import Model, cached_for_images
 from app.state.selected_image import SelectedImage
 from gaussviz.exploration.explain import Explanation, explain
 from gaussviz.reporting.explanation import evidence_pictures
 
 
-@cached(32)
+@cached_for_images(32)
 def _explained(model: Model, key: str, truth: str | None, _image: Tensor) -> Explanation:
     return explain(model.network, _image, truth)
 

@@ -1,21 +1,26 @@
 """Islands: the map of a model's feature space, alone or beside others, and the model's mistakes."""
 
+from functools import partial
+
 import streamlit as st
 import torch
 
 from app.frontend import html
 from app.frontend.payloads import Highlight, SelectEvent
 from app.state import selected_image, url_state
-from app.state.model_cache import Model
+from app.state.model_cache import Model, is_private
 from app.state.selected_image import SelectedImage
-from app.views.islands import confusion_matrix, image_list, label_errors
+from app.views.islands import confusion_matrix, image_list, label_errors, relabel
 from app.widgets import map_data, map_panel, model_picker
 from app.widgets.map_data import Map
+from gaussviz import InputError
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps import filters
+from gaussviz.store.user_models import origin_of
 
 SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
 MISTAKES = {"matrix": "Confusion matrix", "labels": "Likely label errors"}
+_LONGEST_SELECTION = 4000  # characters, in a link
 SIDE_BY_SIDE = 3  # maps in a row
 
 
@@ -52,7 +57,7 @@ def show() -> None:
             "map",
             chart,
             "max(400px, 100vh - 255px)",
-            on_select=lambda event: st.session_state.update(map_selection=(model.key, event)),
+            on_select=partial(_select, model),
             show_outliers=show_outliers,
             only=only,
             marks=[mark],
@@ -92,11 +97,32 @@ def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
     return only.tolist() if len(only) < len(model.familiar) else None, classes
 
 
+def _tag(model: Model) -> str:
+    return model.weights_hash[:6]
+
+
+def _select(model: Model, event: SelectEvent) -> None:
+    url_state.remember("selected", ".".join([_tag(model), *map(url_state.packed, (event["test"], event["outliers"]))]))
+
+
+def _checked_selection(text: str) -> str:
+    _, *sets = text.split(".")
+    if len([url_state.unpacked(each, 1) for each in sets]) != 2:
+        raise InputError("It is not a selection.")
+    return text
+
+
 def _selection(model: Model, only: list[int] | None, show_outliers: bool) -> SelectEvent | None:
     """Those of the points that the user dragged round that are still on the map."""
-    model_key, event = st.session_state.get("map_selection", (None, None))
-    if model_key != model.key:
+    if not (text := url_state.setting("selected", "", _checked_selection)):
         return None
+    if len(text) > _LONGEST_SELECTION:
+        url_state.withhold("selected")
+    tag, *sets = text.split(".")
+    if tag != _tag(model):
+        return None
+    sizes = len(model.familiar), len(map_data.overlaid(model))
+    event = dict(zip(("test", "outliers"), map(url_state.unpacked, sets, sizes), strict=True))
     test = event["test"] if only is None else sorted({*event["test"]} & {*only})
     outliers = event["outliers"] if show_outliers else []
     return {"kind": "select", "test": test, "outliers": outliers} if test or outliers else None
@@ -114,7 +140,7 @@ def _selected_images(model: Model, selection: SelectEvent) -> None:
     indices = {model.data: selection["test"], model.outlier_sets["other"]: selection["outliers"]}
     with st.container(horizontal=True, vertical_alignment="bottom"):
         html.section(f"{sum(map(len, indices.values())):,} selected")
-        st.button("Clear", icon=":material/close:", on_click=st.session_state.pop, args=("map_selection", None))
+        st.button("Clear", icon=":material/close:", on_click=url_state.forget, args=("selected",))
     image_list.show("selected_images", model, indices, height=280)
 
 
@@ -141,6 +167,8 @@ def _mistakes(model: Model, classes: list[int]) -> None:
         view = url_state.choice(url_state.segments, "Mistakes", "mistakes", MISTAKES, label_visibility="collapsed")
     if view == "matrix":
         confusion_matrix.show(model, classes)
+    elif is_private() and (origin := origin_of(model.network.card, model.weights_hash)):
+        relabel.show(model, origin, classes)
     else:
         label_errors.show(model, classes)
 

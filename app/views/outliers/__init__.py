@@ -9,12 +9,13 @@ from torch import Tensor
 
 from app.frontend import html
 from app.state import selected_image, uploads, url_state
-from app.state.model_cache import Model, cached
+from app.state.model_cache import Model, cached_for_images
 from app.views.outliers import threshold
 from app.widgets import charts, image_sources, map_data, map_panel, model_picker
 from gaussviz.attacks.base import check_eps, parse_eps
 from gaussviz.attacks.geometry import LINF
 from gaussviz.data.images import Split
+from gaussviz.data.sets import DATA_SETS
 from gaussviz.detectors import OWN, detectors_for
 from gaussviz.detectors.metrics import Detection
 from gaussviz.evaluation.separation import Separation, made_familiar, separate
@@ -48,17 +49,24 @@ def show() -> None:
         "fashion-gauss",
     )
     if not model.familiar:
+        remedy = "adopt the network with a folder of your own photos on Train"
         html.notice(
             f"{model.name} comes without test images, so there is nothing to set outliers beside. Upload a photo on "
-            "Inspect to see whether it is rejected, or adopt the network with a folder of your own photos on Train."
+            f"Inspect to see whether it is rejected, or {'download them' if model.data in DATA_SETS else remedy}."
         )
         return
+    if url_state.linked("strange") == UPLOADS and uploads.current() is None:
+        html.notice(
+            "Your own images are gone: they last only until the page is reloaded, and no link carries them.", "problem"
+        )
+    threshold.saved_notice()
     detector, strange = _controls(model)
     if strange is None:
         return
     result, names = _score(model, strange, detector), (model.title(model.data), strange.title)
     _selection(model, strange, result, _focus(model, strange, result.separation, names), names)
     url_state.publish()
+    threshold.error_rate(model)
     _detectors(model, strange, detector)
     _methods(model, strange, names)
 
@@ -155,12 +163,12 @@ def _score(model: Model, strange: Strange, detector: str) -> Scored:
     return _scored(model, strange.key, strange.eps, detector, strange.images is None, strange)
 
 
-@cached(8, "Placing the images")
+@cached_for_images(8, "Placing the images")
 def _placed(model: Model, key: str, _images: Split) -> ScoredFeatures:
     return score_images(model.network, _images)
 
 
-@cached(48, "Scoring the images")
+@cached_for_images(48, "Scoring the images")
 def _scored(model: Model, key: str, eps: float, detector: str, blind: bool, _strange: Strange) -> Scored:
     if (images := _strange.images) and eps:
         scored = score_images(model.network, images := made_familiar(model.network, images, eps, detector))

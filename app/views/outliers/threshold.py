@@ -1,7 +1,7 @@
-"""The histograms whose bars the user selects, the slider that moves a threshold, and the button that keeps it."""
+"""The histograms whose bars the user selects, the slider that moves a threshold, and the buttons that move a shore."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 import streamlit as st
 
@@ -10,12 +10,17 @@ from app.frontend import html
 from app.frontend.payloads import HistogramData, HistogramEvent
 from app.state import url_state
 from app.state.model_cache import Model, is_private
+from app.widgets import charts
 from app.widgets.charts import FAMILIAR, STRANGE
 from gaussviz import InputError
 from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.detectors.metrics import Histogram
+from gaussviz.detectors.risk_control import risk_curve
 from gaussviz.evaluation.separation import Separation
 from gaussviz.inference import calibration
+from gaussviz.maps import filters
+from gaussviz.models.classifier import Classifier
+from gaussviz.reporting.curves import risk_curves
 from gaussviz.store.catalogue import free_destination, is_shipped
 from gaussviz.store.user_models import save_model
 
@@ -69,19 +74,28 @@ def slider(found: Separation) -> float:
     return value
 
 
-def _save(model: Model, score: float) -> None:
+def _save(model: Model, move: Callable[[Classifier], calibration.Calibration]) -> None:
+    frontend.ask_to_reveal()
     try:
         with calibration.opened_to_change(model.name, path := free_destination(model.name), False, "cpu") as now:
             if now.weights_hash() != model.weights_hash:
                 raise InputError(f"{model.name} has been changed since this page was drawn.")
-            moved = calibration.move_shore(now, score, model.familiar)
+            moved = move(now)
             save_model(moved.model, path, force=True)
     except (InputError, OSError) as error:
-        st.session_state[_SAVED] = f"It could not be saved: {error}", "problem"
+        st.session_state[_SAVED] = f"It could not be saved. {error}".replace(" with --data", ""), "problem"
         return
-    st.session_state[_SAVED] = f"Saved as {path.stem}. {moved.sentence()}", "proof"
+    rescaled = f"Every confidence was rescaled, so that the new shore is again at {model.tau:.2g}."
+    st.session_state[_SAVED] = f"Saved as {path.stem}. {moved.sentence()} {rescaled}", "proof"
     url_state.remember("model", path.stem)
     url_state.forget("threshold")
+
+
+def saved_notice() -> None:
+    with st.container(key=_SAVED + "_notice"):
+        if message := st.session_state.pop(_SAVED, None):
+            html.notice(*message)
+        frontend.reveal(f".st-key-{_SAVED}_notice")
 
 
 def save_button(model: Model, found: Separation, threshold: float) -> None:
@@ -94,7 +108,37 @@ def save_button(model: Model, found: Separation, threshold: float) -> None:
             disabled=math.isclose(threshold, found.histogram.shore or 0, abs_tol=1e-9),
             help="Move the slider first. The saved model then rejects exactly the images that are flagged here.",
             on_click=_save,
-            args=(model, detector.score_at(threshold)),
+            args=(model, lambda now: calibration.move_shore(now, detector.score_at(threshold), model.familiar)),
         )
-    if message := st.session_state.pop(_SAVED, None):
-        html.notice(*message)
+
+
+def error_rate(model: Model) -> None:
+    """What a nearer shore would gain, and a form that promises it."""
+    familiar = model.familiar
+    if not model.has_sea or model.network.card.model_labelled:
+        return
+    html.section(
+        "Errors among what it accepts",
+        f"On {len(familiar):,} test images, the surest first. The band has each point's one-sided 95% bounds.",
+    )
+    chart, form = st.columns([2.2, 1], gap="medium")
+    with chart:
+        points = risk_curve(familiar.score.numpy(), (familiar.predicted != familiar.labels).numpy())
+        charts.draw(charts.risk(risk_curves(points), 1 - filters.share(familiar, rejected=True)), "risk")
+    with form:
+        if model.promise:
+            html.notice(model.promise)
+        if is_private() and model.network.noise is None:
+            _promise_form(model)
+
+
+def _promise_form(model: Model) -> None:
+    def move(now: Classifier) -> calibration.Calibration:
+        data = st.session_state["promise_data"].strip() or None
+        return calibration.calibrate_error(now, st.session_state["promise_error"] / 100, data)
+
+    with st.form("promise", border=False):
+        st.number_input("At most so many errors, in %", 0.01, 50.0, 2.0, 0.5, key="promise_error")
+        st.text_input("Labelled images that it has not seen", key="promise_data", placeholder="its validation images")
+        label = "Save a copy that promises this" if is_shipped(model.name) else "Move the shore to promise this"
+        st.form_submit_button(label, icon=":material/verified:", on_click=_save, args=(model, move))

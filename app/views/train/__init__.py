@@ -8,6 +8,7 @@ from app.state import url_state
 from app.state.model_cache import is_private
 from app.views.train import model_list, train_form
 from app.widgets import charts, job_status, map_panel, model_picker
+from gaussviz.inference.card_results import summary
 from gaussviz.jobs.tracking import snapshot
 from gaussviz.store import runs
 from gaussviz.store.runs import Job
@@ -69,11 +70,11 @@ def _job(found: dict[str, Job]) -> None:
     else:
         job_status.status(job)
     for note in job.notes[-_OPEN_NOTES:]:
-        html.notice(note, "caution")
+        html.notice(job_status.in_form_words(note), "caution")
     if len(job.notes) > _OPEN_NOTES:
         with st.expander(f"{len(job.notes) - _OPEN_NOTES} more notes"):
             for note in job.notes[:-_OPEN_NOTES]:
-                html.note(note)
+                html.note(job_status.in_form_words(note))
     if job.history:
         _epochs(job)
     elif job.state == "running" and job.kind == "train":
@@ -83,13 +84,16 @@ def _job(found: dict[str, Job]) -> None:
 
 def _finished(job: Job) -> None:
     words, action = st.columns([4, 1], vertical_alignment="center")
+    entry = model_picker.listed().get(job.name)
+    entry = entry if entry and str(entry.path.resolve()) == job.target else None
     with words:
-        if job.state == "done":
-            html.summary(f"{job.name} is {job.kind}ed.", job.message.splitlines())
+        if job.state == "done" and entry and entry.card.provenance.earlier_shores:
+            html.summary(f"{job.name} is {job.kind}ed, and its shore has been moved since.", summary(entry.card))
+        elif job.state == "done":
+            html.summary(f"{job.name} is {job.kind}ed.", map(job_status.in_form_words, job.message.splitlines()))
         else:
             html.notice(f"It was stopped, but {job.name} has been saved, so there is nothing left to resume.")
-    entry = model_picker.listed().get(job.name)
-    if entry and str(entry.path.resolve()) == job.target:
+    if entry:
         action.button("Open it", type="primary", width="stretch", on_click=pages.open_model, args=(job.name,))
 
 

@@ -33,11 +33,11 @@ def _attempt(action: Callable[[], str]) -> None:
     """For a callback. What came of it is said when the list is next drawn."""
     try:
         st.session_state["model_list_notice"] = action(), "info"
+        st.session_state["model_list_round"] = st.session_state.get("model_list_round", 0) + 1  # closes the popover
     except InputError as error:
         st.session_state["model_list_notice"] = str(error), "problem"
     except OSError as error:
         st.session_state["model_list_notice"] = f"{error.filename}: {error.strerror}.", "problem"
-    st.session_state["model_list_round"] = st.session_state.get("model_list_round", 0) + 1  # closes the popover
 
 
 def _rename(name: str, field: str) -> str:
@@ -55,6 +55,8 @@ def _rename(name: str, field: str) -> str:
 
 def _remove(name: str) -> str:
     user_models.remove(name)
+    if url_state.recall("model") == name:
+        url_state.forget("model")
     return f"{name} has been removed."
 
 
@@ -102,10 +104,17 @@ def show() -> None:
     if not (entries or damaged or notice):
         return
     with st.container(gap="xsmall"):
-        html.section("Your models", f"They are kept in {models_folder()}")
+        fetched = {name: entry for name, entry in entries.items() if entry.is_fetched}
+        if len(fetched) < len(entries) or damaged:
+            html.section("Your models", f"They are kept in {models_folder()}")
         if notice:
             html.notice(*notice)
         for name, entry in entries.items():
-            _row(name, _description(entry.card), entry.card)
+            if name not in fetched:
+                _row(name, _description(entry.card), entry.card)
         for name, problem in damaged.items():
             _row(name, problem, None)
+        if fetched:
+            html.section("Downloaded models", "One that you remove is downloaded again when you next choose it.")
+        for name, entry in fetched.items():
+            _row(name, _description(entry.card), entry.card)

@@ -63,7 +63,9 @@ def _options(**values: object) -> list[str]:
 
 
 def _folder_field() -> str:
-    return st.text_input("Folder", key="train_folder", placeholder="~/photos/birds", help=_FOLDER_HELP)
+    return st.text_input(
+        "Folder", key="train_folder", persist_state="session", placeholder="~/photos/birds", help=_FOLDER_HELP
+    )
 
 
 def _checked_folder(text: str) -> Path:
@@ -74,8 +76,12 @@ def _checked_folder(text: str) -> Path:
 
 def _size_fields() -> tuple[int | None, int | None]:
     left, right = st.columns(2)
-    dim = left.number_input("Features", 2, 4096, None, placeholder="usual", key="train_dim", help=_DIM_HELP)
-    epochs = right.number_input("Epochs", 1, 10_000, None, placeholder="usual", key="train_epochs", help=_EPOCHS_HELP)
+    dim = left.number_input(
+        "Features", 2, 4096, None, placeholder="usual", key="train_dim", persist_state="session", help=_DIM_HELP
+    )
+    epochs = right.number_input(
+        "Epochs", 1, 10_000, None, placeholder="usual", key="train_epochs", persist_state="session", help=_EPOCHS_HELP
+    )
     return dim, epochs
 
 
@@ -106,19 +112,28 @@ def _announce_download(method: str, backbone: str | None, trains: bool) -> None:
 def _folder_form() -> _Check:
     folder, methods = _folder_field(), folder_methods()
     method = st.selectbox(
-        "Method", list(methods), list(methods).index("gauss"), lambda name: methods[name].title, key="train_method"
+        "Method",
+        list(methods),
+        list(methods).index("gauss"),
+        lambda name: methods[name].title,
+        key="train_method",
+        persist_state="session",
     )
     typed = st.selectbox(
         "Network",
         list(BACKBONES),
         format_func=lambda name: BACKBONES.get(name, name),
         key="train_backbone",
+        persist_state="session",
         accept_new_options=True,
         disabled=methods[method].own_backbone,
         help=_BACKBONE_HELP,
     )
     flip = st.checkbox(
-        "A mirrored image keeps its class", key="train_flip", help="True of most photos, not of letters."
+        "A mirrored image keeps its class",
+        key="train_flip",
+        persist_state="session",
+        help="True of most photos, not of letters.",
     )
     dim, epochs = _size_fields()
     backbone = None if methods[method].own_backbone else _backbone(typed)
@@ -135,7 +150,9 @@ def _folder_form() -> _Check:
 def _recipe_form() -> _Check:
     names = [name for name, table in (tables("shipped") | tables("paper")).items() if table["data"] != "imagenet"]
     help_text = "Each shipped model has one, and paper- marks the paper's own. Its data set is downloaded if need be."
-    recipe = st.selectbox("Recipe", names, names.index("mnist5-gauss-2d"), key="train_recipe", help=help_text)
+    recipe = st.selectbox(
+        "Recipe", names, names.index("mnist5-gauss-2d"), key="train_recipe", persist_state="session", help=help_text
+    )
     dim, epochs = _size_fields()
     return lambda: _Command("train", [recipe, *_options(dim=dim, epochs=epochs)], f"my-{recipe}")
 
@@ -150,16 +167,44 @@ def _checked_weights(text: str) -> Path | None:
 
 
 def _adoption_form() -> _Check:
-    typed = st.text_input("Network", key="adopt_network", placeholder="resnet18", help=_NETWORK_HELP)
-    weights = st.text_input("Weights", key="adopt_weights", placeholder="~/birds.pth", help=_WEIGHTS_HELP)
+    typed = st.text_input(
+        "Network", key="adopt_network", persist_state="session", placeholder="resnet18", help=_NETWORK_HELP
+    )
+    weights = st.text_input(
+        "Weights", key="adopt_weights", persist_state="session", placeholder="~/birds.pth", help=_WEIGHTS_HELP
+    )
     folder = _folder_field()
     with st.expander("How it was trained"):
-        size = st.number_input("Input size", SMALLEST_SIDE, LARGEST_SIDE, None, placeholder="usual", key="adopt_size")
-        mean = st.text_input("Mean", key="adopt_mean", placeholder="usual, such as 0.485,0.456,0.406")
-        std = st.text_input("Standard deviation", key="adopt_std", placeholder="usual, such as 0.229,0.224,0.225")
+        size = st.number_input(
+            "Input size",
+            SMALLEST_SIDE,
+            LARGEST_SIDE,
+            None,
+            placeholder="usual",
+            key="adopt_size",
+            persist_state="session",
+        )
+        resize = st.selectbox(
+            "Resizing",
+            ["crop", "squash", "pad"],
+            None,
+            placeholder="usual",
+            key="adopt_resize",
+            persist_state="session",
+        )
+        mean = st.text_input(
+            "Mean", key="adopt_mean", persist_state="session", placeholder="usual, such as 0.485,0.456,0.406"
+        )
+        std = st.text_input(
+            "Standard deviation",
+            key="adopt_std",
+            persist_state="session",
+            placeholder="usual, such as 0.229,0.224,0.225",
+        )
         classes = st.text_area(
             "Classes, one a line",
             key="adopt_classes",
+            persist_state="session",
             placeholder="in its outputs' order; by default the folders, sorted",
         )
     network = _network_name(typed)
@@ -176,6 +221,7 @@ def _adoption_form() -> _Check:
             weights=_checked_weights(weights),
             data=_checked_folder(folder),
             size=size,
+            resize=resize,
             mean=mean.strip(),
             std=std.strip(),
         )
@@ -198,24 +244,44 @@ def controls() -> None:
         url_state.segments, "Source", "source", SOURCES, label_visibility="collapsed", width="stretch"
     )
     check = {"folder": _folder_form, "recipe": _recipe_form, "adopt": _adoption_form}[source]()
-    name = st.text_input("Name", key="train_name", placeholder="made up from the above")
-    force = st.checkbox("Replace a model of that name", key="train_force")
+    name = st.text_input("Name", key=f"name_{source}", placeholder="made up from the above", persist_state="session")
+    force = st.checkbox("Replace a model of that name", key=f"force_{source}")
     label = "Adopt it" if source == "adopt" else "Start training"
-    if not st.button(label, "train_start", icon=":material/play_arrow:", type="primary", width="stretch"):
+    started = st.button(label, "train_start", icon=":material/play_arrow:", type="primary", width="stretch")
+    agreed = bool(st.session_state.pop("discard_agreed", False))
+    if not (started or agreed):
         return
     try:
-        _start(check(), name, force)
+        _start(check(), name, force, agreed)
     except InputError as error:
         html.notice(str(error), "problem")
 
 
-def _start(command: _Command, typed_name: str, force: bool) -> None:
+def _ask_to_discard(stopped: runs.Job) -> None:
+    html.notice(
+        f"A run of {stopped.name} with other settings was stopped, and can still be resumed. Choose another name, "
+        "or discard its progress.",
+        "caution",
+    )
+    st.button(
+        "Discard it and start", width="stretch", on_click=st.session_state.update, kwargs={"discard_agreed": True}
+    )
+
+
+def _start(command: _Command, typed_name: str, force: bool, may_discard: bool) -> None:
     name = model_name(typed_name) or model_name(command.usual_name)
     try:
         path = destination(name, force)
     except AlreadyExistsError as error:
         raise InputError(f"A model called {name} exists already: choose another name, or tick the box.") from error
-    job = control.launch(command.kind, path, [command.kind, *command.arguments, *_options(name=name, force=force)])
+    arguments = [command.kind, *command.arguments, *_options(name=name, force=force)]
+    earlier = runs.find("train", path) if command.kind == "train" and runs.progress_file(path).exists() else None
+    if earlier and earlier.state != "running" and ({*earlier.arguments} ^ {*arguments}) - {"--force"}:
+        if not may_discard:
+            _ask_to_discard(earlier)
+            return
+        arguments.append(runs.RESTART)
+    job = control.launch(command.kind, path, arguments)
     url_state.remember("job", job.folder.name)
     st.toast("Started. Its progress is at the top of the page.")
 

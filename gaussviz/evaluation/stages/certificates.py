@@ -1,4 +1,4 @@
-"""The Lipschitz radii of all test images, beside the smallest attacks found on the sample."""
+"""The Lipschitz radii of all test images and the best radii of a few, beside the smallest attacks found."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,16 +9,32 @@ import torch
 from pydantic import computed_field
 from torch import Tensor
 
+from gaussviz.attacks.base import parse_eps
 from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import L2
+from gaussviz.certificates.proof import NORMS
+from gaussviz.certificates.radii import Prover
+from gaussviz.certificates.registry import Best, quickest_is_best
+from gaussviz.data.images import Labelled
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.stages.smoothing import hardened_finding
-from gaussviz.evaluation.tables import SHARES, Evaluations, Finding, Table, certified_cells, having, noted, optional
+from gaussviz.evaluation.tables import (
+    SHARES,
+    Cell,
+    Evaluations,
+    Finding,
+    Table,
+    certified_cells,
+    having,
+    noted,
+    optional,
+)
 from gaussviz.formats import ceiled, floored, ratio_text, size_text, stretch_text
 from gaussviz.models.card import Record
 from gaussviz.results import Evaluation, Share
 
+_BEST_IMAGES = 20
 _ROUND_THE_MEDIAN = 25  # images on either side
 
 
@@ -32,6 +48,7 @@ class CertificatesResult(Record):
     # For each attacked image, both 0 if it is wrong from the start:
     radii: list[float]
     smallest_attacks: list[float | None]
+    best_radii: dict[str, list[float]] = {}  # by norm, for the first of those, where a slower proof may do better
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -43,6 +60,30 @@ class CertificatesResult(Record):
     def median_attack_over_radius(self) -> float | None:
         pairs = zip(self.smallest_attacks, self.radii, strict=True)
         return _median([size / radius for size, radius in pairs if size and radius])
+
+    def best(self) -> "CertificatesResult":
+        """The same by the best L2 proof, on the images that have one."""
+        if not (radii := self.best_radii.get("l2")):
+            return self
+        certified = {size: Share.of(torch.tensor(radii) > parse_eps(size)) for size in self.certified}
+        figures = {"median_radius": _median_of_right(radii), "certified": certified, "certified_held": {}}
+        return self.model_copy(
+            update=figures | {"radii": radii, "smallest_attacks": self.smallest_attacks[: len(radii)]}
+        )
+
+
+def _median_of_right(radii: Sequence[float]) -> float:
+    return median_low([radius for radius in radii if radius] or [0.0])
+
+
+def best_radii(prover: Prover, few: Labelled) -> dict[str, list[float]]:
+    """0 for a wrong answer."""
+    norms = (
+        norm for norm in prover.model.card.norms if prover.model.noise is None and not quickest_is_best(prover, norm)
+    )
+    proofs = {norm: Best().prove(prover, few.images[:_BEST_IMAGES], norm) for norm in norms}
+    labels = few.labels[:_BEST_IMAGES].cpu()
+    return {norm: _floored(proof.radius * (proof.label == labels)).tolist() for norm, proof in proofs.items()}
 
 
 def _floored(radii: Tensor) -> Tensor:
@@ -100,6 +141,7 @@ def _measure(context: Context) -> CertificatesResult:
         certified_held={size_text(radius): Share.of(held > radius) for radius in sizes(context.model).radii},
         radii=_floored(radii[context.sample.rows].nan_to_num()).tolist(),
         smallest_attacks=_smallest(context),
+        best_radii=best_radii(context.prover, Labelled(context.sample.images, context.sample.labels)),
     )
 
 
@@ -113,11 +155,14 @@ def _median(values: Sequence[float]) -> float | None:
 
 def certificate_table(evaluations: Evaluations) -> Table:
     rows = []
-    for start, name, result in having(evaluations, "certificates"):
-        proven = result.lipschitz is not None
+    for start, name, quick in having(evaluations, "certificates"):
+        result, proven = quick.best(), quick.lipschitz is not None
+        count = f"of {len(result.radii)}" if result.best_radii else ""
+        linf = result.best_radii.get("linf")
         cells = {
             "L": stretch_text(result.lipschitz) if proven else "no proof",
-            "Median certified radius": floored(result.median_radius) if proven else None,
+            "Median certified radius": Cell(floored(result.median_radius), count) if proven else None,
+            "In L∞": Cell(floored(_median_of_right(linf)), count) if linf else None,
             "Median smallest attack": optional(result.median_smallest_attack, ceiled),
             "Attack ÷ radius": optional(result.median_attack_over_radius, ratio_text),
         }
@@ -129,8 +174,9 @@ def certificate_table(evaluations: Evaluations) -> Table:
         rows.append(start | cells | (certified if proven else {}))
     note = (
         "Sizes are L2 norms, with pixels from 0 to 1. “Certified” counts the images, accepted or not, that are "
-        "correct and proven to stay so by the Lipschitz bound L. "
-        " The smallest attack is the least change found that makes another class the nearest, for the attacked "
+        "correct and proven to stay so. The proof is the best that we have: the Lipschitz bound L on all test images "
+        f"or, where slower linear bounds do better, those on the first {_BEST_IMAGES} attacked images. "
+        "The smallest attack is the least change found that makes another class the nearest, for the attacked "
         "images that start out correct."
     )
     return Table.of("Certificates", noted(evaluations, note, SHARES), rows)
@@ -143,6 +189,10 @@ def _finding(evaluation: Evaluation) -> Finding | None:
         return None
     size = proofs.median_smallest_attack
     attack = f" The median smallest attack found is {ceiled(size)} in L2." if size else ""
+    if few := proofs.best_radii:
+        radii = " and ".join(f"{floored(_median_of_right(each))} in {NORMS[norm]}" for norm, each in few.items())
+        sentence = f"The median certified radius, by the best proof on {len(proofs.best().radii)} images.{attack}"
+        return Finding("Proof", f"radius {radii.removesuffix(' in L2')}", sentence)
     if (bounds := evaluation.bounds.get("l2")) and bounds.median_radius > 1.5 * proofs.median_radius:
         sentence = f"The median certified L2 radius, by linear bounds on {bounds.images:,} images.{attack}"
         return Finding("Proof", f"radius {floored(bounds.median_radius)}", sentence)
