@@ -18,11 +18,11 @@ SIDE = 140  # the network's own 224 reads a little more, at three times the cost
 _BATCH, _KEPT_TOGETHER = 12, 1200
 
 
-def classifier(description: Description, method: str, dim: int | None = None) -> Classifier:
+def classifier(description: Description, dim: int | None = None) -> Classifier:
     """With the published weights, and an untrained projection to `dim` and head."""
     plain = frozen_architecture(SIDE)
-    architecture = plain.model_copy(update={"enlarged": True, "head": method, "dim": dim or plain.dim})
-    card = Card(**vars(description), method=method, architecture=architecture)
+    architecture = plain.model_copy(update={"enlarged": True, "head": "gauss", "dim": dim or plain.dim})
+    card = Card(**vars(description), method="gauss", architecture=architecture)
     model, spec = Classifier(card, download_backbone(SIDE)), Timm().input_spec(FROZEN_BACKBONE)
     model.normalise.set(spec.mean, spec.std)
     return model.eval().requires_grad_(False)

@@ -40,7 +40,8 @@ def main(
     draws: int = 200,
     original: str | None = None,
     others: Path | None = None,
-    outliers: int = 30,
+    outliers: int = 50,
+    smoothed: int = 30,
 ) -> None:
     """ORIGINAL is smoothed plainly, with the same noise. OTHERS is a folder of photos that should be outliers."""
     model = gaussviz.load(name)
@@ -48,18 +49,21 @@ def main(
     test = familiar_images(model).images
     test = test.part(spread_over_classes(test.labels)[:images])
 
-    def certified(title: str, each: Classifier, noise: Noise) -> None:
-        pairs = zip(_looks(each, noise, test, radius, draws), test.labels.tolist(), strict=True)
+    def certified(title: str, each: Classifier, noise: Noise, count: int) -> None:
+        few = test.part(slice(count))
+        pairs = zip(_looks(each, noise, few, radius, draws), few.labels.tolist(), strict=True)
         _say(title, [look is not None and look.label == label and not look.at_sea for look, label in pairs])
 
-    certified(f"Right, accepted and certified at {radius:g}", model, model.noise)
+    certified(f"Right, accepted and certified at {radius:g}", model, model.noise, images)
     if others:
         strange = images_for(model, others, labelled=False).images.part(slice(outliers))
         found = _looks(model, model.noise, strange, radius, draws)
         _say(f"Other photos proven to be outliers at {radius:g}", [bool(look and look.at_sea) for look in found])
     if original:
         plain = gaussviz.load(original)
-        certified("The original under plain smoothing", plain, NoiseLevel(sigma=model.noise.sigma).noise(plain))
+        certified(
+            "The original under plain smoothing", plain, NoiseLevel(sigma=model.noise.sigma).noise(plain), smoothed
+        )
 
 
 if __name__ == "__main__":

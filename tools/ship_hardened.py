@@ -11,22 +11,14 @@ import typer
 
 import gaussviz
 from gaussviz.inference.features import familiar_images, score_set
-from gaussviz.models.hashing import tensors_hash
-from gaussviz.store import checkpoint, derived, hub
+from gaussviz.store import derived, hub
 
 
 def main(name: str) -> None:
     model = gaussviz.load(name, "cpu")
-    weights, published = model.state_dict(), hub.published_voter(model.card)
-    recipe = {
-        "script": "tools/ship_hardened.py",
-        "source": hub.SOURCES[hub.HARDENED],
-        "published_sha256": tensors_hash({key: weights[key] for key in published}),
-    }
-    card = model.card.model_copy(update={"recipe": model.card.recipe | recipe})
-    own = {key: value for key, value in weights.items() if key not in (*published, "head.centroids")}
-    checkpoint.write(card, own, model.reference, hub.fitted_path(hub.HARDENED), model.seen)
-    features = score_set(model, model.weights_hash(), card.data).penultimate
+    model.card = model.card.model_copy(update={"recipe": model.card.recipe | {"script": "tools/ship_hardened.py"}})
+    hub.write_fitted(hub.HARDENED, model)
+    features = score_set(model, model.weights_hash(), model.card.data).penultimate
     derived.write_features(model.weights_hash(), familiar_images(model), features, shipped=True)
 
 

@@ -1,7 +1,7 @@
 """Models that are too large to ship. Each is fetched on first use, and kept as a checkpoint in the models folder.
 
-Where islands were fitted to one, they ship in checkpoints/fitted, as a checkpoint without the published weights.
-`make imagenet-gauss` writes that from an adopted model, and `tools.ship_hardened` from a hardened one.
+What we fitted to one ships in checkpoints/fitted, as a checkpoint without the published weights.
+`make imagenet-gauss`, `tools.ship_hardened` and `tools.train_pretrained` write those.
 """
 
 from pathlib import Path
@@ -24,7 +24,8 @@ from gaussviz.store.denoiser import shipped_denoiser
 
 HARDENED = "five-flowers-hardened"
 SOURCES = dict.fromkeys(("imagenet-gauss", "imagenet-softmax"), "timm/resnet50.a1_in1k")
-SOURCES[HARDENED] = "timm/vit_small_patch14_dinov2.lvd142m"
+PRETRAINED = ("cifar10-gauss-pretrained", "cifar100-gauss-pretrained")
+SOURCES |= dict.fromkeys((HARDENED, *PRETRAINED), "timm/vit_small_patch14_dinov2.lvd142m")
 DATA = {"data": "imagenet", "title": "ImageNet"}
 _PUBLISHED = ("backbone.network.", "backbone.islands.linear.")
 
@@ -65,13 +66,24 @@ def _with_last_layer(source: str) -> dict[str, Tensor]:
     return published_part({key.replace("head.", "backbone.islands."): value for key, value in weights.items()})
 
 
-def published_voter(card: Card) -> dict[str, Tensor]:
-    """Of a hardened frozen backbone: the denoiser, and the network but for its resized table of positions."""
-    network = library_of(card.architecture).download(card.architecture).half().float()
-    weights = shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
-    return weights | {
-        f"voter.network.{key}": value for key, value in network.state_dict().items() if key != "pos_embed"
-    }
+def _frozen_part(card: Card) -> dict[str, Tensor]:
+    """Of a frozen backbone: the network but for its resized table of positions, and a hardened one's denoiser."""
+    network, hardened = (
+        library_of(card.architecture).download(card.architecture).half().float(),
+        card.architecture.hardening,
+    )
+    weights = network.state_dict(prefix=(prefix := "voter.network." if hardened else "backbone.network."))
+    del weights[f"{prefix}pos_embed"]
+    return weights | (shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.") if hardened else {})
+
+
+def write_fitted(name: str, model: Classifier) -> None:
+    """For a model with a frozen backbone."""
+    weights, published = model.state_dict(), _frozen_part(model.card)
+    recipe = {"source": SOURCES[name], "published_sha256": tensors_hash({key: weights[key] for key in published})}
+    card = model.card.model_copy(update={"recipe": model.card.recipe | recipe})
+    own = {key: value for key, value in weights.items() if key not in published}
+    checkpoint.write(card, own, model.reference, fitted_path(name), model.seen)
 
 
 def fetch(name: str, path: Path) -> None:
@@ -79,9 +91,9 @@ def fetch(name: str, path: Path) -> None:
         checkpoint.save(_published(SOURCES[name]), path)
         return
     card, fitted, reference = checkpoint.read_tensors(fitted_path(name))
-    published = published_voter(card) if card.architecture.hardening else _with_last_layer(SOURCES[name])
+    published = _frozen_part(card) if card.architecture.headless else _with_last_layer(SOURCES[name])
     if tensors_hash(published) != card.provenance.published_sha256:
         raise InputError(f"The weights of {SOURCES[name]} are no longer those that {name} was fitted to.")
-    weights = published | fitted | {"head.centroids": torch.eye(len(card.classes), card.architecture.dim)}
+    weights = {"head.centroids": torch.eye(len(card.classes), card.architecture.dim)} | published | fitted
     seen = Seen.pop_from(safetensors.torch.load_file(fitted_path(name)))
     checkpoint.write(card, weights, reference, path, seen)

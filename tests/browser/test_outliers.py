@@ -26,6 +26,7 @@ def test_other_scores_stand_beside_the_models_own_and_the_slider_saves_a_shore(v
     expect(page.locator(".gv-notice")).to_contain_text(
         f"Saved as fashion-gauss-calibrated. It rejects {below:,} of 10,000"
     )
+    expect(page.locator(".gv-notice", has_text="again at 0.1")).to_be_in_viewport()
     saved = gaussviz.load(user_folder / "fashion-gauss-calibrated.safetensors")
     assert gaussviz.predict(saved, clothes).outlier.sum() == below
     expect(page.get_by_role("button", name="Move the model's shore here")).to_be_disabled()
@@ -33,6 +34,12 @@ def test_other_scores_stand_beside_the_models_own_and_the_slider_saves_a_shore(v
     settled(page)
     choose(page, "Score", "kNN")
     expect(page.locator(".gv-stats", has_text="AUROC")).to_contain_text(auroc)
+    page = visit("/?model=fashion-gauss-calibrated&view=overview")
+    expect(page.get_by_text("Approximate: UMAP")).to_be_visible()
+
+
+def test_a_reload_says_that_the_uploads_are_gone(visit):
+    expect(visit("/outliers?strange=own").locator(".gv-problem")).to_contain_text("Your own images are gone")
 
 
 def test_a_classroom_cannot_save_a_shore(classroom, visit):

@@ -10,6 +10,7 @@ import torch
 import torchvision
 from playwright.sync_api import expect
 
+import gaussviz
 from gaussviz.store import runs
 from gaussviz.store.runs import progress_file
 from tests.browser.actions import field, settled, to_the_end, upload
@@ -52,7 +53,11 @@ def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path, jobs):
     expect(islands(page)).to_contain_text(re.compile(rf"Epoch (?!{stopped}:)\d+:"))
     assert stop_training(page) > stopped >= 1
 
+    page.get_by_role("spinbutton", name="Epochs").fill("9999")
+    page.get_by_role("button", name="Start training").click()
+    expect(page.get_by_role("button", name="Discard it and start")).to_be_visible()
     (job,) = jobs()
+    assert (job.state, "--epochs=10000" in job.arguments) == ("stopped", True)
     assert "--backbone=lenet" in job.arguments
     picture(COLOURS["red"], seed=999).save(tmp_path / "endless" / "red" / "new.png")
     page.get_by_role("button", name="Resume").click()
@@ -83,7 +88,8 @@ def test_clear_and_resume_act_on_the_run_on_the_screen(visit, user_folder, jobs)
     assert [(job.name, job.state) for job in jobs()] == [("third", "stopped"), ("second", "stopped")]
 
     record("odd")
-    (user_folder / "odd.safetensors").touch()  # as if it had been stopped in its last stage
+    (job,) = (job for job in jobs() if job.name == "odd")
+    job.model_copy(update={"replacing": ""}).write()  # as if it had been stopped in its last stage
     page.goto(page.url.split("?")[0])
     expect(page.get_by_text("odd has been saved, so there is nothing left to resume")).to_be_visible()
     expect(page.get_by_role("button", name="Resume")).to_have_count(0)
@@ -122,6 +128,8 @@ def test_adopt_rename_and_remove_without_a_terminal(visit, tmp_path, user_folder
 
     rename("mine", "odd")
     expect(page.locator(".gv-problem")).to_have_text("There is a model called odd already.")
+    expect(page.get_by_role("textbox", name="New name")).to_have_value("odd")
+    page.keyboard.press("Escape")
     rename("mine", "tints")
     expect(page.locator(".gv-summary")).to_contain_text("tints is adopted.")
     page.get_by_role("button", name="Open it").click()
@@ -137,7 +145,7 @@ def test_adopt_rename_and_remove_without_a_terminal(visit, tmp_path, user_folder
 
 
 @pytest.mark.usefixtures("jobs")
-def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
+def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name, run):
     folder = plant(
         tmp_path / "colours", colours={odd_name: COLOURS["red"], "sea": COLOURS["blue"], "moss": COLOURS["green"]}
     )
@@ -150,6 +158,7 @@ def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
     expect(page.get_by_text("colours-gauss-2d is trained").first).to_be_visible(timeout=180_000)
     expect(page.get_by_text("**torn**.png was skipped").first).to_be_visible()
     expect(islands(page)).to_contain_text(odd_name)
+    expect(page.get_by_text("With “Features” or “Epochs”, a network is trained from scratch.")).to_be_visible()
 
     page.get_by_role("button", name="Open it").click()
     expect(page.locator(".gv-map .gv-legend")).to_contain_text(odd_name)
@@ -163,6 +172,34 @@ def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name):
     page.get_by_role("link", name="Compare").click()
     expect(page.get_by_role("button", name="Evaluate it")).to_be_visible()
     expect(page.locator("img[src=x]")).to_have_count(0)
+
+    assert run("calibrate", "colours-gauss-2d", "--reject=90%")[0] == 0
+    rejected = gaussviz.load("colours-gauss-2d").card.results["test_rejected"]
+    page.get_by_role("link", name="Train").click()
+    expect(page.locator(".gv-summary")).to_contain_text(f"It rejects {rejected:.1%} of")
+    settled(page)
+    assert run("remove", "colours-gauss-2d")[0] == 0
+    page.get_by_role("link", name="Inspect").click()
+    expect(page.locator(".gv-problem")).to_contain_text("colours-gauss-2d has been removed or renamed")
+
+
+def test_the_form_keeps_what_was_typed_but_not_the_leave_to_replace(visit):
+    page = visit("/train")
+    folder, name = page.get_by_role("textbox", name="Folder"), page.get_by_role("textbox", name="Name", exact=True)
+    folder.fill("birds")
+    name.fill("mine")
+    page.get_by_text("Replace a model of that name").click()
+    settled(page)
+    page.get_by_role("radio", name="Recipe").click()
+    expect(name).to_have_value("")
+    expect(page.get_by_role("checkbox", name="Replace a model")).not_to_be_checked()
+    page.get_by_role("link", name="Islands").click()
+    expect(page.locator(".gv-map")).to_be_visible()
+    page.get_by_role("link", name="Train").click()
+    page.get_by_role("radio", name="My images").click()
+    expect(folder).to_have_value("birds")
+    expect(name).to_have_value("mine")
+    expect(page.get_by_role("checkbox", name="Replace a model")).not_to_be_checked()
 
 
 @pytest.mark.parametrize("name", ["cifar10-gauss", "cifar10-certified"])

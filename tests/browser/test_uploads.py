@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 from gaussviz.data.prepare import to_png
 from gaussviz.data.sets import evaluation_split
+from gaussviz.formats import floored
+from gaussviz.inference.prediction import headline_radius
 from tests.browser.actions import downloaded, downloaded_csv, field, settled, to_the_end, upload
 
 
@@ -56,3 +58,46 @@ def test_uploads_add_up_and_the_csv_says_what_the_table_does(visit, digits, gaus
     page.get_by_role("button", name="Clear my files").click()
     expect(table).to_have_count(0)
     expect(page.locator(".gv-verdict")).to_contain_text("MNIST test image 0")
+
+
+def test_a_row_its_csv_its_card_and_the_command_give_one_radius(visit, digits, run, tmp_path):
+    name, files = (
+        "mnist-certified-linf",
+        {"321.png": digits.images[0], "3062.png": evaluation_split("fashion").images[0]},
+    )
+    page = visit(f"/inspect?model={name}")
+    page.set_viewport_size({"width": 1280, "height": 800})
+    upload(page, {file: to_png(image) for file, image in files.items()})
+    rows = page.get_by_role("table", name="Your files").locator("tbody tr")
+    expect(rows.last).to_be_in_viewport()
+    settled(page)
+    saved = downloaded_csv(page)
+    for number, (file, image) in enumerate(files.items()):
+        (tmp_path / file).write_bytes(to_png(image))
+        rows.nth(number).click()
+        expect(page.locator(".gv-origin")).to_contain_text(file)
+        shown = [floored(float(saved[number][column])) for column in ("radius", "linf_radius")]
+        assert rows.nth(number).locator("td").all_inner_texts()[5:7] == shown
+        expect(field(page, "radius")).to_have_text(shown[0])
+        expect(field(page, "linf-radius")).to_have_text(shown[1])
+        expect(field(page, "radius")).to_be_in_viewport()
+        (printed,) = run("inspect", tmp_path / file, "--model", name, "--json")[1]
+        assert [floored(headline_radius(printed, norm)) for norm in ("l2", "linf")] == shown
+    assert float(saved[0]["linf_radius"]) > 0.1
+
+
+def test_each_png_of_a_race_has_its_own_name_and_its_own_judge(visit):
+    page, files = visit("/attack?model=mnist5-gauss-2d&rival=mnist5-softmax-2d&steps=10"), {}
+    expect(to_the_end(page)).to_have_count(2)
+    answers = [text[1:] for text in page.locator(".gv-status .gv-chip").all_inner_texts()]
+    for link in page.get_by_role("link", name="Save PNG").all():
+        files[link.get_attribute("download")] = downloaded(page, link)
+    assert list(files) == ["mnist5-gauss-2d-step-10.png", "mnist5-softmax-2d-step-10.png"]
+    page.get_by_role("link", name="Inspect").click()
+    expect(page.locator(".gv-verdict")).to_be_visible()
+    upload(page, files)
+    expect(page.get_by_text("Your 2 files")).to_be_visible()
+    settled(page)
+    rows = downloaded_csv(page)
+    assert [row["model"] for row in rows] == ["mnist5-gauss-2d", "mnist5-softmax-2d"]
+    assert [row["label"] or row["nearest"] for row in rows] == answers

@@ -18,6 +18,7 @@ from gaussviz.evaluation.stages import STAGES
 from gaussviz.formats import interval
 from gaussviz.inference.features import familiar_images, images_of
 from gaussviz.models.reference import Reference
+from gaussviz.reporting.curves import certified_curves
 from gaussviz.reporting.report import html_report
 from gaussviz.results import Share
 from tests.helpers.evaluated import colour_model
@@ -219,3 +220,13 @@ def test_the_json_does_not_grow_with_the_square_of_the_classes():
     found = gaussviz.evaluate(model, data, "accuracy")
     assert len(found.accuracy.matrices.classes) == 14
     assert len(json.dumps(found.to_dict())) < 20_000
+
+
+def test_tables_and_curves_have_the_best_proof(gauss, digits):
+    evaluation, (images, labels) = gaussviz.evaluate(gauss, only="certificates"), digits.take(slice(3))
+    best = gaussviz.certify(gauss, images, method="best")
+    assert torch.equal(best.label, labels)
+    assert evaluation.certificates.best().radii[:3] == pytest.approx(best.radius.tolist(), abs=1e-4)
+    (row,) = STAGES["certificates"].table({"gauss": evaluation}).rows
+    assert float(row["Median certified radius"].text) > 10 * evaluation.certificates.median_radius
+    assert certified_curves(evaluation)[0].y[2] > 0.5

@@ -88,7 +88,7 @@ def test_every_saved_frame_gets_the_verdict_that_was_shown(gauss, digits, method
     assert config.ball.size(trace.first_images - digits.images[0]).max() <= eps + 1e-6
     for frame, shown in zip(trace.first_images, trace.log_confidences[:, 0], strict=True):
         again = predictor(prepare_for(gauss.card, to_png(frame)).image[None])
-        assert (again.record["label"], again.record["confidence"]) == (
+        assert (again.answer()["label"], again.answer()["confidence"]) == (
             str(int(shown.argmax())),
             shown.max().exp().item(),
         )

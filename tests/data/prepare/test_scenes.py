@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageOps
+from scipy.interpolate import splev, splprep
 from skimage import data
 
+import gaussviz
 from gaussviz import InputError
 from gaussviz.data.prepare import prepare
 from gaussviz.data.sets import evaluation_split
+from gaussviz.inference.file_verdicts import prepare_for
+from gaussviz.store.catalogue import RECOMMENDED
 from tests.helpers import scenes
 from tests.helpers.drawing import as_picture, encoded
 
@@ -82,6 +86,22 @@ def test_only_a_flourish_is_taken_off_and_the_steps_say_so():
     )
     for seed, figure in enumerate([*scenes.FIGURES.values(), hooked_seven, closed_four]):
         assert changes(figure, seed) == []
+
+
+@pytest.mark.parametrize("lean", [0.3, 0.4])
+@pytest.mark.parametrize("rise", [0.15, 0.25, 0.33])
+def test_a_steep_seven_keeps_its_bar(lean, rise, certified):
+    image = cleaned(scenes.drawn([[(0.25, rise), (0.75, 0), (0.75 - lean, 1)]], 0)).image[None]
+    assert certified(image).argmax() == 7
+
+
+@pytest.mark.parametrize("name", [name for name in RECOMMENDED if name.startswith(("mnist", "fashion"))])
+def test_a_recommended_model_rejects_scribbles(name):
+    model, random = gaussviz.load(name), np.random.default_rng(0)
+    curves = (splev(np.linspace(0, 1, 200), splprep(random.random((2, 12)), s=0)[0]) for _ in range(20))
+    contents = (scenes.drawn([np.transpose(curve)], seed) for seed, curve in enumerate(curves))
+    images = torch.stack([prepare_for(model.card, content).image for content in contents])
+    assert gaussviz.predict(model, images).outlier.sum() >= 19
 
 
 @pytest.mark.parametrize("name", ["camera", "chelsea", "coins"])

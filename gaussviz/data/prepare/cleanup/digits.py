@@ -96,7 +96,8 @@ def _left_of(points: NDArray, start: NDArray, end: NDArray) -> NDArray:
 def without_flag(spine: Mask) -> Mask | None:
     """An upright stem, perhaps on a foot, with one stroke that hangs steeply from its top to the left.
 
-    The bar of a 7 is nearly level, or bulges upwards where it ends in a hook.
+    The bar of a 7 is nearly level, or bulges upwards where it ends in a hook. On a stem that leans as a 7's
+    does, it may rise steeply too.
     """
     points = np.argwhere(spine)
     height = int(np.ptp(points[:, 0]))
@@ -108,7 +109,8 @@ def without_flag(spine: Mask) -> Mask | None:
     on_stem, tip = np.abs(offsets) < _STRAIGHT, points[offsets.argmax()]
     drop, reach = tip[0] - top[0], top[1] - tip[1]
     upright = abs(bottom[1] - top[1]) < 0.45 * height and len(np.unique(points[on_stem, 0])) > 0.85 * height
-    if not upright or offsets.min() < -_STRAIGHT or offsets.max() < 0.18 or drop < max(0.7 * reach, 0.15 * height):
+    least_drop = max((1.1 if top[1] - bottom[1] > 0.25 * height else 0.7) * reach, 0.15 * height)
+    if not upright or offsets.min() < -_STRAIGHT or offsets.max() < 0.18 or drop < least_drop:
         return None
     bulges = _left_of(points[~on_stem], top, tip) / height
     if bulges.max() > 0.04 or bulges.min() < -0.1:

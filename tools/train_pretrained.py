@@ -1,0 +1,130 @@
+"""The recipe of cifar10-gauss-pretrained and cifar100-gauss-pretrained: `python -m tools.train_pretrained NAME WORK`.
+
+The paper's Gauss head and loss are trained behind one linear layer, on the features of a frozen DINOv2-S. It ships the
+model's own weights, its features and its results. Stopped, it goes on with the features that are in the folder WORK.
+"""
+
+from collections import deque
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import typer
+from torch import Tensor, nn
+
+from gaussviz.adoption.frozen import fit_linear
+from gaussviz.data.images import Split, TrainingData
+from gaussviz.data.sets import training_data
+from gaussviz.detectors.metrics import detection
+from gaussviz.detectors.shore import set_shore
+from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
+from gaussviz.inference.card_results import measure
+from gaussviz.inference.features import images_of, usual_outlier_sets
+from gaussviz.listener import QUIET
+from gaussviz.models.classifier import Classifier
+from gaussviz.models.heads import GaussHead, head_loss
+from gaussviz.models.reference import Reference
+from gaussviz.store import derived, hub
+from gaussviz.store.catalogue import load
+from tools import ship
+from tools.backbone_features import classifier, features
+
+
+class Settings(NamedTuple):
+    data: str
+    training_images: int
+    dim: int
+    spread: float  # how far from their middle the centroids start
+    epochs: int = 30
+    learning_rate: float = 0.001
+    weight_decay: float = 0.05
+    batch_size: int = 256
+    validation_images: int = 2000
+    rejected: float = 0.05
+
+
+RECIPES = {
+    "cifar10-gauss-pretrained": Settings("cifar10", 15_000, 16, 4),
+    "cifar100-gauss-pretrained": Settings("cifar100-sorted", 24_000, 100, 4),
+}
+
+
+@torch.enable_grad()
+def fit_head(project: nn.Linear, head: GaussHead, points: Tensor, labels: Tensor, settings: Settings) -> None:
+    """Centroids stay at the corners of a simplex, since learned ones sink into fewer dimensions."""
+    mean, scale = points.mean(dim=0), points.std(dim=0).mean()
+    points, steps = (points - mean) / scale, settings.epochs * -(-len(labels) // settings.batch_size)
+    head.centroids.copy_(settings.spread * torch.eye(*head.centroids.shape))
+    project.weight.zero_()
+    project.bias.copy_(head.centroids.mean(dim=0))
+    groups = [{"params": [project.weight]}, {"params": [project.bias, head.gamma, head.delta], "weight_decay": 0}]
+    for parameter in (*project.parameters(), head.gamma, head.delta):
+        parameter.requires_grad_()
+    optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, settings.learning_rate, steps)
+    for _ in range(settings.epochs):
+        for rows in torch.randperm(len(labels)).split(settings.batch_size):
+            optimiser.zero_grad()
+            head_loss(head, project(points[rows]), labels[rows]).mean().backward()
+            optimiser.step()
+            schedule.step()
+            head.delta.data.clamp_(0.01, 0.9)
+            head.gamma.data.clamp_(min=0.1)
+    project.requires_grad_(False).weight.div_(scale)
+    project.bias.sub_(project.weight @ mean)
+    head.requires_grad_(False)
+
+
+def _softmax_results(training: Tensor, data: TrainingData, placed: dict[str, Tensor]) -> dict[str, float]:
+    """Of logistic regression on the same features, with max-logit as its outlier score."""
+    linear = fit_linear(training, data.training.labels, len(data.description.classes))
+    test, *_ = logits = [linear(each) for each in placed.values()]
+    results = {"softmax_accuracy": float((test.argmax(dim=1) == data.test.labels).double().mean())}
+    for key, strange in list(zip(placed, logits, strict=True))[1:]:
+        results[f"softmax_auroc_{key}"] = detection(-test.amax(dim=1), -strange.amax(dim=1)).auroc
+    return results
+
+
+def _publish(name: str, model: Classifier, placed: dict[str, Tensor]) -> None:
+    hub.write_fitted(name, model)
+    with ship.empty_models_folder():
+        fetched = load(name, "cpu")
+        for key, found in placed.items():
+            images = images_of(fetched, key)
+            assert images
+            derived.write_features(fetched.weights_hash(), images, found)
+        deque(evaluate_in_stages(fetched, EvaluateOptions(only="accuracy,outliers,detectors"), QUIET), maxlen=0)
+        ship.publish(fetched)
+
+
+@torch.no_grad()
+def main(name: str, work: Path) -> None:
+    torch.manual_seed(0)
+    whole = training_data((settings := RECIPES[name]).data)
+    training = whole.training.part(slice(settings.training_images))
+    data = replace(whole, training=training, validation=whole.validation.part(slice(settings.validation_images)))
+    model, bare = classifier(data.description, settings.dim), classifier(data.description)
+    project, head = model.backbone.project, model.head
+    assert isinstance(project, nn.Linear)
+    assert isinstance(head, GaussHead)
+
+    def pixels(key: str) -> Split:
+        images = images_of(model, key)
+        assert images, f"GAUSSVIZ_DATA lacks {key}"
+        return images.images
+
+    fitted, validation = (features(bare, part, work, exact=False) for part in (training, data.validation))
+    fit_head(project, head, fitted, training.labels, settings)
+    set_shore(head, head(project(validation)), settings.rejected)
+    keys = (settings.data, *usual_outlier_sets(model.card).values())
+    placed = {key: features(bare, pixels(key), work, exact=True) for key in keys}
+    recipe = {"script": "tools/train_pretrained.py"} | settings._asdict()
+    model.card = model.card.model_copy(update={"recipe": recipe, "results": _softmax_results(fitted, data, placed)})
+    model.reference = Reference.of(project(fitted), training.labels)
+    measure(model, data, project(validation), project(placed[settings.data]), QUIET)
+    _publish(name, model, {key: project(found) for key, found in placed.items()})
+
+
+if __name__ == "__main__":
+    typer.run(main)
