@@ -28,7 +28,12 @@ _OWN = (
 )
 _CERTIFIED = ("mnist-gauss", "mnist-certified", "fashion-certified", "cifar10-certified")
 _DIGITS = ("paper-mnist-softmax", "paper-mnist-gauss", "mnist-certified", "mnist-certified-linf")
-_BENCHMARKED = ("`train --data`, 244 photos", "Fine-tuned ResNet-18", "`imagenet-gauss`")  # how their rows start
+_BENCHMARKED = (
+    "`train --data`, 4 flowers",
+    "`train --data`, 7 of",
+    "Fine-tuned ResNet-18",
+    "`imagenet-gauss`",
+)  # how their rows start
 
 
 def _share(share: Share, *, proven: bool = False) -> str:

@@ -14,7 +14,7 @@ import typer
 from torch import Tensor, nn
 
 from gaussviz.adoption.frozen import fit_linear
-from gaussviz.data.images import Split, TrainingData
+from gaussviz.data.images import Split
 from gaussviz.data.sets import training_data
 from gaussviz.detectors.metrics import detection
 from gaussviz.detectors.shore import set_shore
@@ -76,13 +76,16 @@ def fit_head(project: nn.Linear, head: GaussHead, points: Tensor, labels: Tensor
     head.requires_grad_(False)
 
 
-def _softmax_results(training: Tensor, data: TrainingData, placed: dict[str, Tensor]) -> dict[str, float]:
-    """Of logistic regression on the same features, with max-logit as its outlier score."""
-    linear = fit_linear(training, data.training.labels, len(data.description.classes))
-    test, *_ = logits = [linear(each) for each in placed.values()]
-    results = {"softmax_accuracy": float((test.argmax(dim=1) == data.test.labels).double().mean())}
-    for key, strange in list(zip(placed, logits, strict=True))[1:]:
-        results[f"softmax_auroc_{key}"] = detection(-test.amax(dim=1), -strange.amax(dim=1)).auroc
+def _results(model: Classifier, linear: nn.Linear, labels: Tensor, placed: dict[str, Tensor]) -> dict[str, float]:
+    """Beside those of the softmax head `linear`, whose outlier score is max-logit. `placed` starts with the test set."""
+    gauss = {key: model.head(model.backbone[-1](each)) for key, each in placed.items()}
+    softmax, (own, *others) = {key: linear(each) for key, each in placed.items()}, placed
+    results = {"softmax_accuracy": float((softmax[own].argmax(dim=1) == labels).double().mean())}
+    for head, scores in (("gauss", gauss), ("softmax", softmax)):
+        familiar = -scores[own].amax(dim=1)
+        for key in others:
+            found = detection(familiar, -scores[key].amax(dim=1))
+            results |= {f"{head}_auroc_{key}": found.auroc, f"{head}_missed_{key}": found.fpr95}
     return results
 
 
@@ -120,7 +123,8 @@ def main(name: str, work: Path) -> None:
     keys = (settings.data, *usual_outlier_sets(model.card).values())
     placed = {key: features(bare, pixels(key), work, exact=True) for key in keys}
     recipe = {"script": "tools/train_pretrained.py"} | settings._asdict()
-    model.card = model.card.model_copy(update={"recipe": recipe, "results": _softmax_results(fitted, data, placed)})
+    results = _results(model, fit_linear(fitted, training.labels, len(model.classes)), data.test.labels, placed)
+    model.card = model.card.model_copy(update={"recipe": recipe, "results": results})
     model.reference = Reference.of(project(fitted), training.labels)
     measure(model, data, project(validation), project(placed[settings.data]), QUIET)
     _publish(name, model, {key: project(found) for key, found in placed.items()})

@@ -126,6 +126,7 @@ def test_a_stopped_run_whose_images_changed_asks_before_it_starts_again(run, mod
     with monkeypatch.context() as patch:
         patch.setattr("gaussviz.jobs.tracking.JobTracker.epoch", stop)
         assert run(*command)[0] != 0
+    assert "options have changed" in run(*command, "--seed=5")[1]
     picture(COLOURS["red"], seed=999).save(folder / "red" / "new.png")
     code, printed = run(*command)
     assert (code, "images have changed" in printed, runs.jobs("train")[0].error) == (1, True, "StaleProgressError")
