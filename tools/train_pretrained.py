@@ -77,7 +77,7 @@ def fit_head(project: nn.Linear, head: GaussHead, points: Tensor, labels: Tensor
 
 
 def _results(model: Classifier, linear: nn.Linear, labels: Tensor, placed: dict[str, Tensor]) -> dict[str, float]:
-    """Beside those of the softmax head `linear`, whose outlier score is max-logit. `placed` starts with the test set."""
+    """Beside those of the softmax head `linear`, whose outlier score is max-logit. The test set comes first."""
     gauss = {key: model.head(model.backbone[-1](each)) for key, each in placed.items()}
     softmax, (own, *others) = {key: linear(each) for key, each in placed.items()}, placed
     results = {"softmax_accuracy": float((softmax[own].argmax(dim=1) == labels).double().mean())}

@@ -1,7 +1,7 @@
 """The end of a visit. Streamlit would keep its state, and so its images, until some later visitor arrives."""
 
+import asyncio
 import gc
-import threading
 from typing import Any
 
 import streamlit as st
@@ -11,26 +11,22 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 _FLAG = "has_images"
 
 
-def _forget(context: Any) -> None:
-    if not runtime.get_instance().is_active_session(context.session_id):
-        context.session_state._state.clear()
-        context.uploaded_file_mgr.remove_session_files(context.session_id)
-        runtime.get_instance().media_file_mgr.clear_session_refs(context.session_id)
-        runtime.get_instance().media_file_mgr.remove_orphaned_files()
-        context.fragment_storage.clear()
-        gc.collect()
+def _close(visit: str) -> None:
+    if not (server := runtime.get_instance()).is_active_session(visit):
+        server.close_session(visit)
+        asyncio.get_running_loop().call_later(1, gc.collect)
 
 
-def _disconnected(context: Any) -> None:
-    """A visitor whose connection was only cut may come back for as long as Streamlit lets them."""
-    timer = threading.Timer(st.get_option("server.disconnectedSessionTTL"), _forget, [context])
-    timer.daemon = True
-    timer.start()
+def _disconnected(visit: str) -> None:
+    """A visitor whose connection was only cut may come back for nearly as long as Streamlit lets them."""
+    loop, patience = runtime.get_instance()._get_async_objs().eventloop, st.get_option("server.disconnectedSessionTTL")
+    loop.call_soon_threadsafe(loop.call_later, 0.9 * patience, _close, visit)
 
 
 @st.cache_resource(scope="session", on_release=_disconnected, show_spinner=False)
-def _watched() -> Any:
-    return get_script_run_ctx()
+def _watched() -> str:
+    context: Any = get_script_run_ctx()
+    return context.session_id
 
 
 def note_images() -> None:

@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -99,6 +100,21 @@ def _metadata(model: Classifier) -> dict[str, str]:
     return {name: json.dumps(value, ensure_ascii=False) for name, value in (described | rule).items()}
 
 
+def _gelu(self: Any, approximate: str = "none") -> Any:
+    """OpenCV crashes on the order in which the exporter multiplies these factors."""
+    from onnxscript import opset18 as op
+
+    def number(value: float) -> Any:
+        return op.CastLike(op.Constant(value_float=value), self)
+
+    if approximate == "none":
+        curve = op.Erf(op.Div(self, number(math.sqrt(2))))
+    else:
+        cubed = op.Mul(number(0.044715), op.Mul(self, op.Mul(self, self)))
+        curve = op.Tanh(op.Mul(number(math.sqrt(2 / math.pi)), op.Add(self, cubed)))
+    return op.Mul(op.Mul(self, op.Add(curve, number(1.0))), number(0.5))
+
+
 def _converted(model: Classifier, example: Tensor) -> bytes:
     inputs, batch = _inputs(model, example), torch.export.Dim("batch")
     try:
@@ -111,6 +127,7 @@ def _converted(model: Classifier, example: Tensor) -> bytes:
                 dynamic_shapes=({0: batch},) * len(inputs),
                 opset_version=_OPSET,
                 dynamo=True,
+                custom_translation_table={torch.ops.aten.gelu.default: _gelu},
                 verbose=False,
             )
     except Exception as error:  # the exporter wraps whatever a network's own code raises in kinds of its own

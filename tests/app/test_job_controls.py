@@ -4,6 +4,7 @@ import sys
 
 from streamlit.testing.v1 import AppTest
 
+from app.widgets.job_status import in_form_words
 from gaussviz.store import runs
 
 
@@ -37,3 +38,8 @@ def test_the_bar_moves_though_every_look_finds_a_new_epoch(models_folder):
     app = AppTest.from_function(page, default_timeout=60)
     app.session_state["news"] = True
     assert 'value="0.250"' in app.run().get("html")[0].proto.body
+
+
+def test_a_message_names_the_forms_fields_and_keeps_whole_commands():
+    said = "With --dim, --epochs, --learning-rate or --batch-size, use --class or `gaussviz calibrate --data`; a--size."
+    assert in_form_words(said) == "With “Features” or “Epochs”, use “Classes” or `gaussviz calibrate --data`; a--size."

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from gaussviz.jobs import control
 from gaussviz.store import runs
 from gaussviz.store.catalogue import user_path
-from tests.browser.actions import downloaded, settled
+from tests.browser.actions import choose, downloaded, settled
 from tests.helpers.evaluated import colour_model
 
 PARTS = {
@@ -45,10 +45,9 @@ def test_the_claims_and_the_models_beside_follow_the_data_set_and_the_report_hol
     assert [unescape(claim) for claim in re.findall(r'class="claim"><td>(.*?)<', report)] == shown
     assert (len(shown), re.findall(r"<h2>(mnist\S+)</h2>", report)) == (10, ["mnist-gauss", "mnist-at"])
 
-    page.get_by_role("combobox", name="Model").fill("Fashion-MNIST")
-    page.get_by_role("option", name="── Fashion-MNIST ──").click()
+    choose(page, "Model", "fashion-gauss")
     expect(page.get_by_role("heading", name="Which of the paper's claims hold on Fashion-MNIST?")).to_be_visible()
-    expect(page.get_by_role("combobox", name="Model")).to_have_value("fashion-gauss")
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("fashion-gauss · clothes")
     expect(page.get_by_test_id("stMultiSelect")).to_contain_text("fashion-softmax")
     expect(page.get_by_test_id("stMultiSelect")).not_to_contain_text("mnist")
 
@@ -79,6 +78,6 @@ def test_a_users_model_is_evaluated_from_the_page(visit):
     settled(page)
     page.get_by_role("button", name="Evaluate it").click()
     expect(page.get_by_text("100.0% right")).to_be_visible(timeout=180_000)
-    expect(page.get_by_text("The median certified L2 radius.")).to_be_visible(timeout=180_000)
+    expect(page.get_by_text("The median certified")).to_be_visible(timeout=180_000)
     expect(page.get_by_role("button", name="Stop")).to_have_count(0)
     expect(page.get_by_role("button", name="Evaluate it")).to_have_count(0)

@@ -135,7 +135,7 @@ def test_a_phone_shows_the_answer_first_and_nothing_overlaps(visit, digits):
     expect(field(page, "answer")).to_be_in_viewport()
     page.get_by_test_id("stExpandSidebarButton").click()
     page.get_by_role("link", name="Attack").click()
-    expect(page.get_by_test_id("stSidebar")).to_have_attribute("aria-expanded", "false")
+    expect(page.get_by_test_id("stSidebar")).to_have_attribute("data-collapsed", "true")
     expect(page.get_by_role("button", name="Play")).to_be_in_viewport()
     assert page.locator(".gv-transport button").evaluate_all("all => all.every(it => it.scrollWidth <= it.clientWidth)")
 
@@ -151,4 +151,4 @@ def test_a_slow_attack_shows_its_progress_and_every_model_has_an_attack_row(visi
     page = visit("/attack?model=mnist-certified&method=cw")
     page.wait_for_function("(value = document.querySelector('.gv-recording progress')?.value) > 0 && value < 1")
     page = visit("/compare?model=cifar10-gauss&part=attacks&against=cifar10-softmax")
-    expect(page.get_by_role("cell", name="cifar10-gauss", exact=True).first).to_be_visible()
+    expect(page.get_by_role("heading", name="The worst case of cifar10-gauss")).to_be_visible()

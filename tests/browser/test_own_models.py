@@ -53,8 +53,7 @@ def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path, jobs):
     expect(islands(page)).to_contain_text(re.compile(rf"Epoch (?!{stopped}:)\d+:"))
     assert stop_training(page) > stopped >= 1
 
-    page.get_by_role("spinbutton", name="Epochs").fill("9999")
-    page.get_by_role("button", name="Start training").click()
+    start_training(page, tmp_path / "endless", epochs=9999)
     expect(page.get_by_role("button", name="Discard it and start")).to_be_visible()
     (job,) = jobs()
     assert (job.state, "--epochs=10000" in job.arguments) == ("stopped", True)
@@ -158,7 +157,6 @@ def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name, run):
     expect(page.get_by_text("colours-gauss-2d is trained").first).to_be_visible(timeout=180_000)
     expect(page.get_by_text("**torn**.png was skipped").first).to_be_visible()
     expect(islands(page)).to_contain_text(odd_name)
-    expect(page.get_by_text("With “Features” or “Epochs”, a network is trained from scratch.")).to_be_visible()
 
     page.get_by_role("button", name="Open it").click()
     expect(page.locator(".gv-map .gv-legend")).to_contain_text(odd_name)
@@ -191,6 +189,8 @@ def test_the_form_keeps_what_was_typed_but_not_the_leave_to_replace(visit):
     page.get_by_text("Replace a model of that name").click()
     settled(page)
     page.get_by_role("radio", name="Recipe").click()
+    expect(folder).to_have_count(0)
+    settled(page)
     expect(name).to_have_value("")
     expect(page.get_by_role("checkbox", name="Replace a model")).not_to_be_checked()
     page.get_by_role("link", name="Islands").click()
@@ -198,6 +198,7 @@ def test_the_form_keeps_what_was_typed_but_not_the_leave_to_replace(visit):
     page.get_by_role("link", name="Train").click()
     page.get_by_role("radio", name="My images").click()
     expect(folder).to_have_value("birds")
+    settled(page)
     expect(name).to_have_value("mine")
     expect(page.get_by_role("checkbox", name="Replace a model")).not_to_be_checked()
 

@@ -26,8 +26,8 @@ pytestmark = pytest.mark.usefixtures("no_model_left")
 
 def test_a_wrong_training_label_is_suggested_and_can_be_declined(visit, run, tmp_path):
     folder = plant(tmp_path / "hues")
-    next((folder / "red").iterdir()).rename(folder / "blue" / "astray.png")
     assert run("train", "--data", folder, "--backbone=compact", "--size=16", "--epochs=4", "--name=hues")[0] == 0
+    (folder / "red" / "0.png").rename(folder / "blue" / "astray.png")
     page = visit("/?model=hues&mistakes=labels")
     row = page.get_by_role("table", name="Suggested labels").locator("tr", has_text="astray.png")
 

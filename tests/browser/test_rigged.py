@@ -71,5 +71,5 @@ def test_the_download_button_survives_a_refusal_and_a_cut_connection(visit, rigg
     mirror.behaviour = "serve"
     button.click()
     expect(page.get_by_text(f"{IMAGES} of {IMAGES} test images")).to_be_visible()
-    expect(page.locator(".gv-hint")).to_contain_text("Hover over a dot to see its image")
+    expect(page.locator(".gv-hint")).to_contain_text("hover to see the images")
     expect(button).to_have_count(0)

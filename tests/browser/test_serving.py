@@ -50,7 +50,7 @@ def server(place):
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "127.0.0.1"}
         variables |= {"HF_HUB_CACHE": str(place / "hub"), "TMPDIR": str(place / "tmp")}
-        with serving(["--server.disconnectedSessionTTL=1"], place, **variables) as address:
+        with serving(["--server.disconnectedSessionTTL=5"], place, **variables) as address:
             yield address
         hub.shutdown()
 

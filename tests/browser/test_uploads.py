@@ -77,7 +77,7 @@ def test_a_row_its_csv_its_card_and_the_command_give_one_radius(visit, digits, r
         rows.nth(number).click()
         expect(page.locator(".gv-origin")).to_contain_text(file)
         shown = [floored(float(saved[number][column])) for column in ("radius", "linf_radius")]
-        assert rows.nth(number).locator("td").all_inner_texts()[5:7] == shown
+        expect(rows.nth(number).locator("td:nth-child(n+6)")).to_have_text(shown)
         expect(field(page, "radius")).to_have_text(shown[0])
         expect(field(page, "linf-radius")).to_have_text(shown[1])
         expect(field(page, "radius")).to_be_in_viewport()

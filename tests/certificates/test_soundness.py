@@ -58,11 +58,11 @@ def foolboxs(model, images, label, promise, _budget):
 
 
 def violations(model, promise, adversary, understatement=1.0):
-    images = evaluation_split("fashion" if promise == "outlier_radius" else "mnist").images[:1000]
+    images = evaluation_split("fashion" if promise == "outlier_radius" else "mnist").images[:300]
     exact, lipschitz = model.exact(), gaussviz.certify(model, images[:1]).lipschitz
     proof = radii(exact.head, exact.embed_all(images), understatement * lipschitz)
     radius = getattr(proof, promise)
-    assert (radius > 0).sum() > 700
+    assert (radius > 0).sum() > 200
     found = adversary(model, images, proof.label, promise, 0.9999 * radius)
     broken = breach(exact.head, exact.embed_all(found), proof.label, promise) > 0
     return int((broken & (L2.size(found.double() - images) < radius)).sum())

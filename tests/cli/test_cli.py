@@ -29,7 +29,9 @@ def test_inspect_reads_on_past_bad_files_and_exits_1(run, seven, tmp_path, gauss
         "label": "7",
         "confidence": pytest.approx(gauss(digits.images[:1]).max().exp().item(), abs=1e-5),
         "outlier": False,
-        "radius": pytest.approx(gaussviz.certify(gauss, digits.images[:1]).radius.item()),
+        "radius": pytest.approx(gaussviz.certify(gauss, digits.images[:1], method="best").radius.item()),
+        "proof": "bounds",
+        "norm": "l2",
         "outlier_radius": 0,
     }
 

@@ -7,6 +7,7 @@ from PIL import Image
 import gaussviz
 from benchmarks.explore import deletion
 from gaussviz.data.prepare import to_png
+from gaussviz.data.sets import evaluation_split
 from gaussviz.exploration.evidence import evidence_maps
 
 
@@ -21,9 +22,9 @@ def test_each_reason_is_given_where_it_holds(gauss, by_digit):
     )
     assert gaussviz.explain(gauss, by_digit[0][0], truth="6").reason.startswith("Read as 0 though it is labelled 6")
     assert gaussviz.explain(gauss, torch.rand(1, 28, 28, generator=torch.Generator().manual_seed(0))).kind == "noise"
-    cross = torch.zeros(1, 28, 28)
-    cross[:, :, 12:15] = cross[:, 12:15] = cross[:, :3] = cross[:, :, :3] = 1
-    assert gaussviz.explain(gauss, cross).reason == "Rejected, because it is unlike any training image."
+    clothes = evaluation_split("fashion").images[:40]
+    reasons = [gaussviz.explain(gauss, image).reason for image in clothes[gaussviz.predict(gauss, clothes).outlier]]
+    assert reasons.count("Rejected, because it is unlike any training image.") > 0.7 * len(reasons)
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist5-softmax-2d", "fashion-ddu"])

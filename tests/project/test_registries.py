@@ -87,7 +87,7 @@ def toys(monkeypatch, tmp_path, models_folder):
 
 def opened(page, **link):
     script = f"from app.state import url_state\nfrom app.views import {page}\n"
-    app = AppTest.from_string(f"{script}with url_state.synced('{page}'): {page}.show()", default_timeout=300)
+    app = AppTest.from_string(f"{script}with url_state.synced('{page}', ()): {page}.show()", default_timeout=300)
     app.query_params.update(model="mine", **link)
     assert not app.run().exception
     return app

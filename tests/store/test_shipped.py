@@ -120,14 +120,14 @@ def test_accuracy_recipe_and_stored_results(name, request):
         fooled = [run.fooled.count for run in stored.sweep(norm)]
         assert fooled == sorted(fooled) != []
     if paper := stored.paper:
-        again = Sample(model, *sample).score("", paper_attack(model, *sample, "fgsm"))
+        again = Sample(model, *sample, list(range(count))).score("", paper_attack(model, *sample, "fgsm"))
         assert sum(a != b for a, b in zip(again.outcomes, paper.protocol["fgsm"].outcomes, strict=False)) <= 2
         assert all(worst.fooled.count >= paper.protocol[attack].fooled.count for attack, worst in paper.worst.items())
 
 
 def test_a_slice_of_the_stored_worst_case_is_found_again(gauss, digits):
     sample, stored = digits.take(slice(150)), stored_for(gauss).paper.worst["pgd-linf"]
-    again = Sample(gauss, *sample).score("", gaussviz.worst_case(gauss, *sample, thorough=True))
+    again = Sample(gauss, *sample, list(range(150))).score("", gaussviz.worst_case(gauss, *sample, thorough=True))
     assert again.fooled.count > 0
     assert sum(a != b for a, b in zip(again.outcomes, stored.outcomes, strict=False)) <= 5
 

@@ -42,9 +42,10 @@ addEventListener("click", ({ target }) => {
   if (!(target instanceof Element && target.closest('[data-testid="stSidebarNavLink"]'))) return;
   setTimeout(() => /** @type {HTMLElement | null} */ (document.querySelector('[data-testid="stSidebarCollapseButton"] button'))?.click());
 });
-addEventListener("scroll", ({ target }) => {
-  if (target instanceof Element && target.matches(MAIN) && !restoring && shown === location.pathname) scrolls.set(shown, target.scrollTop);
-}, true);
+for (const kind of ["pointerdown", "keydown"]) {
+  // Any of these may leave the page, and Streamlit scrolls to the top before it changes the address.
+  addEventListener(kind, () => scrolls.set(location.pathname, document.querySelector(MAIN)?.scrollTop ?? 0), true);
+}
 
 /** What follows the # in the address: settings that only the browser knows. */
 export const fragment = () => new URLSearchParams(location.hash.slice(1));

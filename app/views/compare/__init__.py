@@ -186,7 +186,8 @@ def _damage(evaluations: Evaluations) -> None:
 def _attacks(evaluations: Evaluations) -> None:
     """A model that the paper's attacks were not run on has its worst case."""
     if others := {name: evaluations[name] for name in tables.lacking(evaluations, "paper")}:
-        _table(others, "worst-case")
+        table = STAGES["worst-case"].table(others)
+        _table(others, "worst-case", table._replace(title=f"{table.title} of {', '.join(others)}"))
     _tables(evaluations, optional=["paper", "attacks"])
 
 
