@@ -18,6 +18,8 @@ from gaussviz.paper.claims import judged
 from gaussviz.paper.protocol import PAPER_ATTACKS
 from gaussviz.paper.published import ROWS, Published
 from gaussviz.results import Evaluation, Share
+from gaussviz.store import hub
+from gaussviz.store.checkpoint import read_card
 
 RESULTS, README = ROOT / "docs" / "results.md", ROOT / "README.md"
 Rows = Iterator[Mapping[str, str | None]]
@@ -68,6 +70,21 @@ def _own(runs: Runs) -> Rows:
             "AUROC": f"{each.outliers[DATA_SETS[each.data].outliers['other']].auroc:.3f}",
             "Held": _share(worst.held),
             "Fooled": _share(worst.fooled),
+        }
+
+
+def _pretrained(_: Runs) -> Rows:
+    for name in hub.PRETRAINED:
+        card, _hash = read_card(hub.fitted_path(name))
+        results, (far, near) = card.results, (DATA_SETS[card.data].outliers[part] for part in ("other", "near"))
+        yield {
+            "Model": f"`{name}`",
+            "Accuracy": f"{results['test_accuracy']:.2%} ({results['softmax_accuracy']:.2%})",
+            **{
+                f"AUROC: {heading}": f"{results[f'gauss_auroc_{key}']:.3f} ({results[f'softmax_auroc_{key}']:.3f})"
+                for heading, key in (("the other CIFAR", near), ("SVHN", far))
+            },
+            "SVHN rejected, at 5% of its own": f"{results[f'gauss_rejected_{far}']:.1%} ({results[f'softmax_rejected_{far}']:.1%})",
         }
 
 
@@ -162,6 +179,7 @@ _TABLES: dict[str, Callable[[Runs], Rows]] = {
     "photos": _photos,
     "digits": _digits,
     "own": _own,
+    "pretrained": _pretrained,
     "certificates": _certificates,
     "paper": _paper,
     "claims": _claims,

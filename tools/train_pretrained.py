@@ -45,8 +45,8 @@ class Settings(NamedTuple):
 
 
 RECIPES = {
-    "cifar10-gauss-pretrained": Settings("cifar10", 15_000, 16, 4),
-    "cifar100-gauss-pretrained": Settings("cifar100-sorted", 24_000, 100, 4),
+    "cifar10-gauss-pretrained": Settings("cifar10", 22_000, 16, 4),
+    "cifar100-gauss-pretrained": Settings("cifar100-sorted", 24_000, 100, 4, epochs=15),
 }
 
 
@@ -84,8 +84,9 @@ def _results(model: Classifier, linear: nn.Linear, labels: Tensor, placed: dict[
     for head, scores in (("gauss", gauss), ("softmax", softmax)):
         familiar = -scores[own].amax(dim=1)
         for key in others:
-            found = detection(familiar, -scores[key].amax(dim=1))
-            results |= {f"{head}_auroc_{key}": found.auroc, f"{head}_missed_{key}": found.fpr95}
+            strange = -scores[key].amax(dim=1)
+            results[f"{head}_auroc_{key}"] = detection(familiar, strange).auroc
+            results[f"{head}_rejected_{key}"] = float((strange > familiar.quantile(0.95)).double().mean())
     return results
 
 

@@ -12,7 +12,11 @@ _FLAG = "has_images"
 
 
 def _close(visit: str) -> None:
-    if not (server := runtime.get_instance()).is_active_session(visit):
+    """Closing it is not enough, as the server's loop still holds the last visit that it sent anything to."""
+    server = runtime.get_instance()
+    if not server.is_active_session(visit) and (found := server._session_mgr.get_session_info(visit)):
+        found.session.session_state.clear()
+        found.session.session_state._new_widget_state.widget_metadata.clear()  # the callbacks
         server.close_session(visit)
         asyncio.get_running_loop().call_later(1, gc.collect)
 

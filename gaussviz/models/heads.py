@@ -64,7 +64,14 @@ def row_groups(head: Head, features: Tensor) -> tuple[Tensor, ...]:
 
 
 def by_rows(head: Head, work: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
-    return torch.cat([work(group) for group in row_groups(head, features)])
+    """Results go straight to their place. Kept apart, each would pin a large freed block, and memory would grow."""
+    first, *others = row_groups(head, features)
+    part = work(first)
+    whole = part.new_empty(len(features), *part.shape[1:])
+    whole[: len(first)] = part
+    for number, group in enumerate(others, 1):
+        whole[number * len(first) :][: len(group)] = work(group)
+    return whole
 
 
 def squared_distances(features: Tensor, centroids: Tensor) -> Tensor:

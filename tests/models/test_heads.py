@@ -10,7 +10,7 @@ from scipy import special, stats
 import gaussviz
 from gaussviz.data.sets import evaluation_split
 from gaussviz.detectors import build_detector
-from gaussviz.models.heads import DduHead, DuqHead, SoftmaxHead, head_loss, voronoi_centroids
+from gaussviz.models.heads import DduHead, DuqHead, GaussHead, SoftmaxHead, by_rows, head_loss, voronoi_centroids
 from tests.helpers.standins import gauss_head, pixels, randn, two_pixels, untrained
 
 
@@ -94,3 +94,9 @@ def test_far_out_the_nearest_class_and_the_gradient_survive():
 def test_every_method_scores_strange_images_higher(name, digits):
     model, clothes = gaussviz.load(name), evaluation_split("fashion").images[:300]
     assert gaussviz.outlier_score(model, digits.images[:300]).median() > gaussviz.outlier_score(model, clothes).median()
+
+
+def test_work_by_rows_is_that_of_the_whole():
+    head, features = GaussHead(1001, 1000).requires_grad_(False), torch.randn(21, 1001)
+    assert torch.allclose(by_rows(head, head, features), head(features))
+    assert by_rows(head, head, features[:0]).shape == (0, 1000)
