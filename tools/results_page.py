@@ -77,6 +77,7 @@ def _pretrained(_: Runs) -> Rows:
     for name in hub.PRETRAINED:
         card, _hash = read_card(hub.fitted_path(name))
         results, (far, near) = card.results, (DATA_SETS[card.data].outliers[part] for part in ("other", "near"))
+        ours, softmax = (results[f"{head}_rejected_{far}"] for head in ("gauss", "softmax"))
         yield {
             "Model": f"`{name}`",
             "Accuracy": f"{results['test_accuracy']:.2%} ({results['softmax_accuracy']:.2%})",
@@ -84,7 +85,7 @@ def _pretrained(_: Runs) -> Rows:
                 f"AUROC: {heading}": f"{results[f'gauss_auroc_{key}']:.3f} ({results[f'softmax_auroc_{key}']:.3f})"
                 for heading, key in (("the other CIFAR", near), ("SVHN", far))
             },
-            "SVHN rejected, at 5% of its own": f"{results[f'gauss_rejected_{far}']:.1%} ({results[f'softmax_rejected_{far}']:.1%})",
+            "SVHN rejected, at 5% of its own": f"{ours:.1%} ({softmax:.1%})",
         }
 
 

@@ -33,7 +33,7 @@ cli = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 
 @contextmanager
-def empty_models_folder() -> Iterator[Path]:
+def _empty_models_folder() -> Iterator[Path]:
     """So that nothing of the maintainer's own is shipped."""
     with TemporaryDirectory() as folder, patch.dict(os.environ, GAUSSVIZ_MODELS=folder):
         yield Path(folder)
@@ -80,7 +80,7 @@ def results(checkpoints: list[Path], only: str | None = None) -> None:
     """Evaluate each checkpoint afresh, in full or in `only` these stages, and ship what is derived from it."""
     options = EvaluateOptions(only=only, full=only is None, recompute=True)
     for path in checkpoints:
-        with empty_models_folder(), listening() as listener:
+        with _empty_models_folder(), listening() as listener:
             model = load(path)
             if "smoothing" in options.stages():
                 _ship_noise_level(model, noise_level.best_noise_level(model, listener))
@@ -95,7 +95,7 @@ def results(checkpoints: list[Path], only: str | None = None) -> None:
 def features(checkpoints: list[Path]) -> None:
     """Ship only the features from which each checkpoint's maps are drawn where its images are missing."""
     for path in checkpoints:
-        with empty_models_folder(), listening() as listener:
+        with _empty_models_folder(), listening() as listener:
             model = load(path)
             for key in _sets_to_ship(model):
                 score_image_set(model, model.weights_hash(), key, images_of(model, key), listener, renew=True)
@@ -131,7 +131,7 @@ def fitted(adopted: Path) -> None:
         card.model_copy(update=hub.DATA | {"recipe": recipe}), own, reference, hub.fitted_path(adopted.stem)
     )
     level = noise_level.best_noise_level(load(adopted))  # only the adopted one has validation images
-    with empty_models_folder():
+    with _empty_models_folder():
         for name in (name for name, other in hub.SOURCES.items() if other == source):
             _ship_noise_level(load(name), level)
 

@@ -1,10 +1,9 @@
 """The recipe of cifar10-gauss-pretrained and cifar100-gauss-pretrained: `python -m tools.train_pretrained NAME WORK`.
 
 The paper's Gauss head and loss are trained behind one linear layer, on the features of a frozen DINOv2-S. It ships the
-model's own weights, its features and its results. Stopped, it goes on with the features that are in the folder WORK.
+model's own weights, with its results on their card. Stopped, it goes on with the features that are in the folder WORK.
 """
 
-from collections import deque
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +15,9 @@ from torch import Tensor, nn
 from gaussviz.adoption.frozen import fit_linear
 from gaussviz.data.images import Split
 from gaussviz.data.sets import training_data
+from gaussviz.data.synthetic_outliers import synthetic_outliers
 from gaussviz.detectors.metrics import detection
 from gaussviz.detectors.shore import set_shore
-from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import images_of, usual_outlier_sets
 from gaussviz.listener import QUIET
@@ -26,8 +25,6 @@ from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead, head_loss
 from gaussviz.models.reference import Reference
 from gaussviz.store import derived, hub
-from gaussviz.store.catalogue import load
-from tools import ship
 from tools.backbone_features import classifier, features
 
 
@@ -36,25 +33,32 @@ class Settings(NamedTuple):
     training_images: int
     dim: int
     spread: float  # how far from their middle the centroids start
-    epochs: int = 30
+    epochs: int
     learning_rate: float = 0.001
     weight_decay: float = 0.05
     batch_size: int = 256
     validation_images: int = 2000
     rejected: float = 0.05
+    outlier_images: int = 1600  # synthetic, as cifar10-gauss has them; without any, noise lies among the islands
+    outliers: tuple[str, ...] = ("patches", "values", "tiles", "noise", "patches", "flat")
+    depth: float = 12.0  # how far below log τ they are pushed, which must outreach the widening of the shore
+    weight: float = 0.3
 
 
 RECIPES = {
-    "cifar10-gauss-pretrained": Settings("cifar10", 22_000, 16, 4),
+    "cifar10-gauss-pretrained": Settings("cifar10", 22_000, 16, 4, epochs=6),
     "cifar100-gauss-pretrained": Settings("cifar100-sorted", 24_000, 100, 4, epochs=15),
 }
 
 
 @torch.enable_grad()
-def fit_head(project: nn.Linear, head: GaussHead, points: Tensor, labels: Tensor, settings: Settings) -> None:
+def fit_head(
+    project: nn.Linear, head: GaussHead, points: Tensor, labels: Tensor, strange: Tensor, settings: Settings
+) -> None:
     """Centroids stay at the corners of a simplex, since learned ones sink into fewer dimensions."""
     mean, scale = points.mean(dim=0), points.std(dim=0).mean()
     points, steps = (points - mean) / scale, settings.epochs * -(-len(labels) // settings.batch_size)
+    strange = (strange - mean) / scale
     head.centroids.copy_(settings.spread * torch.eye(*head.centroids.shape))
     project.weight.zero_()
     project.bias.copy_(head.centroids.mean(dim=0))
@@ -66,7 +70,9 @@ def fit_head(project: nn.Linear, head: GaussHead, points: Tensor, labels: Tensor
     for _ in range(settings.epochs):
         for rows in torch.randperm(len(labels)).split(settings.batch_size):
             optimiser.zero_grad()
-            head_loss(head, project(points[rows]), labels[rows]).mean().backward()
+            outliers = project(strange[torch.randint(len(strange), (len(rows) // 4,))])
+            too_near = (head(outliers).amax(dim=1) - head.log_tau + settings.depth).relu().mean()
+            (head_loss(head, project(points[rows]), labels[rows]).mean() + settings.weight * too_near).backward()
             optimiser.step()
             schedule.step()
             head.delta.data.clamp_(0.01, 0.9)
@@ -91,15 +97,12 @@ def _results(model: Classifier, linear: nn.Linear, labels: Tensor, placed: dict[
 
 
 def _publish(name: str, model: Classifier, placed: dict[str, Tensor]) -> None:
+    """With the features that its maps need."""
     hub.write_fitted(name, model)
-    with ship.empty_models_folder():
-        fetched = load(name, "cpu")
-        for key, found in placed.items():
-            images = images_of(fetched, key)
-            assert images
-            derived.write_features(fetched.weights_hash(), images, found)
-        deque(evaluate_in_stages(fetched, EvaluateOptions(only="accuracy,outliers,detectors"), QUIET), maxlen=0)
-        ship.publish(fetched)
+    for key in (model.card.data, usual_outlier_sets(model.card)["other"]):
+        images = images_of(model, key)
+        assert images
+        derived.write_features(model.weights_hash(), images, placed[key], shipped=True)
 
 
 @torch.no_grad()
@@ -119,7 +122,10 @@ def main(name: str, work: Path) -> None:
         return images.images
 
     fitted, validation = (features(bare, part, work, exact=False) for part in (training, data.validation))
-    fit_head(project, head, fitted, training.labels, settings)
+    seeds = training.take(slice(settings.outlier_images))
+    made = synthetic_outliers(seeds.images, settings.outliers, torch.Generator().manual_seed(0))
+    strange = features(bare, Split.of((255 * made).round().byte(), seeds.labels), work, exact=False)
+    fit_head(project, head, fitted, training.labels, strange, settings)
     set_shore(head, head(project(validation)), settings.rejected)
     keys = (settings.data, *usual_outlier_sets(model.card).values())
     placed = {key: features(bare, pixels(key), work, exact=True) for key in keys}

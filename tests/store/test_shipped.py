@@ -13,7 +13,7 @@ from gaussviz.inference.features import familiar_images, score_images, score_set
 from gaussviz.maps import overview
 from gaussviz.paper.protocol import paper_attack
 from gaussviz.reporting.report import failures, html_report
-from gaussviz.store import SHIPPED
+from gaussviz.store import SHIPPED, derived, hub
 from gaussviz.store.catalogue import shipped_cards
 from gaussviz.training.recipes import Recipe, recipe, tables
 from tests.helpers.trees import plant
@@ -195,3 +195,19 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(gauss):
     assert "&lt;b&gt;mine" in report
     assert f"{stored.accuracy.correct.count:,}" in report
     assert not any(text in report for text in ("<script", "<b>mine", "http:", "https:", "<link"))
+
+
+@pytest.mark.usefixtures("data_folder", "models_folder")
+@pytest.mark.parametrize("name", hub.PRETRAINED)
+def test_a_pretrained_cifar_model_gives_its_shipped_features_and_its_cards_accuracy(name):
+    try:
+        model = gaussviz.load(name)
+    except gaussviz.InputError as error:
+        if "could not be downloaded" not in str(error):
+            raise
+        pytest.skip("The model hub cannot be reached")
+    assert derived.has_features(model.weights_hash(), model.card.data)
+    scored, images = score_set(model, model.weights_hash(), model.card.data), familiar_images(model).images
+    assert (model.embed(images.take(slice(6)).images) - scored.features[:6]).abs().max() < 0.005
+    right = (scored.predicted == images.labels).double().mean()
+    assert right == pytest.approx(model.card.results["test_accuracy"], abs=3e-4)
