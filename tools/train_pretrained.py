@@ -6,7 +6,7 @@ model's own weights, with its results on their card. Stopped, it goes on with th
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import typer
@@ -62,7 +62,10 @@ def fit_head(
     head.centroids.copy_(settings.spread * torch.eye(*head.centroids.shape))
     project.weight.zero_()
     project.bias.copy_(head.centroids.mean(dim=0))
-    groups = [{"params": [project.weight]}, {"params": [project.bias, head.gamma, head.delta], "weight_decay": 0}]
+    groups: list[dict[str, Any]] = [
+        {"params": [project.weight]},
+        {"params": [project.bias, head.gamma, head.delta], "weight_decay": 0},
+    ]
     for parameter in (*project.parameters(), head.gamma, head.delta):
         parameter.requires_grad_()
     optimiser = torch.optim.AdamW(groups, weight_decay=settings.weight_decay)

@@ -180,12 +180,13 @@ def relatives(model: Model) -> dict[str, Entry]:
 
 
 def peers(model: Model) -> dict[str, Entry]:
-    """The relatives that are set beside it unasked: as flat as it is, and from the paper's recipes only if it is."""
-    kind = model.flat, listed()[model.name].follows_the_paper
+    """The relatives that are set beside it unasked: as flat as it is, and the paper's or downloaded only if it is."""
+    own = listed()[model.name]
+    kind = model.flat, own.follows_the_paper
     return {
         name: entry
         for name, entry in relatives(model).items()
-        if (entry.card.architecture.dim == 2, entry.follows_the_paper) == kind
+        if (entry.card.architecture.dim == 2, entry.follows_the_paper) == kind and own.is_fetched >= entry.is_fetched
     }
 
 

@@ -105,7 +105,7 @@ def _gelu(self: Any, approximate: str = "none") -> Any:
     from onnxscript import opset18 as op
 
     def number(value: float) -> Any:
-        return op.CastLike(op.Constant(value_float=value), self)
+        return op.Constant(value_float=value)
 
     if approximate == "none":
         curve = op.Erf(op.Div(self, number(math.sqrt(2))))

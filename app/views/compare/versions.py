@@ -41,7 +41,8 @@ def _result(found: Comparison) -> None:
 def show(new: Model) -> None:
     """It reads a folder, so it is only for the computer's own user."""
     entries = model_picker.listed()
-    others = sorted((name for name in entries if name != new.name), key=lambda name: entries[name].is_shipped)
+    others = [name for name in entries if name != new.name]
+    others.sort(key=lambda name: (-len({*entries[name].card.classes} & {*new.classes}), entries[name].is_shipped))
     html.section(
         "Is the new one worse?", f"{new.name} beside an older model, on labelled images that neither has seen."
     )
