@@ -12,6 +12,7 @@ from gaussviz.certificates.confidence import ALPHA, StoppingRule
 from gaussviz.certificates.noise_level import NoiseLevel
 from gaussviz.inference.prediction import Predictor
 from gaussviz.listener import SILENT
+from gaussviz.models.noise import resized
 from gaussviz.store.samples import image_set
 
 SIGMA, DRAWS, PICKING = 0.06, 100, 16
@@ -44,6 +45,7 @@ def main(runs: int) -> None:
     report(title, f"{times['ART'].seconds / times['gaussviz'].seconds:.1f} times as fast as ART")
 
     hardened = Predictor(gaussviz.load("five-flowers-hardened"))
+    photo = resized(photos[:1], hardened.model.card.shape[1:]).clamp(0, 1)
     with torch.no_grad():
-        ((seconds, radius),) = race({"": lambda: hardened(photos[:1]).headline_radius()}, runs).values()
+        ((seconds, radius),) = race({"": lambda: hardened(photo).headline_radius()}, runs).values()
     report("A verdict and a first radius from five-flowers-hardened", f"{seconds:.2f} s, radius {radius:.3f}")

@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ import gaussviz
 from gaussviz.data.sets import evaluation_split
 from gaussviz.inference.features import score_images
 from gaussviz.maps.island_map import confidence_field
-from gaussviz.maps.overview import RING, Overview, build_layout, stored_layout
+from gaussviz.maps.overview import RING, Overview, stored_layout
 from gaussviz.maps.projections import centroid_distances, exact_view
 from gaussviz.models.heads import DuqHead, SoftmaxHead
 from tests.helpers.standins import gauss_head, randn
@@ -64,7 +67,10 @@ def test_a_point_moves_smoothly_on_the_overview_while_it_is_ashore(overview, gau
 
 def test_a_new_layout_keeps_clusters_apart_and_is_stored(models_folder):
     labels = torch.arange(150) % 3
-    build_layout((randn(150, 5) + 20 * torch.eye(5)[labels]).float(), "f" * 64)
+    torch.save((randn(150, 5) + 20 * torch.eye(5)[labels]).float(), models_folder / "points")
+    script = "import sys, torch; from gaussviz.maps.overview import *; build_layout(torch.load(sys.argv[1]), 'f' * 64)"
+    uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling UMAP takes over a minute
+    subprocess.run([sys.executable, "-c", script, models_folder / "points"], env=uncompiled, check=True)
     distances = torch.cdist(*[stored_layout("f" * 64)] * 2).fill_diagonal_(9)
     assert torch.equal(labels[distances.argmin(dim=1)], labels)
     assert stored_layout("e" * 64) is None
