@@ -14,7 +14,7 @@ from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.foreign.timm_library import Timm
 
-SIDE = 140  # the network's own 224 reads a little more, at three times the cost
+SIDE = 140  # it reads 1.5 points more than 112 does, in half as much time again
 _BATCH, _KEPT_TOGETHER = 12, 1200
 
 

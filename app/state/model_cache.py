@@ -10,7 +10,6 @@ import streamlit as st
 import gaussviz
 from app.state import visits
 from gaussviz.attacks import defaults
-from gaussviz.certificates.registry import quickest_is_best
 from gaussviz.data import builtin
 from gaussviz.data.images import ImageSet
 from gaussviz.device import device_for_threads
@@ -102,10 +101,9 @@ class Model:
     def _behaviour(self) -> str:
         return behaviour(self.network)
 
-    @cached_property
+    @property
     def has_quick_proof(self) -> bool:
-        """Whether the proof that comes with a verdict is its best."""
-        return all(quickest_is_best(self.predictor, norm) for norm in self.network.card.norms)
+        return self.predictor.has_quick_proof
 
     @property
     def promise(self) -> str:

@@ -45,9 +45,12 @@ class Table(Generic[Row]):
         unknown = [index for index in indices if values[index] is None]
         return natsorted(known, key=values.__getitem__, reverse=sort["descending"]) + unknown
 
+    @property
+    def _page(self) -> int:
+        return self._position.page if self._position.page * PAGE_ROWS < len(self._rows) else 0
+
     def _on_screen(self) -> list[int]:
-        page = self._position.page if self._position.page * PAGE_ROWS < len(self._rows) else 0
-        return self._order[page * PAGE_ROWS :][:PAGE_ROWS]
+        return self._order[self._page * PAGE_ROWS :][:PAGE_ROWS]
 
     def fill_in(self, work: Callable[[Row], bool]) -> None:
         """Do slow `work` on the rows that are on the screen, and show each as it ends. It says if it changed one."""
@@ -70,7 +73,6 @@ class Table(Generic[Row]):
     ) -> None:
         """`picked` is the index of a row to mark."""
         position, pages = self._position, math.ceil(len(self._rows) / PAGE_ROWS)
-        page = position.page if position.page < pages else 0
 
         def happened(event: TableEvent) -> None:
             if event["kind"] == "pick":
@@ -93,7 +95,7 @@ class Table(Generic[Row]):
             ],
             "sort": position.sort,
             "picked": picked,
-            "page": page,
+            "page": self._page,
             "pages": pages,
         }
         frontend.table(self._key, payload, happened)

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from gaussviz.cli.console import Device, Force, Json, ModelArgument, listening, out, print_json, printable
+from gaussviz.cli.console import NOT_MET, Device, Force, Json, ModelArgument, listening, out, print_json, printable
 
-_DRIFTED = 3  # the exit status
 _NAMED = 3  # files of a group
 
 
@@ -43,4 +42,4 @@ def explore(
         for line in lines:
             out.print(printable(line), soft_wrap=True)
     if fail_on_drift and found.drifted:
-        raise Exit(_DRIFTED)
+        raise Exit(NOT_MET)

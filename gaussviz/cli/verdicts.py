@@ -95,7 +95,6 @@ class _Inspector:
     def __init__(self, device: str | None, clean: bool, asked: AskedProof, listener: Listener) -> None:
         self._clean, self._asked, self._listener = clean, asked, listener
         self._open: Callable[[str], Predictor] = cache(lambda name: Predictor(load(name, device)))
-        self._together: Callable[[str], int] = cache(lambda name: self._open(name).together if asked.is_usual else 1)
         self._waiting = defaultdict[str, list[tuple[dict[str, Any], Tensor]]](list)
         self.caveats: dict[str, str] = {}
 
@@ -107,12 +106,12 @@ class _Inspector:
             record |= {"model": saved_for} if not model and (saved_for := _saved_for(content)) else {}
         except InputError as error:
             return record | {"error": str(error)}
-        card = self._open(name := model or record.get("model", USUAL_MODEL)).model.card
+        predictor = self._open(name := model or record.get("model", USUAL_MODEL))
         try:
-            self._waiting[name].append((record, prepare_for(card, content, self._clean).image))
+            self._waiting[name].append((record, prepare_for(predictor.model.card, content, self._clean).image))
         except InputError as error:
             return record | {"error": str(error)}
-        if len(self._waiting[name]) >= self._together(name):
+        if len(self._waiting[name]) >= (predictor.together if self._asked.is_usual else 1):
             self._judge(name)
         return record
 

@@ -142,11 +142,16 @@ class Predictor(Prover):
         _, height, width = self.model.card.shape
         return self.network is not None and height * width > _MOST_EXACT_PIXELS
 
+    @cached_property
+    def has_quick_proof(self) -> bool:
+        """Whether the proof that comes with a verdict is its best, in each of the model's norms."""
+        return all(quickest_is_best(self, norm) for norm in self.model.card.norms)
+
     @property
     def together(self) -> int:
         """How many images may share a batch, with no change to any verdict or proof."""
         exact = self.network is not None and not self._is_large
-        return self.model.batch if exact and all(quickest_is_best(self, norm) for norm in self.model.card.norms) else 1
+        return self.model.batch if exact and self.has_quick_proof else 1
 
     def best_records(self, images: Tensor, listener: Listener = QUIET) -> list[dict[str, Any]]:
         """Each image's verdict, with the best proof in each of the model's norms."""
