@@ -18,7 +18,7 @@ from gaussviz.attacks.masking import Masking
 from gaussviz.attacks.outcomes import SPARE, Outcome
 from gaussviz.attacks.pgd import ALL, Objective, decaying, pgd, step_within
 from gaussviz.attacks.square import square_search
-from gaussviz.attacks.steering import faster_copy
+from gaussviz.attacks.steering import faster_copy, softened
 from gaussviz.attacks.thresholds import Thresholds
 from gaussviz.certificates.registry import QUICKEST, certify
 from gaussviz.data.images import NO_CLASS
@@ -33,6 +33,7 @@ class Round(NamedTuple):
     admits: float = math.inf  # runs with less than this share of their way left
     places: float = 0  # for each image of the search. Those still free go to the next best runs, if LATITUDE allows.
     restarts: int = 0  # so many copies of each run start afresh at random; with none, it goes on from its best point
+    soft: bool = False  # it follows the `softened` gradient
 
 
 TARGETS = 9  # the nearest wrong centroids
@@ -40,9 +41,9 @@ MOMENTUM = 0.4
 LATITUDE = 6  # times the share that a round admits
 OPENING = (Round(objectives.margin, 3, 2), Round(objectives.margin, 10, 2))  # these settle the easy images
 RACE = (
-    Round(objectives.confidence, 3, 1.5),
-    Round(objectives.confidence, 10, 3, admits=0.45, places=2),
-    Round(objectives.pull, 25, 4, admits=0.15, places=0.4),
+    Round(objectives.confidence, 3, 1.5, soft=True),
+    Round(objectives.confidence, 10, 3, admits=0.45, places=2, soft=True),
+    Round(objectives.pull, 25, 4, admits=0.15, places=0.4, soft=True),
     Round(objectives.pull, 25, 4, admits=0.08, places=0.2, restarts=2),
     Round(objectives.pull, 60, 4, admits=0.06, places=0.12),
     Round(objectives.pull, 30, 4, admits=0.04, places=0.1, restarts=3),
@@ -57,16 +58,25 @@ FITTED_RACE = (
     Round(objectives.pull, 80, 2, admits=0.06, places=0.25),
     Round(objectives.pull, 30, 0.5, admits=0.03),
 )
-# One race stops short where the way is rugged, as at d = 2. A thorough search runs this one until it yields little.
+# One race stops short where the way is rugged, as at d = 2. A thorough search runs this one too, whose
+# random starts find the targets that the first one missed.
 RERUN = (
-    Round(objectives.confidence, 8, 3, restarts=1),
-    Round(objectives.pull, 30, 4, admits=0.35, places=0.6, restarts=1),
-    Round(objectives.pull, 100, 3, admits=0.12, places=0.25),
+    Round(objectives.confidence, 8, 3, restarts=1, soft=True),
+    Round(objectives.pull, 30, 4, admits=0.35, places=0.6, restarts=1, soft=True),
+    Round(objectives.pull, 100, 3, admits=0.12, places=0.25, soft=True),
     Round(objectives.pull, 100, 2, admits=0.05, places=0.06, restarts=2),
     Round(objectives.pull, 40, 0.3, admits=0.03),
 )
+# What is left to find lies mostly with the runs that came nearest in any race. These go again until that yields little.
+SHORTLIST = 0.4  # runs for each image
+PLAYOFF = (
+    Round(objectives.pull, 30, 4, restarts=1, soft=True),
+    Round(objectives.pull, 100, 3, admits=0.08, places=0.12),
+    Round(objectives.pull, 100, 2, admits=0.03, places=0.03, restarts=1),
+    Round(objectives.pull, 40, 0.3, admits=0.02),
+)
 NEAR = 0.06  # rounds that admit only runs this near to success need the network's full precision
-LITTLE = 0.002  # of the images
+LITTLE = 0.001  # of the images
 _away = partial(objectives.confidence, sign=-1)
 TO_SEA = (Round(_away, 3, 2), Round(_away, 20, 4), Round(_away, 20, 4, restarts=1))
 # Behind a step or a saturated function, scores say little of how much of the way is left, so these runs are all long.
@@ -93,7 +103,9 @@ class Search:
         self.images = images.clone()
         self.harm = self._harm(self.features, labels)
         self.proof = certify(model, images.cpu(), method=QUICKEST)
-        self.steering = self.model
+        self.steering = self.precise = self.model
+        self.rivals = objectives.rivals(self.model.head.scores(self.features), labels, TARGETS)
+        self.nearest = self.features.new_full(self.rivals.shape, math.inf)  # the least share of its way that a run left
         self.rng = torch.Generator().manual_seed(0)
 
     def adopt(self, found: Tensor, eps: float) -> None:
@@ -105,12 +117,16 @@ class Search:
     def widen_to(self, eps: float, thorough: bool) -> None:
         """Search within `eps`, starting from what smaller budgets found."""
         if not self.masking:
-            self.steering = faster_copy(self.model, self.originals, self.ball, eps, sum(each.steps for each in OPENING))
+            faster, steps = partial(faster_copy, self.model, self.originals, self.ball), sum(r.steps for r in OPENING)
+            self.steering, self.precise = faster(eps, steps), faster(0, steps)
         wanted = self._foolable(eps)
         self._worsen(wanted, OPENING, eps, Outcome.FOOLED)
+        self.nearest.fill_(math.inf)
         self._race(wanted, FITTED_RACE if self.model.head.fitted else RACE, eps)
-        while thorough and self._race(wanted, RERUN, eps) > LITTLE * len(wanted):
-            pass
+        if thorough:
+            self._race(wanted, RERUN, eps)
+            while self._race(wanted, PLAYOFF, eps, math.ceil(SHORTLIST * len(wanted))) > LITTLE * len(wanted):
+                pass
         if self.model.head.has_sea:
             ashore = (self.labels != NO_CLASS) & self._unproven(self.proof.island_radius, eps)
             self._worsen(ashore, TO_SEA, eps, Outcome.REJECTED)
@@ -176,14 +192,17 @@ class Search:
             for batch in self._batches(each, rows, torch.arange(len(rows), device=rows.device), goal):
                 self._run_round(each, rows[batch], self.labels[rows[batch]], self.images[rows[batch]], eps)
 
-    def _race(self, wanted: Tensor, rounds: tuple[Round, ...], eps: float) -> int:
-        """One run for each image and target. The most promising go first, and a success ends the image's others.
+    def _race(self, wanted: Tensor, rounds: tuple[Round, ...], eps: float, most: int | None = None) -> int:
+        """One run for each image and target, or the `most` that came nearest before.
 
-        Returns how many more images are fooled.
+        The most promising go first, and a success ends the image's others. Returns how many more images are fooled.
         """
         head, wanted = self.model.head, wanted & (self.harm < Outcome.FOOLED)
-        rivals = objectives.rivals(head.scores(self.features), self.labels, TARGETS)[wanted]
-        rows, targets = wanted.nonzero()[:, 0].repeat(rivals.shape[1]), rivals.T.flatten()
+        ranks, rows = wanted.expand(self.rivals.shape[1], -1).nonzero().T
+        if most is not None:
+            shortlist = self.nearest[rows, ranks].argsort(stable=True)[:most]
+            ranks, rows = ranks[shortlist], rows[shortlist]
+        targets = self.rivals[rows, ranks]
         points, left = self.originals[rows], torch.ones_like(self.harm[rows])
         for each in rounds:
             for batch in self._batches(each, rows, self._admitted(each, rows, left), Outcome.FOOLED):
@@ -193,6 +212,7 @@ class Search:
                 best = _highest(batch, -share)
                 nearer = best[share[best] < left[batch[best]]]
                 points[batch[nearer]], left[batch[nearer]] = ends[nearer], share[nearer]
+        self.nearest[rows, ranks] = self.nearest[rows, ranks].minimum(left)
         return int((self.harm[wanted] >= Outcome.FOOLED).sum())
 
     def _admitted(self, each: Round, rows: Tensor, left: Tensor) -> Tensor:
@@ -217,7 +237,8 @@ class Search:
             start = originals + eps * ball.steepest(ball.sample(start, self.rng))
         objective, sizes = each.aim(self.model.head, classes), decaying(eps, each.steps, each.first)
         worst, most = start, torch.full_like(self.harm[rows], -math.inf)
-        steering = self.steering if each.admits > NEAR else self.model
+        steering = self.steering if each.admits > NEAR else self.precise
+        steering = softened(steering) if each.soft else steering
         for iterate in pgd(steering, originals, objective, ball, eps, sizes, start, MOMENTUM):
             harm = self._harm(iterate.features, labels)
             worst, most = torch.where(per_image(harm > most), iterate.images, worst), torch.maximum(harm, most)

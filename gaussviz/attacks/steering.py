@@ -2,13 +2,14 @@
 
 If the network hides its gradient, the copy shows it. Otherwise the copy is a faster one.
 Batch normalisation is folded into the convolutions, a LeNet's layers are fused, and a CPU that has bfloat16 uses it.
-Any other CPU gets Winograd's convolutions.
+Otherwise an x86 CPU gets 8-bit convolutions.
 """
 
 import copy
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -17,8 +18,8 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
 from gaussviz.attacks.geometry import Ball
+from gaussviz.attacks.int8 import has_int8, use_int8
 from gaussviz.attacks.masking import find_masking
-from gaussviz.attacks.winograd import use_winograd
 from gaussviz.device import has_bfloat16
 from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier, evaluating
@@ -26,7 +27,9 @@ from gaussviz.models.classifier import Classifier, evaluating
 FEWEST_GRADIENTS = 40  # images times steps, below which making the copy takes longer than it saves
 _FEWEST_WEIGHTS, _FEWEST_DIGITS = 200_000, 100  # of any other network, and of the images for a LeNet
 _CHECKED_IMAGES = 2
-_FINEST_CHANGE = 1.9 / 255  # a pixel's; bfloat16 would round much of a smaller one away
+_FINEST_CHANGE = 1.9 / 255  # a pixel's; bfloat16 or 8 bits would round much of a smaller one away
+_SOFTNESS = 0.2  # of a layer's typical value
+_MOST_SOFTENED = 5_000_000  # weights
 _LEAST_AGREEMENT = 0.7  # the cosine between the copy's gradient and the true one
 
 
@@ -37,6 +40,17 @@ class _Cast(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(inputs.to(self.dtype, memory_format=self.layout)).float()
+
+
+class _SoftReLU(nn.Module):
+    """A ReLU's values, with a gradient that also feels a dense layer's units that are nearly on."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if values.ndim > 2:
+            return values.relu()
+        fixed = values.detach()
+        width = _SOFTNESS * fixed.abs().mean(dim=1, keepdim=True) + 1e-12
+        return torch.addcmul(fixed.relu(), values - fixed, (fixed / width).sigmoid())
 
 
 @torch.no_grad()
@@ -87,17 +101,25 @@ def _identity(layers: nn.Module, inputs: Tensor, coarse: bool) -> Hashable:
     return tuple((id(layer), len(layer._forward_hooks)) for layer in held), sums, inputs.shape[1:], coarse
 
 
+def _precisions(device: torch.device, coarse: bool) -> list[tuple[torch.dtype, Callable[[nn.Module], None] | None]]:
+    """The fastest first: a type for the values, and what to do to the convolutions."""
+    if coarse and has_bfloat16(device):
+        return [(torch.bfloat16, None), (torch.float32, None)]
+    rounded = [partial(use_int8, both_ways=each) for each in ((True, False) if coarse else (False,)) if has_int8()]
+    return [(torch.float32, change) for change in (*rounded, None)]
+
+
 @cached(LRUCache(4), key=_identity, lock=threading.Lock())
 def _fast_copy(layers: nn.Module, inputs: Tensor, coarse: bool) -> nn.Module | None:
     """The first kind whose gradient agrees with the true one: torch's bfloat16 gradients on a CPU can be wrong."""
     true = _gradient(layers, inputs)
-    for dtype in (torch.bfloat16, torch.float32) if coarse else (torch.float32,):
+    for dtype, change in _precisions(inputs.device, coarse):
         for layout in (torch.channels_last, torch.contiguous_format):  # a network that calls view() needs the second
             with suppress(RuntimeError):  # torch's way to refuse a layout, a precision or a copy
                 own = copy.deepcopy(layers).eval()
                 _fold_batch_norm(own, inputs)
-                if layout == torch.channels_last and not has_bfloat16(inputs.device):
-                    use_winograd(own)
+                if change:
+                    change(own)
                 if _agree(true, _gradient(fast := _Cast(own, dtype, layout).requires_grad_(False), inputs)):
                     return fast
                 break
@@ -129,8 +151,21 @@ def faster_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps
     if not large or model.normalise.mean.dtype != torch.float32:
         return model
     values = images[0].numel()
-    coarse = has_bfloat16(model.device) and ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
+    coarse = ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
     with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
         checked = beginning(model.normalise(images[: fused_lenet.FEWEST if lenet else _CHECKED_IMAGES].clone()))
         fast = _fast_copy(fused_lenet.FusedLeNet(body) if lenet else body, checked, coarse)
     return model if fast is None else model.with_parts(backbone=nn.Sequential(*beginning, fast, *ending))
+
+
+def softened(model: Classifier) -> Classifier:
+    """A small network's copy that sees past the dead units of its dense layers, on which a search would strand."""
+    names = [name for name, layer in model.backbone.named_modules() if type(layer) is nn.ReLU]
+    if not names or sum(map(torch.numel, model.backbone.parameters())) > _MOST_SOFTENED:
+        return model
+    with suppress(RuntimeError):  # torch's way to refuse a copy
+        backbone = copy.deepcopy(model.backbone)
+        for name in names:
+            backbone.set_submodule(name, _SoftReLU())
+        return model.with_parts(backbone=backbone)
+    return model

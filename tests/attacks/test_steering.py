@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 import gaussviz
-from gaussviz.attacks import steering
+from gaussviz.attacks import int8, search, steering
 from gaussviz.attacks.geometry import LINF
+from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.data.sets import evaluation_split
 from gaussviz.device import has_bfloat16
 from gaussviz.models.module_wrapper import as_classifier
@@ -89,13 +90,44 @@ def test_a_cpu_that_is_held_to_avx2_has_no_bfloat16(name, lower, higher, monkeyp
         assert has_bfloat16(torch.device("cpu")) is expected
 
 
-@pytest.mark.parametrize(("shape", "bias"), [((3, 64, 48, 48), True), ((5, 128, 25, 30), False)])
-def test_without_bfloat16_winograd_gives_torchs_values_and_gradient(shape, bias, monkeypatch):
+@pytest.mark.skipif(not int8.has_int8(), reason="needs an x86 CPU")
+@pytest.mark.parametrize("coarse", [True, False])
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (3, 1), (5, 1), (3, 2), (5, 2), (7, 2)])
+def test_8_bit_convolutions_give_nearly_torchs_values_and_gradient_for_each_image(taps, stride, coarse, monkeypatch):
     monkeypatch.setattr(steering, "has_bfloat16", lambda _: False)
-    network = nn.Sequential(nn.Conv2d(shape[1], 70, 3, padding=1, bias=bias), nn.Tanh())
-    inputs = randn(*shape).float().requires_grad_()
-    expected, copy = network(inputs), steering._fast_copy(network, inputs.detach()[:1], False)
-    monkeypatch.delattr("torch.nn.functional.conv2d")
-    found, mixture = copy(inputs), randn(*expected.shape, seed=1).float()
-    assert torch.allclose(found, expected, atol=1e-4)
-    assert torch.allclose(*(torch.autograd.grad(each, inputs, mixture)[0] for each in (found, expected)), atol=1e-4)
+    network = nn.Sequential(nn.Conv2d(80, 70, taps, stride, taps // 2, bias=taps == 3))
+    sizes = torch.tensor([1, 1e-9, 1e3]).view(-1, 1, 1, 1)
+    inputs = (sizes * randn(3, 80, 9, 12).float().clamp(min=-0.2)).requires_grad_()
+    expected, copy = network(inputs), steering._fast_copy(network, inputs.detach()[:1], coarse)
+    found, mixture = copy(inputs), sizes * randn(*expected.shape, seed=1).float()
+
+    def errors(first, second):
+        return (first - second).flatten(1).norm(dim=1) / second.flatten(1).norm(dim=1)
+
+    assert errors(found, expected).max() < (0.02 if coarse else 1e-5)
+    gradients = errors(*(torch.autograd.grad(each, inputs, mixture)[0] for each in (found, expected)))
+    assert ((gradients > 1e-3) & (gradients < 0.03)).all()
+
+
+def test_a_softened_copy_has_the_same_values_and_a_gradient_through_a_unit_that_is_nearly_on():
+    dense = nn.Linear(768, 3)
+    with torch.no_grad():
+        dense.weight.copy_(torch.eye(3, 768))
+        dense.bias.copy_(torch.tensor([-0.1, -4.0, 1.9]))  # typically 2, so the softness is 0.4
+    model, black = as_classifier(nn.Sequential(nn.Flatten(), dense, nn.ReLU()), IMAGES), torch.zeros(1, 3, 16, 16)
+    features = steering.softened(model).embed(black.requires_grad_())
+    assert torch.equal(features, model.embed(black))
+    gradient = torch.autograd.grad(features.sum(), black)[0].flatten()[:3]
+    assert gradient.tolist() == pytest.approx([0.4378, 0, 0.9914], abs=1e-4)
+
+
+def test_the_search_gets_past_the_dead_units_that_strand_the_true_gradient(data_folder, monkeypatch):
+    model, (images, labels) = gaussviz.load("mnist-gauss-2d"), evaluation_split("mnist").take(slice(100))
+
+    def fooled():
+        found = gaussviz.worst_case(model, images, labels, thorough=False)
+        return int((outcomes(model, model(found), labels, model(images)) == Outcome.FOOLED).sum())
+
+    with_soft = fooled()
+    monkeypatch.setattr(search, "softened", lambda steering: steering)
+    assert with_soft >= fooled() + 5

@@ -24,7 +24,7 @@ def gradient(embed, images, direction):
 @given(st.integers(0, 10**6), st.sampled_from([(1, 28, 28), (3, 12, 16), (3, 20, 12)]), st.integers(2, 5))
 def test_the_fused_lenet_gives_torchs_features_and_gradient(seed, shape, dim):
     model = untrained(shape=shape, dim=dim, seed=seed).double()
-    images, direction = randn(40, *shape, seed=seed).sigmoid(), randn(40, dim, seed=seed)
+    images, direction = randn(67, *shape, seed=seed).sigmoid(), randn(67, dim, seed=seed)
     ours, torchs = (gradient(embed, images, direction) for embed in (through_fused(model), model.embed))
     assert all(torch.allclose(*pair, atol=1e-12) for pair in zip(ours, torchs, strict=True))
 
