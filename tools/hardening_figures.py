@@ -3,13 +3,15 @@
 Radii are L2 for a photo of side 224. Test images are taken from each class in turn.
 """
 
+from itertools import takewhile
 from pathlib import Path
 
 import torch
 import typer
+from torch import Tensor
 
 import gaussviz
-from gaussviz.certificates.by_smoothing import Look, looks_at
+from gaussviz.certificates.by_smoothing import MOST_DRAWS, looks_at
 from gaussviz.certificates.confidence import StoppingRule
 from gaussviz.certificates.noise_level import NoiseLevel
 from gaussviz.certificates.radii import Prover
@@ -21,12 +23,17 @@ from gaussviz.models.classifier import Classifier
 from gaussviz.models.noise import Noise, stretch
 
 
-def _looks(model: Classifier, noise: Noise, images: Split, radius: float, draws: int) -> list[Look | None]:
-    """None for an image that is not proven."""
+def _proven(model: Classifier, noise: Noise, images: Split, radius: float, draws: int, *, at_sea: bool) -> list[bool]:
+    """For each image, whether it is proven to be an outlier, or else to be accepted by its own class."""
     prover, own = Prover(model), radius * stretch((224, 224), model.card.shape[1:])
     rule = StoppingRule.doubling(draws, own / noise.sigma)
-    last = ([*looks_at(prover, noise, image, rule)][-1] for image in images.take().images)
-    return [look if look.radius > own else None for look in last]
+
+    def holds(image: Tensor, label: Tensor) -> bool:
+        looks = looks_at(prover, noise, image, rule)
+        wanted = takewhile(lambda look: look.at_sea == at_sea and (at_sea or look.label == label), looks)
+        return any(look.radius > own for look in wanted)
+
+    return list(map(holds, *images.take()))
 
 
 def _say(title: str, marked: list[bool]) -> None:
@@ -37,7 +44,7 @@ def main(
     name: str,
     radius: float = 0.5,
     images: int = 100,
-    draws: int = 200,
+    draws: int = MOST_DRAWS,
     original: str | None = None,
     others: Path | None = None,
     outliers: int = 50,
@@ -50,15 +57,13 @@ def main(
     test = test.part(spread_over_classes(test.labels)[:images])
 
     def certified(title: str, each: Classifier, noise: Noise, count: int) -> None:
-        few = test.part(slice(count))
-        pairs = zip(_looks(each, noise, few, radius, draws), few.labels.tolist(), strict=True)
-        _say(title, [look is not None and look.label == label and not look.at_sea for look, label in pairs])
+        _say(title, _proven(each, noise, test.part(slice(count)), radius, draws, at_sea=False))
 
     certified(f"Right, accepted and certified at {radius:g}", model, model.noise, images)
     if others:
         strange = images_for(model, others, labelled=False).images.part(slice(outliers))
-        found = _looks(model, model.noise, strange, radius, draws)
-        _say(f"Other photos proven to be outliers at {radius:g}", [bool(look and look.at_sea) for look in found])
+        found = _proven(model, model.noise, strange, radius, draws, at_sea=True)
+        _say(f"Other photos proven to be outliers at {radius:g}", found)
     if original:
         plain = gaussviz.load(original)
         certified(

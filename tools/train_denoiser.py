@@ -6,6 +6,7 @@ It first learns to restore the pixels of patches, and then what two pretrained n
 import argparse
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from gaussviz.models.denoiser import Denoiser
@@ -36,6 +37,10 @@ PIXELS, FEATURES = Schedule(1200, 2e-3, 800), Schedule(300, 4e-4, 150)
 def read_photos(folders: list[Path]) -> list[Tensor]:
     files = sorted(path for folder in folders for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
     return [v2.functional.resize(v2.functional.pil_to_tensor(Image.open(path).convert("RGB")), [176]) for path in files]
+
+
+def folder_names(folders: list[Path]) -> list[str]:
+    return ["/".join(folder.parts[-2:]) if folder.name == "train" else folder.name for folder in folders]
 
 
 def _crop(photo: Tensor, side: int, share: float) -> Tensor:
@@ -83,15 +88,17 @@ def feature_loss() -> Loss:
     return loss
 
 
-def descend(
-    denoiser: Denoiser, batches: Callable[[], tuple[Tensor, ...]], loss: Loss, schedule: Schedule, state: Path
-) -> None:
-    """Muon for the inner convolutions and Adam for the rest, with a rate that warms up and then falls to zero."""
-    inner = [weight for name, weight in denoiser.named_parameters() if weight.ndim == 4 and "leave" not in name]
+def descend(network: nn.Module, loss: Callable[[], Tensor], schedule: Schedule, state: Path) -> None:
+    """Muon for the inner layers and Adam for the rest, with a rate that warms up and then falls to zero.
+
+    `loss` draws its batch from the global random state.
+    """
+    inner = [weight for name, weight in network.named_parameters() if weight.ndim > 1 and "leave" not in name]
     rows = [weight.detach().flatten(1).requires_grad_() for weight in inner]  # Muon takes matrices: these are views
-    rest = [weight for weight in denoiser.parameters() if not any(weight is other for other in inner)]
-    optimisers = [torch.optim.Muon(rows, weight_decay=0.01, adjust_lr_fn="match_rms_adamw"), torch.optim.Adam(rest)]
-    parts: list[Any] = [denoiser, *optimisers]
+    rest = [weight for weight in network.parameters() if not any(weight is other for other in inner)]
+    muon = torch.optim.Muon(rows, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
+    optimisers = [muon, torch.optim.Adam([{"params": rest}])]
+    parts: list[Any] = [network, *optimisers]
     (steps, rate, cooling), first, mean = schedule, 0, 0.0
     if state.exists():
         first, *saved = torch.load(state)
@@ -99,12 +106,10 @@ def descend(
             part.load_state_dict(values)
     for step in range(first, steps):
         torch.manual_seed(_SEED + step)
-        clean, noisy, sigma = batches()
-        with torch.autocast("cpu", torch.bfloat16):
-            value = loss(denoiser(noisy, sigma), clean)
-        denoiser.zero_grad()
+        value = loss()
+        network.zero_grad()
         value.backward()
-        torch.nn.utils.clip_grad_norm_(denoiser.parameters(), 1.0)
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         for row, weight in zip(rows, inner, strict=True):
             assert weight.grad is not None
             row.grad = weight.grad.flatten(1)
@@ -126,15 +131,15 @@ def main() -> None:
     photos = read_photos(arguments.folders)
     torch.manual_seed(0)
     denoiser = Denoiser()
-    descend(denoiser, lambda: draw_batch(photos, 32, 48), F.l1_loss, PIXELS, arguments.work / "pixels.pt")
-    descend(
-        denoiser,
-        lambda: draw_batch(photos, 8, 112),
-        feature_loss(),
-        FEATURES,
-        arguments.work / "features.pt",
-    )
-    folders = ["/".join(folder.parts[-2:]) if folder.name == "train" else folder.name for folder in arguments.folders]
+
+    def restoring(loss: Loss, count: int, side: int) -> Tensor:
+        clean, noisy, sigma = draw_batch(photos, count, side)
+        with torch.autocast("cpu", torch.bfloat16):
+            return loss(denoiser(noisy, sigma), clean)
+
+    descend(denoiser, partial(restoring, F.l1_loss, 32, 48), PIXELS, arguments.work / "pixels.pt")
+    descend(denoiser, partial(restoring, feature_loss(), 8, 112), FEATURES, arguments.work / "features.pt")
+    folders = folder_names(arguments.folders)
     steps = {"pixels": PIXELS._asdict(), "features": FEATURES._asdict()}
     write_denoiser(denoiser, {"script": "tools/train_denoiser.py", "folders": folders, "photos": len(photos)} | steps)
 

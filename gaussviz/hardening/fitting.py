@@ -18,11 +18,12 @@ from gaussviz.models.foreign import library_of
 from gaussviz.models.foreign.last_layer import linear_layer
 from gaussviz.models.heads import SoftmaxHead
 from gaussviz.models.noise import MOST_NOISE, generator_for, working_sides
+from gaussviz.store.adapter import adapted
 from gaussviz.store.denoiser import shipped_denoiser
 
 _SIGMAS = 1.25  # that the radius is long: 99 votes of 100 prove as much
 _SMALLEST_SIDE, _TRANSFORMER_SIDE = 24, 112  # that one is a whole number of patches of 14 pixels, and of 16
-_COPIES, _MOST_COPIES, _DRAWS = 4, 32, 2000  # of each training image, or more of them to make up so many in all
+_COPIES, _MOST_COPIES, _DRAWS = 3, 32, 1500  # of each training image, or more of them to make up so many in all
 _C = 2  # the inverse of the last layer's penalty, for centred features of length 1 and a weight of 1 for each image
 
 
@@ -58,7 +59,10 @@ def _has_every_class(data: TrainingData) -> bool:
 
 
 def _fewer_patches(architecture: Architecture, voter: nn.Sequential) -> Architecture | None:
-    """Rebuilds a transformer with a table of positions, in place, for a smaller side. None for any other network."""
+    """Rebuilds a transformer with a table of positions, in place, for a smaller side. None for any other network.
+
+    DINOv2-S also gets the adapter that was trained for that side.
+    """
     network = voter[0]
     if architecture.backbone in BACKBONES or not all(
         hasattr(network, name) for name in ("set_input_size", "pos_embed")
@@ -67,6 +71,7 @@ def _fewer_patches(architecture: Architecture, voter: nn.Sequential) -> Architec
     if not library_of(architecture).architecture(architecture.name, _TRANSFORMER_SIDE).image_size:
         return None
     network.set_input_size((_TRANSFORMER_SIDE, _TRANSFORMER_SIDE))  # type: ignore[operator]
+    network.load_state_dict(adapted(network.state_dict()), strict=False)
     return architecture.model_copy(update={"image_size": _TRANSFORMER_SIDE})
 
 
@@ -132,7 +137,7 @@ def fit_hardened(
     assert noise is not None
 
     def placed(part: str, copies: int) -> Features:
-        def work(image: Tensor) -> Tensor:
+        def work(image: Tensor, _label: int) -> Tensor:
             return bare.embed_copies(noise, image[None], noise.draw(copies, generator_for(image, "fitting")))
 
         images = getattr(data, part)

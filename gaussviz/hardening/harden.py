@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -68,19 +69,17 @@ def _proven(model: Classifier, noise: Noise, images: Split, radius: float, title
     """The share that is right, accepted where the sea votes, and proven to stay so."""
     prover, rule = Prover(model), StoppingRule.doubling(MOST_DRAWS // 2, radius / noise.sigma)
 
-    def proven_class(image: Tensor) -> Tensor:
-        *_, look = looks_at(prover, noise, image, rule)
-        return torch.tensor(look.label if look.radius > radius and not look.at_sea else -1)
+    def holds(image: Tensor, label: int) -> Tensor:
+        right = takewhile(lambda look: look.label == label and not look.at_sea, looks_at(prover, noise, image, rule))
+        return torch.tensor(any(look.radius > radius for look in right))
 
-    return float(
-        (progress.each(title, images, proven_class, *model.head.parameters()) == images.labels).double().mean()
-    )
+    return float(progress.each(title, images, holds, *model.head.parameters()).double().mean())
 
 
 def _original_results(parent: Classifier, data: TrainingData, progress: Progress) -> dict[str, float]:
     """Its card has them if it was measured on these very images."""
 
-    def answer(image: Tensor) -> Tensor:
+    def answer(image: Tensor, _label: int) -> Tensor:
         scored = score_images(parent, image[None])
         return torch.cat([scored.predicted, scored.outlier.long()])
 
@@ -138,7 +137,9 @@ def harden(
 
     def placed(title: str, images: Split) -> Tensor:
         trunk = hardened.trunk
-        return progress.each(title, images, lambda image: trunk.embed_all(image[None])[0], *hardened.head.parameters())
+        return progress.each(
+            title, images, lambda image, _: trunk.embed_all(image[None])[0], *hardened.head.parameters()
+        )
 
     validation, test = placed("Voting on the validation images", used.validation), placed("Testing it", used.test)
     results = _gain(parent, hardened, _sample(used.test, _PROVEN[small]), progress)

@@ -26,14 +26,15 @@ class Progress:
             self._done = safetensors.torch.load(read_progress(path))
             listener.note("It goes on from where it was stopped.")
 
-    def each(self, title: str, images: Split, work: Callable[[Tensor], Tensor], *given: Tensor) -> Tensor:
-        """(N, ...), on the CPU: `work` for each image (C, H, W). What else it depends on is `given`."""
+    def each(self, title: str, images: Split, work: Callable[[Tensor, int], Tensor], *given: Tensor) -> Tensor:
+        """(N, ...), on the CPU: `work` for each image (C, H, W) and its label. What else it depends on is `given`."""
         name = f"{title} {tensors_hash({str(number): each for number, each in enumerate(given)})}"
         rows = list(self._done.get(name, ()))
         try:
             while len(rows) < len(images):
                 self._listener.stage(title, len(rows) / len(images))
-                rows.append(work(images.take(slice(len(rows), len(rows) + 1)).images[0]).cpu())
+                (image,), (label,) = images.take(slice(len(rows), len(rows) + 1))
+                rows.append(work(image, int(label)).cpu())
                 if time.monotonic() - self._written > _PAUSE:
                     self._keep(name, rows)
         finally:

@@ -20,6 +20,7 @@ from gaussviz.models.foreign.library import InputSpec
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.seen import Seen
 from gaussviz.store import SHIPPED, checkpoint
+from gaussviz.store.adapter import adapted
 from gaussviz.store.denoiser import shipped_denoiser
 
 HARDENED = "five-flowers-hardened"
@@ -67,14 +68,16 @@ def _with_last_layer(source: str) -> dict[str, Tensor]:
 
 
 def _frozen_part(card: Card) -> dict[str, Tensor]:
-    """Of a frozen backbone: the network but for its resized table of positions, and a hardened one's denoiser."""
-    network, hardened = (
-        library_of(card.architecture).download(card.architecture).half().float(),
-        card.architecture.hardening,
-    )
-    weights = network.state_dict(prefix=(prefix := "voter.network." if hardened else "backbone.network."))
-    del weights[f"{prefix}pos_embed"]
-    return weights | (shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.") if hardened else {})
+    """Of a frozen backbone: the network but for its resized table of positions.
+
+    A hardened one's has the adapter in it, and the denoiser before it.
+    """
+    weights = library_of(card.architecture).download(card.architecture).half().float().state_dict()
+    del weights["pos_embed"]
+    if not card.architecture.hardening:
+        return {f"backbone.network.{key}": value for key, value in weights.items()}
+    voter = {f"voter.network.{key}": value for key, value in (weights | adapted(weights)).items()}
+    return voter | shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
 
 
 def write_fitted(name: str, model: Classifier) -> None:

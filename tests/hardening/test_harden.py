@@ -144,9 +144,12 @@ def test_a_stopped_run_goes_on_and_makes_the_same_model(parent, hard, tmp_path):
 
 def test_progress_of_another_run_is_not_used(tmp_path):
     images = Split.of(torch.ones(2, 1, 1, 1), torch.zeros(2))
-    progress.Progress(tmp_path / "file", "one", SILENT).each("Work", images, torch.sum)
-    assert progress.Progress(tmp_path / "file", "one", SILENT).each("Work", images, torch.zeros_like).sum() == 2
-    assert progress.Progress(tmp_path / "file", "two", SILENT).each("Work", images, torch.zeros_like).sum() == 0
+
+    def total(key, each):
+        kept = progress.Progress(tmp_path / "file", key, SILENT)
+        return kept.each("Work", images, lambda *_: torch.tensor(each)).sum()
+
+    assert (total("one", 1), total("one", 0), total("two", 0)) == (2, 2, 0)
 
 
 def test_the_command_finds_a_trained_models_folder_and_says_what_was_gained(run, models_folder, tmp_path):

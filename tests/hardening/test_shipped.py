@@ -1,6 +1,7 @@
-"""The shipped denoiser, and the hardened model that is fetched on first use."""
+"""The shipped denoiser and adapter, and the hardened model that is fetched on first use."""
 
 import pytest
+import timm
 import torch
 from skimage import data
 
@@ -11,6 +12,7 @@ from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.listener import SILENT
 from gaussviz.models.noise import resized
 from gaussviz.store import hub
+from gaussviz.store.adapter import adapted
 from gaussviz.store.denoiser import shipped_denoiser
 from tests.hardening.stripes import striped
 
@@ -48,13 +50,35 @@ def test_smoothing_uses_the_denoiser_only_where_it_helps(models_folder):
     assert strong.smoothed >= strong.clean - 1
 
 
-def test_the_hardened_model_proves_that_a_cat_is_no_flower(models_folder):
+@pytest.fixture
+def model(models_folder):
     try:
-        model = gaussviz.load(hub.HARDENED)
+        return gaussviz.load(hub.HARDENED)
     except gaussviz.InputError as error:
         if "could not be downloaded" not in str(error):
             raise
         pytest.skip("The model hub cannot be reached")
+
+
+@torch.no_grad()
+def test_the_adapter_brings_noisy_copies_nearer_to_the_clean_photo_and_changes_no_other_network(model):
+    plain, teacher = (
+        timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=side) for side in (112, 168)
+    )
+    clean = torch.stack([resized(photo(each()), (168, 168)) for each in (data.astronaut, data.coffee, data.rocket)])
+    copies = model.normalise(model.noise(clean, model.noise.draw(3, torch.Generator().manual_seed(0))))
+    ours, without = (
+        torch.cosine_similarity(each(copies), teacher(model.normalise(clean))) for each in (model.voter, plain)
+    )
+    assert ours.mean() > without.mean() + 0.05
+
+    weights = plain.state_dict()
+    assert len(adapted(weights)) == 24
+    weights["blocks.2.mlp.fc1.weight"][0, 0] += 0.01
+    assert adapted(weights) == adapted({}) == {}
+
+
+def test_the_hardened_model_proves_that_a_cat_is_no_flower(model):
     image = prepare_for(model.card, to_png(photo(data.chelsea()))).image[None]
     assert gaussviz.predict(model, image).outlier.item()
     assert gaussviz.certify(model, image, samples=30).outlier_radius.item() > 0.2
