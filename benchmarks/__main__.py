@@ -17,6 +17,7 @@ NAMES = [
     "training",
     "app",
     "tenfold",
+    "workflow",
     "adoption",
     "release",
     "archipelago",

@@ -53,6 +53,17 @@ class _SoftReLU(nn.Module):
         return torch.addcmul(fixed.relu(), values - fixed, (fixed / width).sigmoid())
 
 
+class _StraightThrough(nn.Module):
+    """A layer's values, with the gradient of a layer that does nothing."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.layer(values.detach()) + (values - values.detach())
+
+
 @torch.no_grad()
 def _fold_batch_norm(layers: nn.Module, example: Tensor) -> None:
     """Wherever one takes a convolution's output as it is, which running `example` shows."""
@@ -141,7 +152,10 @@ def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, ste
 
 
 def faster_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
-    """`steering_copy` for a network that is known to hide nothing."""
+    """`steering_copy` for a network that is known to hide nothing, but for the flat ends of a `clipped` one."""
+    if model.card.architecture.clipped and eps:
+        layers = (_StraightThrough(each) if type(each) is nn.LeakyReLU else each for each in model.backbone)
+        return model.with_parts(backbone=nn.Sequential(*layers))
     backbone, worthwhile = model.backbone, len(images) * steps >= FEWEST_GRADIENTS
     if not worthwhile or model.device.type != "cpu" or model.traits.keeps_lengths:
         return model

@@ -10,7 +10,7 @@ from gaussviz.data.prepare.pixels import Shape
 from gaussviz.models.card import Architecture, Traits
 from gaussviz.models.foreign import library_of
 from gaussviz.models.foreign.trunk import foreign_backbone
-from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors
+from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors, Normalise
 
 
 def lenet(shape: Shape, architecture: Architecture) -> nn.Sequential:
@@ -63,7 +63,17 @@ def lipschitz(shape: Shape, architecture: Architecture) -> nn.Sequential:
 
 def plain(shape: Shape, architecture: Architecture) -> nn.Sequential:
     """Convolutions and dense layers, each with batch normalisation and a ReLU: what interval training works best on."""
-    return _stack(shape, architecture, lambda norm, width: {"norm": norm(width), "relu": nn.ReLU()})
+    layers = _stack(shape, architecture, lambda norm, width: {"norm": norm(width), "relu": nn.ReLU()})
+    return nn.Sequential(OrderedDict(**_clip(shape[0]), **layers._modules)) if architecture.clipped else layers
+
+
+def _clip(channels: int) -> dict[str, nn.Module]:
+    """Nearly clamp(0, 1), from layers that every certificate can read. It leaks, so that an attack has a gradient."""
+    layers = dict[str, nn.Module]()
+    for end in ("low", "high"):
+        layers[f"{end}_relu"], layers[f"{end}_invert"] = nn.LeakyReLU(0.02), (invert := Normalise(channels, 1.0))
+        invert.std.neg_()
+    return layers
 
 
 def _block(inputs: int, width: int) -> nn.Sequential:

@@ -58,6 +58,7 @@ class Architecture(Record):
     convolutions: tuple[Convolution, ...] = ()  # of the lipschitz backbone
     widths: tuple[PositiveInt, ...] = ()  # of its dense layers, of the compact blocks, or of a foreign network's end
     unpadded: bool = False  # a LeNet's first convolution has no padding, as in the paper's own runs
+    clipped: bool = False  # a plain backbone first flattens its normalised pixels below 0 and above 1
     mirrored: bool = False  # a compact backbone averages, after training, over an image and its mirror image
     # A foreign network, which comes from a library or from the user:
     name: str = ""  # in its library; for a custom one, the `module:function` that builds it

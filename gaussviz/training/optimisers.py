@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from gaussviz.device import has_bfloat16
+
 # A polynomial that lifts small singular values toward 1 as steeply as it can: the coefficients are Muon's.
 _LIFT = (3.4445, -4.775, 2.0315)
 
@@ -16,28 +18,21 @@ def _wide(matrix: Tensor) -> Tensor:
     return matrix.mT if matrix.shape[-2] > matrix.shape[-1] else matrix
 
 
-def _identity(like: Tensor) -> Tensor:
-    return torch.eye(like.shape[-1], dtype=like.dtype, device=like.device)
-
-
 def orthonormal(matrix: Tensor) -> Tensor:
     """C⁻¹W, where CCᵀ = WWᵀ is a Cholesky factorisation: the rows, made orthonormal one after another."""
     factor, _ = torch.linalg.cholesky_ex(matrix @ matrix.mT)
-    identity = _identity(factor)
+    identity = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
     return torch.linalg.solve_triangular(factor, identity, upper=False) @ matrix
 
 
 def levelled(matrix: Tensor, rounds: int = 4) -> Tensor:
-    """A wide matrix with all but its faintest singular values brought near 1. The rounds work on its Gram matrix."""
-    matrix = matrix / torch.linalg.matrix_norm(matrix, keepdim=True).clamp(min=1e-20)
-    gram = matrix @ matrix.mT
-    identity, total = _identity(gram), None
-    for remaining in reversed(range(rounds)):
-        lift = _LIFT[0] * identity + _LIFT[1] * gram + _LIFT[2] * (gram @ gram)
-        total = lift if total is None else lift @ total
-        gram = lift @ gram @ lift if remaining else gram
-    assert total is not None
-    return total @ matrix
+    """A wide matrix with all but its faintest singular values brought near 1. bfloat16 is precise enough for that."""
+    result = matrix / torch.linalg.matrix_norm(matrix, keepdim=True).clamp(min=1e-20)
+    result = result.bfloat16() if has_bfloat16(matrix.device) else result
+    for _ in range(rounds):
+        gram = result @ result.mT
+        result = _LIFT[0] * result + (_LIFT[1] * gram + _LIFT[2] * (gram @ gram)) @ result
+    return result.to(matrix.dtype)
 
 
 class Muon(Optimizer):

@@ -50,3 +50,10 @@ def test_the_shipped_model_is_certified_at_a_tenth_and_rejects_garments(digits):
 def test_its_flat_gradients_leave_no_bracket_open(digits):
     model = gaussviz.load("mnist-certified-linf")
     assert bracket(model, Predictor(model), digits.images[4]).broken > 0.3
+
+
+def test_its_clip_hides_no_attack_in_l2(digits):
+    """Along the true gradient, which is flat for black and white pixels, half of them would stand."""
+    model, (images, labels) = gaussviz.load("mnist-certified-linf"), digits.take(slice(20))
+    found = gaussviz.predict(model, gaussviz.worst_case(model, images, labels, "l2", 3))
+    assert ((found.label == labels) & ~found.outlier).sum() <= 1

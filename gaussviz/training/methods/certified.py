@@ -29,6 +29,7 @@ class CertifiedSettings(Record):
     angle: PositiveFloat  # the peak learning rate of the orthonormal matrices; `learning_rate` is for the rest
     margin: PositiveFloat  # the L2 radius that the loss asks for, reached halfway through
     sharpness: PositiveFloat  # the factor inside the cross-entropy
+    forgiveness: NonNegativeFloat = 0  # the share of its pull that an image loses while it has under half the margin
     accuracy: NonNegativeFloat  # weight of the same cross-entropy without a margin
     spread: PositiveFloat  # how far from their middle the centroids start
     shore: PositiveFloat  # images farther than this from their centroid are pulled in
@@ -111,7 +112,8 @@ class Certified(Method):
         def shortfall(margin: float) -> Tensor:
             return (settings.sharpness * (margin - borders)).masked_fill(own, 0).logsumexp(dim=1)
 
-        robust = shortfall(settings.margin * min(1, 2 * progress))
+        margin = settings.margin * min(1, 2 * progress)
+        robust = shortfall(margin) - settings.forgiveness * shortfall(margin / 2)
         return (robust + settings.accuracy * shortfall(0)).mean()
 
     @torch.no_grad()

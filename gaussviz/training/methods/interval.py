@@ -25,6 +25,7 @@ IMAGES_PER_OUTLIER = 8
 
 class IntervalSettings(Record):
     eps: PositiveFloat  # the L∞ budget that the loss asks for
+    greys: tuple[float, float] | None = None  # the pixel values between which a `clipped` backbone is not flat
     ramp: PositiveFloat  # the share of training over which the budget grows to that
     accuracy: NonNegativeFloat  # weight of the cross-entropy on clean images; the bounds' has weight 1
     sparsity: NonNegativeFloat  # weight of the weights' L1 norm, which is how fast intervals widen
@@ -62,6 +63,8 @@ class IntervalTraining(Method):
         assert isinstance(model.head, GaussHead)
         self.head, self.settings = model.head, recipe.method_settings(IntervalSettings)
         self.weighted = [layer for layer in model.backbone if isinstance(layer, nn.Conv2d | nn.Linear)]
+        before = model.backbone[: list(model.backbone).index(self.weighted[0])]
+        self.rising = nn.Sequential(model.normalise, *before)  # pixel by pixel, so it maps a box's ends to its ends
         self.norms = [layer for layer in model.backbone if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
 
     def head_groups(self) -> list[dict[str, Any]]:
@@ -73,6 +76,8 @@ class IntervalTraining(Method):
         """Weights so small that an interval is as wide after a layer and its ReLU as it was before (Shi et al.)."""
         for layer in self.weighted[:-1]:
             layer.weight.normal_(0, math.sqrt(2 * math.pi) / layer.weight[0].numel())
+        if greys := self.settings.greys:
+            self.model.normalise.set(greys[:1], (greys[1] - greys[0],))
         self.head.centroids.copy_(self.settings.spread * torch.eye(*self.head.centroids.shape))
 
     def loss(self, batch: Labelled, progress: float, rng: Generator) -> Tensor:
@@ -94,7 +99,7 @@ class IntervalTraining(Method):
 
     def _forward(self, images: Tensor, box: Interval) -> tuple[Tensor, Interval]:
         """The features (N, d) of `images`, and the range of the last layer's inputs over `box`."""
-        values, *ends = (self.model.normalise(part).to(memory_format=torch.channels_last) for part in (images, *box))
+        values, *ends = (self.rising(part).to(memory_format=torch.channels_last) for part in (images, *box))
         box = Interval(*ends)
         for layer, norm in zip(self.weighted[:-1], self.norms, strict=True):
             if isinstance(layer, nn.Linear):
