@@ -44,7 +44,8 @@ def _rounded(weight: Tensor) -> Tensor:
 def _convolution(weight: Tensor, bias: Tensor | None, stride: int) -> Callable[[Tensor], Tensor]:
     """Padded by half of its kernel. It takes floats and gives floats."""
     units = weight.flatten(1).abs().amax(dim=1).clamp(min=_TINY) / _TOP_WEIGHT
-    geometry, as_floats = ([stride] * 2, [weight.shape[2] // 2] * 2, [1, 1], 1), (1.0, 0, torch.float32, "none", [], "")
+    geometry = [stride] * 2, [weight.shape[2] // 2] * 2, [1, 1], 1
+    as_floats: tuple[object, ...] = 1.0, 0, torch.float32, "none", [], ""
     packed = torch.ops.onednn.qconv_prepack(_rounded(weight / per_image(units)), units, 1.0, 1, *geometry, None)
     weights = packed, units, torch.zeros(len(units), dtype=torch.long), None
 
@@ -100,4 +101,4 @@ def use_int8(layers: nn.Module, both_ways: bool) -> None:
     """Replace each convolution that gains from it: `both_ways`, or only on the gradient's way back."""
     for name, layer in list(layers.named_modules()):
         if _gains(layer):
-            layers.set_submodule(name, _Int8(layer, both_ways))  # type: ignore[arg-type]
+            layers.set_submodule(name, _Int8(layer, both_ways))
