@@ -28,10 +28,10 @@ COMMANDS = (
     "explore mine --data fresh --report fresh.html",
     "explain one.png --model mine",
     "add-class mine --data garments --label garment --name more",
-    "calibrate mine --error 2% --data fresh",
-    "compare mine mnist-gauss --data fresh",
     "export mine --out mine.onnx",
     "train --data known --backbone lenet --epochs 2 --name trained",
+    "compare mine trained --data fresh",
+    "calibrate mine --error 2% --data fresh",
 )
 
 
