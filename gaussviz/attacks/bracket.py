@@ -13,6 +13,7 @@ from gaussviz.attacks.geometry import BALLS, L2, Ball, per_image
 from gaussviz.attacks.masking import DRAWS, find_masking
 from gaussviz.attacks.outcomes import SPARE
 from gaussviz.attacks.pgd import ALL, gradient_at, step_within
+from gaussviz.attacks.straight_through import past_the_clip
 from gaussviz.attacks.thresholds import Thresholds
 from gaussviz.data.images import NO_CLASS
 from gaussviz.inference.prediction import Predictor, Verdicts
@@ -27,7 +28,6 @@ class Smallest(NamedTuple):
     size: Tensor  # (N,), in the norm of the search; infinite where nothing was found
 
 
-@torch.no_grad()
 def smallest_attack(
     model: Classifier, images: Tensor, labels: Tensor, targets: int = 9, steps: int = 60, ball: Ball = L2
 ) -> Smallest:
@@ -36,6 +36,17 @@ def smallest_attack(
     One search runs toward each of the nearest `targets` classes. Its budget grows until it succeeds, and from then
     on shrinks after each success and grows after each failure, by less and less.
     """
+    own = _shrunk(model, images, labels, targets, steps, ball)
+    if not model.card.architecture.clipped:
+        return own
+    other = _shrunk(past_the_clip(model), images, labels, targets, steps, ball)  # each wins on about half the digits
+    return Smallest(
+        torch.where(per_image(other.size < own.size), other.images, own.images), own.size.minimum(other.size)
+    )
+
+
+@torch.no_grad()
+def _shrunk(model: Classifier, images: Tensor, labels: Tensor, targets: int, steps: int, ball: Ball) -> Smallest:
     images, labels = images.to(model.normalise.mean), labels.to(model.device)
     rivals = objectives.rivals(model.head.scores(model.embed_all(images)), labels, targets)
     originals, own = (values.repeat_interleave(rivals.shape[1], dim=0) for values in (images, labels))

@@ -20,7 +20,9 @@ _TINY = 1e-30
 
 
 def has_int8() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    """The operators are not part of torch's public interface. A release that lacks them steers in float32."""
+    operators = all(hasattr(torch.ops.onednn, name) for name in ("qconv_prepack", "qconv_pointwise"))
+    return operators and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 def _quantised(values: Tensor) -> tuple[Tensor, Tensor, int]:
@@ -51,7 +53,7 @@ def _convolution(weight: Tensor, bias: Tensor | None, stride: int) -> Callable[[
 
     def convolve(values: Tensor) -> Tensor:
         whole, unit, zero = _quantised(values.contiguous(memory_format=torch.channels_last))
-        sums = torch.ops.onednn.qconv2d_pointwise(whole, 1.0, zero, *weights, *geometry, *as_floats)
+        sums = torch.ops.onednn.qconv_pointwise(whole, 1.0, zero, *weights, *geometry, *as_floats)
         return sums.mul_(unit) if bias is None else torch.addcmul(bias.view(-1, 1, 1), sums, unit, out=sums)
 
     return convolve

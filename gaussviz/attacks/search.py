@@ -6,7 +6,7 @@ left go on, so the time goes to the few images whose fate is in doubt. The round
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -104,6 +104,7 @@ class Search:
         self.harm = self._harm(self.features, labels)
         self.proof = certify(model, images.cpu(), method=QUICKEST)
         self.steering = self.precise = self.model
+        self._softened = cache(softened)
         self.rivals = objectives.rivals(self.model.head.scores(self.features), labels, TARGETS)
         self.nearest = self.features.new_full(self.rivals.shape, math.inf)  # the least share of its way that a run left
         self.rng = torch.Generator().manual_seed(0)
@@ -238,7 +239,7 @@ class Search:
         objective, sizes = each.aim(self.model.head, classes), decaying(eps, each.steps, each.first)
         worst, most = start, torch.full_like(self.harm[rows], -math.inf)
         steering = self.steering if each.admits > NEAR else self.precise
-        steering = softened(steering) if each.soft else steering
+        steering = self._softened(steering) if each.soft else steering
         for iterate in pgd(steering, originals, objective, ball, eps, sizes, start, MOMENTUM):
             harm = self._harm(iterate.features, labels)
             worst, most = torch.where(per_image(harm > most), iterate.images, worst), torch.maximum(harm, most)

@@ -20,6 +20,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from gaussviz.attacks.geometry import Ball
 from gaussviz.attacks.int8 import has_int8, use_int8
 from gaussviz.attacks.masking import find_masking
+from gaussviz.attacks.straight_through import past_the_clip
 from gaussviz.device import has_bfloat16
 from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier, evaluating
@@ -51,17 +52,6 @@ class _SoftReLU(nn.Module):
         fixed = values.detach()
         width = _SOFTNESS * fixed.abs().mean(dim=1, keepdim=True) + 1e-12
         return torch.addcmul(fixed.relu(), values - fixed, (fixed / width).sigmoid())
-
-
-class _StraightThrough(nn.Module):
-    """A layer's values, with the gradient of a layer that does nothing."""
-
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        self.layer = layer
-
-    def forward(self, values: Tensor) -> Tensor:
-        return self.layer(values.detach()) + (values - values.detach())
 
 
 @torch.no_grad()
@@ -154,8 +144,7 @@ def steering_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, ste
 def faster_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps: int) -> Classifier:
     """`steering_copy` for a network that is known to hide nothing, but for the flat ends of a `clipped` one."""
     if model.card.architecture.clipped and eps:
-        layers = (_StraightThrough(each) if type(each) is nn.LeakyReLU else each for each in model.backbone)
-        return model.with_parts(backbone=nn.Sequential(*layers))
+        return past_the_clip(model)
     backbone, worthwhile = model.backbone, len(images) * steps >= FEWEST_GRADIENTS
     if not worthwhile or model.device.type != "cpu" or model.traits.keeps_lengths:
         return model

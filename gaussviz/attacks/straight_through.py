@@ -34,6 +34,23 @@ def _with_gradient_of(exact: Tensor, smooth: Tensor) -> Tensor:
     return exact.detach() + (smooth - smooth.detach()).to(exact.dtype)
 
 
+class _Passed(nn.Module):
+    """A layer's values, with the gradient of a layer that does nothing."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, values: Tensor) -> Tensor:
+        return _with_gradient_of(self.layer(values.detach()), values)
+
+
+def past_the_clip(model: Classifier) -> Classifier:
+    """A `clipped` network's own answers, with a gradient on the flat ends of its pixel range too."""
+    layers = (_Passed(each) if type(each) is nn.LeakyReLU else each for each in model.backbone)
+    return model.with_parts(backbone=nn.Sequential(*layers))
+
+
 class StraightThrough(TorchFunctionMode):
     """One pass of `images` through a network. No value changes, and `mended` says whether any gradient did.
 

@@ -5,16 +5,21 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from gaussviz.attacks import objectives
 from gaussviz.attacks.base import check_classes, check_eps
 from gaussviz.attacks.defaults import DIGITS, sizes
 from gaussviz.attacks.geometry import BALLS, Ball
 from gaussviz.attacks.masking import PROBES, Masking, find_masking, may_mask, wins_unbounded
+from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.attacks.pgd import best_iterate
 from gaussviz.attacks.search import Search
+from gaussviz.attacks.steering import steering_copy
 from gaussviz.errors import InputError, check_choice
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.module_wrapper import as_classifier
 
 _QUERIED = 16  # images at a time
+_BOLDER_STEPS = 30
 _FEW_MISSES, _MISSED_SHARE = 2, 0.1  # the gradients may miss so many images, or this share, that the checks then fool
 
 
@@ -105,6 +110,21 @@ def worst_cases(
     for eps in budgets:
         searches.widen_to(eps, known)
         yield searches.images.to(images.device)
+
+
+@torch.no_grad()
+def maximise_confidence(
+    model: Classifier, images: Tensor, labels: Tensor, found: Tensor, ball: Ball, eps: float
+) -> Tensor:
+    """A search stops at its first success. This carries each fooled image on toward the class that accepted it."""
+    before = model.scores_all(model.embed_all(found))
+    if not len(rows := (outcomes(model, before, labels) == Outcome.FOOLED).nonzero()[:, 0]):
+        return found
+    inland = objectives.confidence(model.head, before[rows].argmax(dim=1))
+    steering = steering_copy(model, images[rows], ball, eps, _BOLDER_STEPS)
+    bolder = best_iterate(steering, images[rows], inland, ball, eps, found[rows], _BOLDER_STEPS)
+    still = outcomes(model, model.scores_all(model.embed_all(bolder)), labels[rows]) == Outcome.FOOLED
+    return found.index_put((rows[still],), bolder[still])
 
 
 def needs_thorough_search(model: Classifier) -> bool:

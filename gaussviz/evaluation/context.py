@@ -12,7 +12,7 @@ from gaussviz.attacks import defaults
 from gaussviz.attacks.bracket import smallest_attack
 from gaussviz.attacks.geometry import BALLS, Ball, round_to_8_bits
 from gaussviz.attacks.outcomes import Outcome, outcomes
-from gaussviz.attacks.worst_case import worst_cases
+from gaussviz.attacks.worst_case import maximise_confidence, worst_cases
 from gaussviz.certificates.radii import Prover
 from gaussviz.data.images import ImageSet, spread_over_classes
 from gaussviz.data.prepare import to_picture
@@ -187,13 +187,21 @@ class Context:
         return torch.cat([self._smallest_in(group) for group in self._groups()])
 
     def worst_case(self, norm: str, eps: float) -> Tensor:
-        """It is never milder than anything else that this evaluation has found within the budget."""
+        """It is never milder than anything else that this evaluation has found within the budget.
+
+        Where a proof is set against the smallest attacks, those are found first. A thorough search goes on to make
+        each wrong answer as confident as it can.
+        """
         if (norm, eps) not in self._worst:
             model, sample, parts, held = self.model, self.sample, list[Tensor](), 0
             for group in self._groups():
                 images, labels = sample.images[group], sample.labels[group]
-                known = [self._smallest_in(group), *(found[group] for found in self.found)]
-                parts += worst_cases(model, images, labels, norm, [eps], known, thorough=self.thorough)
+                known = [found[group] for found in self.found]
+                known += [self._smallest_in(group)] if self.prover.network else []
+                (worst,) = worst_cases(model, images, labels, norm, [eps], known, thorough=self.thorough)
+                parts.append(
+                    maximise_confidence(model, images, labels, worst, BALLS[norm], eps) if self.thorough else worst
+                )
                 ends = outcomes(model, sample.log_confidences(parts[-1]), labels, sample.log_confidences(images))
                 held, done = held + int((ends == Outcome.HELD).sum()), sum(map(len, parts))
                 if done < len(sample.rows):

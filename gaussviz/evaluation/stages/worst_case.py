@@ -101,6 +101,7 @@ STAGE = Stage(
     AttackResult,
     worst_case_table,
     in_parts=True,
+    version=2,
     figures=lambda results, _: (figure for budget, run in results.items() for figure in tallied(budget, run)),
     shares=tuple(BALLS),
     checked_name=_checked_name,
