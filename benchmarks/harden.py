@@ -7,7 +7,7 @@ from torch import nn
 
 import gaussviz
 from benchmarks.timing import race, report
-from gaussviz.certificates.by_smoothing import looks_at
+from gaussviz.certificates.by_smoothing import Smoothing
 from gaussviz.certificates.confidence import ALPHA, StoppingRule
 from gaussviz.certificates.noise_level import NoiseLevel
 from gaussviz.inference.prediction import Predictor
@@ -36,7 +36,7 @@ def main(runs: int) -> None:
     )
     predictor, noise = Predictor(model), NoiseLevel(sigma=SIGMA).noise(model)
     contestants = {
-        "gaussviz": lambda: next(looks_at(predictor, noise, photos[0], StoppingRule((DRAWS,)))).radius,
+        "gaussviz": lambda: next(Smoothing().looks(predictor, noise, photos[0], StoppingRule((DRAWS,)))).radius,
         "ART": lambda: float(theirs.certify(photos[:1].numpy(), DRAWS)[1][0]),
     }
     title, times = f"Smoothing a ResNet-18 with {DRAWS} draws", race(contestants, runs)

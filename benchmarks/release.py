@@ -24,6 +24,7 @@ from gaussviz.adoption.frozen import download_backbone
 from gaussviz.detectors.risk_control import promising_threshold
 from gaussviz.inference.features import score_set
 from gaussviz.inference.label_errors import LIKELY_WRONG, doubts
+from gaussviz.models.pretrained import PRETRAINED, USUAL
 
 ERROR, DRAWS, MAPIE_DRAWS = 0.02, 1000, 100
 _SIDE = 168
@@ -95,7 +96,7 @@ def main(_runs: int) -> None:
     for name, count in (("mnist-gauss", 300), ("cifar10-gauss", 750), ("cifar10-gauss", 5000), ("fashion-gauss", 2000)):
         _promises(name, count)
     print("| Images | Swapped | Average precision, ours / cleanlab's | F1 | CPU seconds |")
-    network = download_backbone(_SIDE)
+    network = download_backbone(PRETRAINED[USUAL], _SIDE)
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
     for name in ("flowers", "imagenette"):
         images, labels = photos(name, "test", _SIDE)

@@ -39,6 +39,13 @@ def check_free(path: Path | None, force: bool) -> None:
         raise AlreadyExistsError(str(path))
 
 
+def check_writable(path: Path) -> None:
+    """Before the work whose result would be written there."""
+    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))  # noqa: PTH110
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"{path.name} cannot be saved, as {folder} is not a folder that can be written to.")
+
+
 def _sweep_drafts(folder: Path) -> None:
     """A process that was killed while it wrote has left one behind."""
     for draft in folder.glob(f".{'[0-9a-f]' * 16}.draft"):

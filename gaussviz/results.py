@@ -12,7 +12,6 @@ from gaussviz.models.card import Record
 _BULKY = (
     "outcomes",
     "radii",
-    "best_radii",
     "smallest_attacks",
     "png",
     "spread",
@@ -134,8 +133,9 @@ class Evaluation(Record):
         return getattr(self, field_of(name))
 
     def sweep(self, norm: str) -> list[AttackResult]:
-        """The worst cases in one norm, by rising budget."""
-        return sorted((run for run in self.worst_case.values() if run.norm == norm), key=lambda run: run.eps or 0)
+        """The worst cases in one norm, by rising budget. L∞ 1 is no limit at all, and would squash a curve."""
+        runs = (run for name, run in self.worst_case.items() if run.norm == norm and name != "linf.1")
+        return sorted(runs, key=lambda run: run.eps or 0)
 
     def paper_sweep_of(self, attack: str) -> list[AttackResult]:
         """One of the paper's attacks, by rising budget."""

@@ -6,24 +6,26 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from gaussviz.adoption.frozen import FROZEN_BACKBONE, download_backbone, frozen_architecture
+from gaussviz.adoption.frozen import download_backbone
 from gaussviz.data.images import Description, Split, image_hashes
 from gaussviz.device import has_bfloat16
 from gaussviz.filesystem import write_atomically
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.foreign.timm_library import Timm
+from gaussviz.models.pretrained import PRETRAINED
 
+BACKBONE = PRETRAINED["frozen"]
 SIDE = 140  # it reads 1.5 points more than 112 does, in half as much time again
 _BATCH, _KEPT_TOGETHER = 12, 1200
 
 
 def classifier(description: Description, dim: int | None = None) -> Classifier:
     """With the published weights, and an untrained projection to `dim` and head."""
-    plain = frozen_architecture(SIDE)
+    plain = BACKBONE.architecture(SIDE)
     architecture = plain.model_copy(update={"enlarged": True, "head": "gauss", "dim": dim or plain.dim})
     card = Card(**vars(description), method="gauss", architecture=architecture)
-    model, spec = Classifier(card, download_backbone(SIDE)), Timm().input_spec(FROZEN_BACKBONE)
+    model, spec = Classifier(card, download_backbone(BACKBONE, SIDE)), Timm().input_spec(BACKBONE.network)
     model.normalise.set(spec.mean, spec.std)
     return model.eval().requires_grad_(False)
 

@@ -1,7 +1,7 @@
 """Train the shipped adapter: `python -m tools.train_adapter WORK FOLDER...`. Stopped, it goes on from WORK.
 
 DINOv2-S learns to see in a small, denoised noisy copy what it sees in the clean photo at a larger size. Only a low-rank
-change to its early dense layers is trained (Hu et al. 2021), without labels. Every tenth photo is left for validation.
+change to its early dense layers is trained (Hu et al. 2021), without labels. Every tenth photo is held out, and scored.
 """
 
 import math
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from gaussviz.models.noise import resized
-from gaussviz.store.adapter import write_adapter
+from gaussviz.store.adapter import adapted, write_adapter
 from gaussviz.store.denoiser import shipped_denoiser
 from tools.train_denoiser import Schedule, descend, folder_names, read_photos
 
@@ -26,6 +26,7 @@ SIGMAS = (0.1, 0.6)
 BLOCKS = 6  # the first; later ones would learn what these few photos show, and read others worse
 STRENGTH = 0.7  # of the trained change, which at its full size reads unfamiliar kinds of photo worse
 VIEWS, BATCH, SCHEDULE = 6000, 16, Schedule(1400, 3e-4, 1200)
+_SCORED_SIGMA = 0.27  # as a model of side 168 adds it, for a radius of 0.5
 _KEPT, _AT_ONCE = 500, 10  # views in one file, and in one pass of the teacher
 _normalise = v2.Normalize(timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD)
 
@@ -86,8 +87,33 @@ def _loss(student: Any, views: Tensor, taught: Tensor, usual: Tensor) -> Tensor:
     return errors[:, 0].mean() + errors[:, 1:].mean()
 
 
-def main(work: Path, folders: list[Path]) -> None:
-    photos = [[photo for number, photo in enumerate(read_photos([folder])) if number % 10] for folder in folders]
+@torch.no_grad()
+def score(photos: list[Tensor]) -> None:
+    """How like the teacher's class token that of a denoised noisy copy is, without the shipped adapter and with it."""
+    views = torch.stack([v2.Compose([v2.Resize(TEACHER_SIDE), v2.CenterCrop(TEACHER_SIDE)])(photo) for photo in photos])
+    teacher, student = network_for(TEACHER_SIDE), network_for(SIDE)
+    taught = torch.cat([_taught(teacher, part)[:, 0] for part in views.split(_AT_ONCE)]).float()
+    clean, usual = resized(views / 255, (SIDE, SIDE)), taught.mean(dim=0)
+    noisy = clean + _SCORED_SIGMA * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
+    copies, cosines = _normalise(shipped_denoiser(clean.device)(noisy, _SCORED_SIGMA)), []
+    for changes in ({}, adapted(student.state_dict())):
+        student.load_state_dict(changes, strict=False)
+        cosines.append(F.cosine_similarity(student(copies) - usual, taught - usual))
+    gains = cosines[1] - cosines[0]
+    print(
+        f"Mean cosine on {len(photos)} held-out photos: {cosines[0].mean():.3f} without the adapter and "
+        f"{cosines[1].mean():.3f} with it, a gain of {gains.mean():.3f} ± {gains.std() / len(gains) ** 0.5:.3f}."
+    )
+
+
+def main(work: Path, folders: list[Path], only_score: bool = False) -> None:
+    read = [read_photos([folder]) for folder in folders]
+    if not only_score:
+        train([[photo for number, photo in enumerate(photos) if number % 10] for photos in read], work, folders)
+    score([photo for photos in read for photo in photos[::10]])
+
+
+def train(photos: list[list[Tensor]], work: Path, folders: list[Path]) -> None:
     views, taught = lessons(photos, work)
     student = network_for(SIDE)
     for block in student.blocks:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import streamlit as st
-from streamlit import runtime
 from streamlit.components.v1 import declare_component
 
-from app.frontend import payloads
+from app.frontend import payloads, streamlit_internals
 
 Event = TypeVar("Event")
 
@@ -32,7 +31,7 @@ def _under_base_url(path: str) -> str:
 
 def serve(content: bytes, mimetype: str) -> str:
     """An address for `content` for as long as the page shows it. Equal content gets the same address."""
-    return _under_base_url(runtime.get_instance().media_file_mgr.add(content, mimetype, f"gaussviz.{hash(content)}"))
+    return _under_base_url(streamlit_internals.add_media(content, mimetype))
 
 
 def _mount(kind: str, key: str, payload: Mapping[str, object], on_event: Callable[[Event], None] | None = None) -> None:

@@ -14,7 +14,7 @@ from PIL import Image
 from streamlit.delta_generator import DeltaGenerator
 from torch import Tensor
 
-from app.frontend import html
+from app.frontend.field_names import in_form_words
 from app.frontend.payloads import OutcomeColours
 from gaussviz.data.prepare import to_picture, to_png
 from gaussviz.listener import Listener
@@ -57,7 +57,7 @@ def section(title: str, lede: str = "") -> None:
 
 def _with_commands(text: str) -> Markup:
     """A command between backticks is set as code. Any other backtick may be part of a user's name, and stays."""
-    parts = _COMMAND.split(text)
+    parts = _COMMAND.split(in_form_words(text))
     return joined(markup("<code>{}</code>" if position % 2 else "{}", part) for position, part in enumerate(parts))
 
 
@@ -154,7 +154,7 @@ class _Bar(Listener):
     def stage(self, title: str, done: float) -> None:
         if time.monotonic() - self._shown > _PATIENCE:
             self._shown = time.monotonic()
-            self.slot.html(str(html.progress(title, done)))
+            self.slot.html(str(progress(title, done)))
 
 
 @contextmanager

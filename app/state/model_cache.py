@@ -21,7 +21,9 @@ from gaussviz.listener import QUIET, Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Evaluation
+from gaussviz.store import origins
 from gaussviz.store.catalogue import Entry
+from gaussviz.store.origins import Origin
 
 LOCAL_NAMES = {"localhost", "127.0.0.1", "::1", "[::1]"}
 
@@ -108,6 +110,11 @@ class Model:
     @property
     def promise(self) -> str:
         return promise(self.network.card, self.weights_hash)
+
+    @property
+    def origins(self) -> list[Origin]:
+        """The folders and tables that it was made from, where they are still there."""
+        return origins.present(self.network.card, self.weights_hash)
 
     def evaluation(self) -> Evaluation | None:
         """Whatever is stored, which may lack stages."""

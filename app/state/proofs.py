@@ -8,10 +8,10 @@ from torch import Tensor
 
 from app.state.model_cache import Model, cached_for_images
 from app.state.selected_image import SelectedImage
-from gaussviz.certificates.by_smoothing import growing_proofs
+from gaussviz.certificates.by_vote import Copies, Vote, copies_of
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.certificates.registry import best_proof
-from gaussviz.inference.prediction import Copies, Verdicts
+from gaussviz.inference.prediction import Verdicts
 
 Proofs = dict[str, Proof]  # by norm
 _CLOUD = 24  # noisy copies
@@ -52,28 +52,28 @@ class _Growth:
 
 @cached_for_images(64)
 def _growth(model: Model, key: str, _image: Tensor) -> _Growth:
-    return _Growth(growing_proofs(model.predictor, _image))
+    return _Growth(Vote().growing(model.predictor, _image))
 
 
 def growing(model: Model, chosen: SelectedImage) -> Iterator[Proofs]:
     """A hardened model's proofs after the quick one, each from more draws. Any other model has none."""
-    if model.network.noise is not None:
+    if model.network.traits.smoothed:
         first = verdict(model, chosen).proof.draws
         yield from (_in_each_norm(chosen, it) for it in _growth(model, chosen.key, chosen.image) if it.draws > first)
 
 
 def copies(model: Model, chosen: SelectedImage) -> Copies | None:
     """None unless the model is hardened."""
-    return None if model.network.noise is None else _copies(model, chosen.key, chosen.image)
+    return _copies(model, chosen.key, chosen.image) if model.network.traits.smoothed else None
 
 
 @cached_for_images(64)
 def _copies(model: Model, key: str, _image: Tensor) -> Copies:
-    return model.predictor.copies(_image, _CLOUD)
+    return copies_of(model.network, _image, _CLOUD)
 
 
 def best(model: Model, chosen: SelectedImage, norm: str) -> Proof:
-    if model.network.noise is not None:
+    if model.network.traits.smoothed:
         return [quick(chosen, verdict(model, chosen)), *growing(model, chosen)][-1][norm]
     return _best(model, chosen.key, norm, chosen.image)
 

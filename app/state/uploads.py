@@ -13,11 +13,10 @@ import streamlit as st
 import torch
 from cachetools import LRUCache
 from natsort import natsorted
-from streamlit.runtime.scriptrunner import get_script_run_ctx
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 from torch import Tensor
 
 from app.frontend import html
+from app.frontend.streamlit_internals import UploadedFile, release_upload
 from app.state import visits
 from app.state.model_cache import Model, cached_for_images
 from gaussviz import InputError
@@ -177,10 +176,8 @@ def from_folder(text: str) -> Batch:
 
 
 def release(files: list[UploadedFile]) -> None:
-    """Drop the files from Streamlit's memory, where they would otherwise stay for the whole visit."""
-    context: Any = get_script_run_ctx()
     for file in files:
-        context.uploaded_file_mgr.remove_file(context.session_id, file.file_id)
+        release_upload(file)
 
 
 def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:

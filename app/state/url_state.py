@@ -15,10 +15,9 @@ from urllib.parse import urlencode
 
 import numpy as np
 import streamlit as st
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from app import frontend
-from app.frontend import html
+from app.frontend import html, streamlit_internals
 from gaussviz import InputError
 from gaussviz.errors import check_choice
 
@@ -44,8 +43,8 @@ def _memory() -> _Memory:
 
 
 def _begin_run(page: str) -> None:
-    memory, context, query = _memory(), get_script_run_ctx(), st.query_params.to_dict()
-    arrived = not memory.visited or bool(context and context.is_history_navigation)
+    memory, query = _memory(), st.query_params.to_dict()
+    arrived = not memory.visited or streamlit_internals.came_by_history()
     if arrived and query:  # what the address leaves out was at its default
         forget(*memory.asked_for[page])
         memory.linked = dict(query)

@@ -7,11 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from app import frontend
 from app.frontend import html
 from app.frontend.payloads import Picture
+from app.frontend.streamlit_internals import UploadedFile
 from app.state import selected_image, uploads, url_state
 from app.state.model_cache import Model, cached, is_private
 from app.widgets import model_picker

@@ -1,7 +1,6 @@
 """Watching a job that runs in a process of its own."""
 
 import math
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,29 +20,6 @@ _EXPLANATIONS = {
     "where it was. Start again from the first epoch? Its saved progress is then lost.",
     "AlreadyExistsError": "A model of this name has appeared in the meantime. Rename or remove it, and try again.",
 }
-
-
-_FIELDS = {
-    "--backbone compact": "The network “Compact”",
-    "--resize squash": "“Resizing” as squash",
-    ", --learning-rate or --batch-size": "",
-    "--dim, --epochs": "“Features” or “Epochs”",
-    "--dim": "“Features”",
-    "--epochs": "“Epochs”",
-    "--class": "“Classes”",
-    "--size": "“Input size”",
-    "--mean": "“Mean”",
-    "--std": "“Standard deviation”",
-    "--weights": "“Weights”",
-    "--data": "“Folder”",
-    "--resize": "“Resizing”",
-}
-_OPTION = re.compile(rf"`[^`]*`|(?<![\w/-])(?:{'|'.join(_FIELDS)})(?![\w-])|, --learning-rate or --batch-size")
-
-
-def in_form_words(text: str) -> str:
-    """A command's message, with the form's fields in place of its options. Whole commands stay as they are."""
-    return _OPTION.sub(lambda found: _FIELDS.get(found[0], found[0]), text)
 
 
 def _time_left(seconds: float | None) -> str:
@@ -81,7 +57,7 @@ def button(label: str, job: Job, action: Callable[[Job], object], icon: str, **m
 
 def _ending(job: Job) -> None:
     if job.state == "failed":
-        html.notice(_EXPLANATIONS.get(job.error) or in_form_words(job.message), "problem")
+        html.notice(_EXPLANATIONS.get(job.error) or job.message, "problem")
     elif job.history:
         html.notice(f"It was stopped after epoch {job.history[-1].number}, and goes on from there.")
     else:

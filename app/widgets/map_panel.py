@@ -56,7 +56,7 @@ def show_snapshot(taken: Snapshot, chart: Chart) -> None:
 
 @cached_for_images(64)
 def _penultimate(model: Model, key: str, _image: Tensor) -> Tensor:
-    return model.network.trunk.embed_all(_image[None])
+    return model.network.split_votes(model.network.trunk.embed_all(_image[None]))[0]
 
 
 def mark(chart: Map, verdict: Verdicts, label: str, image: Tensor, shape: int = 0) -> Mark:

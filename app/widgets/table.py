@@ -9,6 +9,7 @@ import streamlit as st
 from natsort import natsorted
 
 from app import frontend
+from app.frontend import html
 from app.frontend.payloads import Cell, Sort, TableData, TableEvent
 
 Row = TypeVar("Row")
@@ -20,6 +21,7 @@ class Column(Generic[Row]):
     title: str
     cell: Callable[[Row], Cell]
     sort_key: Callable[[Row], Any] | None = None  # rows for which it gives None come last
+    filled_in: bool = False  # by slow work, after the table is shown
 
 
 @dataclass
@@ -34,13 +36,16 @@ class Table(Generic[Row]):
         self._position: _Position = st.session_state.setdefault(f"{key}_position", _Position())
         self._order = self._sorted_indices()
 
+    def _sort_values(self) -> list[Any]:
+        """For each row; none at all if the table is not sorted."""
+        sort = self._position.sort
+        sort_key = self._columns[sort["column"]].sort_key if sort and sort["column"] < len(self._columns) else None
+        return list(map(sort_key, self._rows)) if sort_key else []
+
     def _sorted_indices(self) -> list[int]:
-        sort, indices = self._position.sort, range(len(self._rows))
-        if sort is None or sort["column"] >= len(self._columns):
+        sort, indices, values = self._position.sort, range(len(self._rows)), self._sort_values()
+        if sort is None or not values:
             return list(indices)
-        if (sort_key := self._columns[sort["column"]].sort_key) is None:
-            return list(indices)
-        values = [sort_key(row) for row in self._rows]
         known = [index for index in indices if values[index] is not None]
         unknown = [index for index in indices if values[index] is None]
         return natsorted(known, key=values.__getitem__, reverse=sort["descending"]) + unknown
@@ -53,12 +58,22 @@ class Table(Generic[Row]):
         return self._order[self._page * PAGE_ROWS :][:PAGE_ROWS]
 
     def fill_in(self, work: Callable[[Row], bool]) -> None:
-        """Do slow `work` on the rows that are on the screen, and show each as it ends. It says if it changed one."""
+        """Do slow `work` on the rows that are on the screen, and show each as it ends. It says if it changed one.
+
+        If the table is sorted by what it fills in, all the rows need it, and the page is then drawn again.
+        """
         feed, texts = frontend.table_texts(self._key), dict[str, list[str]]()
         for position, index in enumerate(self._on_screen()):
             if work(self._rows[index]):
                 texts[str(position)] = [column.cell(self._rows[index]).get("text", "") for column in self._columns]
                 feed(texts)
+        if self._sort_values() and self._position.sort and self._columns[self._position.sort["column"]].filled_in:
+            with html.progress_bar() as listener:
+                for number, row in enumerate(self._rows):
+                    listener.stage("Working out every row, to sort them", number / len(self._rows))
+                    work(row)
+            if self._sorted_indices() != self._order:
+                st.rerun()
 
     def sorted_rows(self) -> list[Row]:
         """All the rows, in the order on the screen."""

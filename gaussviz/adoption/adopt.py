@@ -26,9 +26,7 @@ from gaussviz.models.foreign.last_layer import LastLayer, find_last_layer, probe
 from gaussviz.models.foreign.library import InputSpec, Opened
 from gaussviz.models.foreign.user_module import own_copy
 from gaussviz.models.hashing import tensors_hash
-from gaussviz.store.catalogue import destination
-from gaussviz.store.samples import hold_samples
-from gaussviz.store.user_models import save_model
+from gaussviz.store.user_models import place_for, save_model
 
 _VALIDATION_SHARE = 1 / 4  # it sets the shore, and little else is fitted
 _FEWEST_UNSEEN = 19  # validation images that can set a shore at 5% on their own
@@ -68,7 +66,7 @@ def adopt(
     builder: the `module:function` that makes such a module again. By default its class.
     epochs: train the last layer on the labels for so long, and keep that if more validation images come out right.
     """
-    path, chosen = None if name is None else destination(name, force), choose_device(device)
+    path, chosen = place_for(name, force), choose_device(device)
     if not 0 <= epochs <= _MOST_EPOCHS:
         raise InputError(f"The number of epochs cannot be {epochs}: it runs from 0 to {_MOST_EPOCHS:,}.")
     resize = resize and check_choice("resize", resize, preprocessing.RESIZES)
@@ -119,11 +117,9 @@ def adopt(
             adopted = _with_islands(bare, tuned, split, parts, unseen, listener)
     adopted.card = adopted.card.model_copy(update={"results": {"compared_images": checked}})
     measure(adopted, split, parts[Role.VALIDATION].penultimate, parts[Role.TEST].penultimate, listener)
+    save_model(adopted, path, force, split, listener)
     if path:
-        save_model(adopted, path, force, split)
         keep_test_features(adopted, parts[Role.TEST].penultimate)
-    else:
-        hold_samples(split)
     return adopted
 
 

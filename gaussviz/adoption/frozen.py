@@ -14,10 +14,12 @@ from gaussviz.data.images import TrainingData
 from gaussviz.device import full_precision
 from gaussviz.inference.card_results import measure
 from gaussviz.listener import Listener
-from gaussviz.models.card import Architecture, Card
+from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.foreign import library_of
 from gaussviz.models.foreign.last_layer import linear_layer
-from gaussviz.models.foreign.timm_library import Timm
+from gaussviz.models.foreign.library import InputSpec
+from gaussviz.models.pretrained import Pretrained
 
 _PENALTY = 0.005  # on the squared weights, beside the summed loss, with features of length 1 on average
 _NEW_PENALTY = 0.05  # the same for an output that is added
@@ -37,7 +39,7 @@ def _minimise(loss: Callable[[], Tensor], parameters: list[Tensor]) -> None:
 
 
 @torch.enable_grad()
-def fit_linear(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
+def fit_linear(features: Tensor, labels: Tensor, classes: int, penalty: float = _PENALTY) -> nn.Linear:
     """Logistic regression. An image of a class that is n times rarer than the commonest counts √n times."""
     scale = features.norm(dim=1).mean().clamp(min=1e-12)
     counts = labels.bincount(minlength=classes).clamp(min=1)
@@ -46,7 +48,7 @@ def fit_linear(features: Tensor, labels: Tensor, classes: int) -> nn.Linear:
 
     def loss() -> Tensor:
         summed = F.cross_entropy(F.linear(points, weight, bias), labels, rarity, reduction="sum")
-        return (summed + _PENALTY * (weight.square().sum() + bias.square().sum())) / len(labels)
+        return (summed + penalty * (weight.square().sum() + bias.square().sum())) / len(labels)
 
     _minimise(loss, [weight, bias])
     return linear_layer(weight.detach() / scale, bias.detach())
@@ -95,26 +97,19 @@ def tune_linear(linear: nn.Linear, features: Tensor, labels: Tensor, epochs: int
     return tuned.requires_grad_(False)
 
 
-FROZEN_BACKBONE = "vit_small_patch14_dinov2.lvd142m"  # DINOv2-S, Apache-2.0
-FROZEN_MEGABYTES = 88
-_WIDTH = 384
 _MOST_LEFT_OUT = 10  # classes; each takes six fits of the last layer
-_SIDE, _SMALL_SIDE, _MANY = 168, 112, 2000
+_MANY = 2000  # images
 
 
-def input_side(usual: int, count: int) -> int:
-    """For so many images of this usual side. Even tiny ones are told apart better when enlarged, at twice the time."""
-    return _SMALL_SIDE if count > _MANY and usual <= _SMALL_SIDE else _SIDE
+def input_side(backbone: Pretrained, usual: int, count: int) -> int:
+    """For so many images of this usual side."""
+    return backbone.small_side if count > _MANY and usual <= backbone.small_side else backbone.side
 
 
-def download_backbone(side: int) -> torch.nn.Module:
+def download_backbone(backbone: Pretrained, side: int) -> torch.nn.Module:
     """In float16's precision, which halves each checkpoint."""
-    return Timm().download(frozen_architecture(side)).half().float()
-
-
-def frozen_architecture(side: int) -> Architecture:
-    named = Timm().architecture(FROZEN_BACKBONE, side, headless=True)
-    return named.model_copy(update={"dim": _WIDTH, "widths": (_WIDTH,)})
+    architecture = backbone.architecture(side)
+    return library_of(architecture).download(architecture).half().float()
 
 
 @torch.no_grad()
@@ -129,6 +124,7 @@ def _altered(model: Classifier, data: TrainingData, flip: bool, noise: float, se
 
 
 def train_frozen(
+    backbone: Pretrained,
     network: torch.nn.Module,
     data: TrainingData,
     device: torch.device,
@@ -139,12 +135,13 @@ def train_frozen(
     seed: int = 0,
 ) -> tuple[Classifier, Tensor]:
     """The model and its test images' penultimate features. `network` is from `download_backbone`."""
-    described, input_spec = data.description, Timm().input_spec(FROZEN_BACKBONE)
-    recipe = {"frozen_backbone": FROZEN_BACKBONE, "flip": flip, "noise": noise}
+    described, architecture = data.description, backbone.architecture(data.description.shape[1])
+    input_spec = library_of(architecture).input_spec(architecture.name) or InputSpec()
+    recipe = {"frozen_backbone": backbone.network, "flip": flip, "noise": noise}
     card = Card(
         **vars(described),
         method="gauss",
-        architecture=frozen_architecture(described.shape[1]),
+        architecture=architecture,
         recipe=recipe,
         seed=seed,
     )

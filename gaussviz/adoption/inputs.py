@@ -22,7 +22,7 @@ from gaussviz.data.sources.files import readable_name
 from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import sides_of_some, tensor_shape, typical_shape
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, Message, Setting, settings
 from gaussviz.formats import listed
 from gaussviz.listener import Listener
 from gaussviz.models.foreign import identify, library_of, open_module
@@ -48,7 +48,11 @@ def open_network(
     if not isinstance(weights, str | Path | None):
         raise InputError(f"The weights must be a file's path, not {type(weights).__name__}: load those yourself.")
     if not isinstance(model, nn.Module) and Path(model).suffix and Path(model).expanduser().is_file():
-        raise InputError(f"{Path(model).name} is a file: name its network, such as resnet18, and give it as --weights.")
+        raise InputError(
+            f"{Path(model).name} is a file: name its network, such as resnet18, and give it as ",
+            Setting("weights"),
+            ".",
+        )
     if isinstance(model, nn.Module):
         opened = open_module(model, builder)
     else:
@@ -131,11 +135,14 @@ def input_spec_of(
     """The library's, with whatever the user says in its place. At another size no margin is cut off."""
     unknown = opened.input_spec is None and not library_of(opened.architecture).guess_input
     if unknown and any(given is None for given in (sides, mean, std)):
+        wanted = settings(("size", "mean", "std"), "and")
         if opened.unusable:
-            raise InputError(f"{opened.unusable.rstrip('.')}: to come near it, give --size, --mean and --std.")
+            raise InputError(f"{opened.unusable.rstrip('.')}: to come near it, give ", wanted, ".")
         raise InputError(
             "The network's preprocessing is unknown: save its image processor beside it, with save_pretrained, "
-            "or give --size, --mean and --std."
+            "or give ",
+            wanted,
+            ".",
         )
     input_spec = opened.input_spec or _guessed(opened.network, source, sides)
     own = resize_of(input_spec.crop)
@@ -225,10 +232,10 @@ def note_gaps(
 ) -> None:
     """Say where the data's classes and the network's are not the same. The labels number the `found` ones."""
     if outputs is None and len(found) > 1:
-        listener.note(
-            f"The network has {len(names):,} classes, and it cannot be told which of them the data's {len(found):,} "
-            "are: to use those labels, name each output in turn with --class."
+        cause = (
+            f"The network has {len(names):,} classes, and it cannot be told which of them the data's {len(found):,} are"
         )
+        listener.note(Message(cause, ": to use those labels, name each output in turn with ", Setting("class"), "."))
     if outputs is None:
         return
     fitted, *held_out = (set(outputs[split.labels].tolist()) for split in (data.training, data.validation, data.test))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from gaussviz.data.images import Split, rank_in_class
 from gaussviz.data.synthetic_outliers import flat_colours, shuffled_values, smooth_noise
 from gaussviz.detectors.knn import knn_distances
-from gaussviz.detectors.shore import conformal_threshold, set_shore
+from gaussviz.detectors.shore import REJECTED, conformal_threshold, set_shore
 from gaussviz.errors import InputError
 from gaussviz.inference.features import extract_features
 from gaussviz.listener import Listener
@@ -20,7 +20,6 @@ from gaussviz.models.heads import GaussHead
 from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.reference import Reference
 
-REJECTED = 0.05  # the share of familiar images that is left at sea
 ENOUGH = 200  # validation images to set the shore; fewer are joined by cross-fitted training images
 FITTED_IMAGES = 20_000
 _FOLDS = 5
@@ -96,7 +95,7 @@ def _set_scales(layer: IslandFeatures, held: _HeldOut) -> None:
     layer.strange = (layer.usual + 1e-3).clamp(min=conformal_threshold(strangeness.cpu(), REJECTED))
 
 
-def _head(layer: IslandFeatures, held: _HeldOut, rejected: float = REJECTED) -> GaussHead:
+def _head(layer: IslandFeatures, held: _HeldOut, rejected: float) -> GaussHead:
     classes = held.logits.shape[1]
     with torch.random.fork_rng(devices=[]):
         head = GaussHead(classes + 1, classes).to(held.logits.device).requires_grad_(False)
@@ -142,6 +141,7 @@ def fit_islands(
     listener: Listener,
     *,
     cross_fit: bool,
+    rejected: float = REJECTED,
 ) -> Classifier:
     """`model`, which gives penultimate features, with islands round the `training` features.
 
@@ -159,14 +159,16 @@ def fit_islands(
         far_out = head is not None and bool(head(layer(new)).amax() < _FAR_OUT * head.log_tau)
         held = _held_out(pairs, outliers := torch.cat([outliers, new]))
         _set_scales(layer, held)
-        head = _head(layer, held)
+        head = _head(layer, held, rejected)
         if far_out:
             break
     assert head is not None
-    return _assembled(model, layer, head, Reference.of(*_sample(training, everything)))
+    return _assembled(model, layer, head, Reference.of(*_sample(training, everything)), rejected)
 
 
-def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, reference: Reference) -> Classifier:
+def _assembled(
+    model: Classifier, layer: IslandFeatures, head: GaussHead, reference: Reference, rejected: float
+) -> Classifier:
     sizes = IslandSizes(**{name: len(layer.get_buffer(name)) for name in IslandSizes.model_fields})
     backbone = nn.Sequential()
     backbone.network, backbone.islands = model.backbone.network, layer
@@ -174,7 +176,7 @@ def _assembled(model: Classifier, layer: IslandFeatures, head: GaussHead, refere
     architecture = model.card.architecture.model_copy(
         update={"head": "gauss", "dim": head.classes + 1, "islands": sizes}
     )
-    recipe = model.card.recipe | {"rejected": REJECTED, "shore_images": sizes.held_out}
+    recipe = model.card.recipe | {"rejected": rejected, "shore_images": sizes.held_out}
     fitted.card = model.card.model_copy(update={"architecture": architecture, "recipe": recipe})
     fitted.reference = reference
     return fitted.eval().requires_grad_(False)
@@ -188,21 +190,26 @@ def rejected_share(model: Classifier) -> float:
 
 
 def _refitted(
-    model: Classifier, layer: IslandFeatures, pairs: list[tuple[IslandFeatures, Tensor]]
+    model: Classifier, layer: IslandFeatures, pairs: list[tuple[IslandFeatures, Tensor]], rejected: float
 ) -> tuple[GaussHead, _HeldOut]:
     """Finish a new `layer` with the model's own synthetic outliers, so that no image is needed."""
     own = model.islands
     assert own is not None
     layer.outliers = _stored(outliers := own.outliers * own.unit, layer.unit)
     _set_scales(layer, held := _held_out(pairs, outliers))
-    return _head(layer, held, rejected_share(model)), held
+    return _head(layer, held, rejected), held
 
 
 @torch.no_grad()
 def refit_islands(
-    model: Classifier, linear_for: LinearFor, training: Features, validation: Tensor, cross_fitted: Tensor
+    model: Classifier,
+    linear_for: LinearFor,
+    training: Features,
+    validation: Tensor,
+    cross_fitted: Tensor,
+    rejected: float,
 ) -> tuple[Classifier, Tensor]:
-    """`model` with new islands, whose shore leaves as many familiar images at sea as its own does.
+    """`model` with new islands, whose shore leaves the share `rejected` of familiar images at sea.
 
     The shore is set from the `validation` features and from the training images that are true in `cross_fitted` (N,).
     Also gives those images' log-confidences (M, c), each from a layer that was fitted without it.
@@ -210,10 +217,10 @@ def refit_islands(
     everything = torch.arange(len(training.labels), device=validation.device)
     layer, folds = _layer(linear_for(everything), training, everything), _folds(training.labels)
     pairs = _cross_fitted(linear_for, training, [(kept, left[cross_fitted[left]]) for kept, left in folds])
-    head, held = _refitted(model, layer, [*pairs, (layer, validation)])
+    head, held = _refitted(model, layer, [*pairs, (layer, validation)], rejected)
     rows = torch.cat([left[cross_fitted[left]] for _, left in folds])
     scores = head(layer.place(*held))[: len(rows)][rows.argsort()]
-    return _assembled(model, layer, head, Reference.of(*_sample(training, everything))), scores
+    return _assembled(model, layer, head, Reference.of(*_sample(training, everything)), rejected), scores
 
 
 @torch.no_grad()
@@ -225,7 +232,7 @@ def rejects_without(
     """
     rejected, everything = rejected_share(model), torch.arange(len(training.labels), device=strange.device)
     layer, pairs = _layer(linear_for(everything), training, everything), _cross_fitted(linear_for, training)
-    head, held = _refitted(model, layer, pairs)
+    head, held = _refitted(model, layer, pairs, rejected)
     by_islands = -head(layer(strange)).amax(dim=1) > conformal_threshold(
         -head(layer.place(*held)).amax(dim=1).cpu(), rejected
     )

@@ -13,6 +13,7 @@ from gaussviz.data.prepare.library_transform import Crop, LibraryTransform
 from gaussviz.data.prepare.pixels import Shape
 from gaussviz.data.sources import Source
 from gaussviz.data.sources.pixel_cache import PixelCache, refitted, sides_of_some
+from gaussviz.errors import Message, Setting, settings
 from gaussviz.listener import Listener
 from gaussviz.models.foreign.library import InputSpec
 
@@ -64,17 +65,15 @@ class Unsaid(NamedTuple):
 
 
 def say_what_is_used(spec: InputSpec, unsaid: Unsaid, source: Source, listener: Listener) -> None:
-    given = {"--size": unsaid.size, "--resize": unsaid.resize, "--mean": unsaid.levels, "--std": unsaid.levels}
-    options = " or ".join(", ".join(option for option in given if given[option]).rsplit(", ", 1))
-    remedy = f": if it was trained on others, give {options}" if options else ""
-    listener.note(f"The network gets {in_words(spec)}{remedy}.")
+    left_out = {"size": unsaid.size, "resize": unsaid.resize, "mean": unsaid.levels, "std": unsaid.levels}
+    options = settings([name for name in left_out if left_out[name]], "or")
+    remedy = Message(": if it was trained on others, give ", options) if options else ""
+    listener.note(Message(f"The network gets {in_words(spec)}", remedy, "."))
     if unsaid.resize and resize_of(spec.crop) == "crop" and (sides := sides_of_some(source)):
         ratios = torch.tensor([height * spec.shape[2] / (width * spec.shape[1]) for height, width in sides])
         if (cut := float(1 - torch.minimum(ratios, 1 / ratios).median())) > _MUCH_CUT:
-            listener.note(
-                f"Cropping cuts off {cut:.0%} of a typical image: if the network was trained on whole ones, "
-                "as with Resize((H, W)), give --resize squash."
-            )
+            cause = f"Cropping cuts off {cut:.0%} of a typical image: if the network was trained on whole ones, "
+            listener.note(Message(cause, "as with Resize((H, W)), give ", Setting("resize", "squash"), "."))
 
 
 @dataclass

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from gaussviz.adoption.pickles import CONVERT, unpickled
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, Message, settings
 from gaussviz.formats import listed
 from gaussviz.listener import Listener
 from gaussviz.models.foreign.last_layer import is_linear
@@ -173,10 +173,8 @@ def _check_left_out(
     ]:
         raise InputError(f"{path.name} has a further layer after the network, {heads[0]}: {_OWN_CODE}.")
     if unused := [key for key in beside if key.rpartition(".")[2].strip("_") in ("mean", "std", "temperature")]:
-        listener.note(
-            f"{path.name} also holds {listed(unused, _LISTED)}, which the network has no place for: "
-            f"give --mean and --std if they differ, or {_OWN_CODE}."
-        )
+        cause = f"{path.name} also holds {listed(unused, _LISTED)}, which the network has no place for: give "
+        listener.note(Message(cause, settings(("mean", "std"), "and"), f" if they differ, or {_OWN_CODE}."))
 
 
 def load_weights(network: nn.Module, path: Path, listener: Listener, *, named: bool = False) -> None:

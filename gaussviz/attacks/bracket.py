@@ -55,7 +55,8 @@ def _shrunk(model: Classifier, images: Tensor, labels: Tensor, targets: int, ste
     masking, spare = find_masking(model, images), originals.new_full((len(own),), SPARE)
 
     def lead(features: Tensor, rows: slice) -> Tensor:
-        return torch.where(own[rows] == NO_CLASS, ashore(features, rows), across(features, rows)) - spare[rows]
+        must_land = (own[rows] == NO_CLASS) | model.traits.smoothed  # an undecided vote breaks no promise
+        return torch.where(must_land, ashore(features, rows), across(features, rows)) - spare[rows]
 
     if masking and masking.random:  # an attack has to work on most draws
         spare += 2 * torch.stack([lead(model.embed_all(originals), ALL) for _ in range(DRAWS)]).std(dim=0)
@@ -134,7 +135,7 @@ def bracket(model: Classifier, predictor: Predictor, image: Tensor, ball: Ball =
     own, outlier = int(before.label), bool(before.outlier)
     found = _smallest(model, image, before.presumed_labels(), ball)
     after = predictor(found)
-    succeeded = not after.outlier if outlier else int(after.label) != own
+    succeeded = not after.outlier if outlier else int(after.label) != own and not after.undecided
     pair = own, next(k for k in after.top_two() if k != own)
     return Bracket(
         ball,

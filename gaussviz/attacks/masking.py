@@ -75,7 +75,7 @@ def find_masking(model: Classifier, images: Tensor, *, suspected: bool = False) 
     probes, straight = _Probes(model, images), guided(model)
     gradient, random = probes.gradient(straight)
     mended = any(layer.mended for layer in straight.modules() if isinstance(layer, Guided))
-    if model.noise is not None:  # any change to an image draws fresh noise, so it is attacked as a random network is
+    if model.traits.smoothed:  # any change to an image draws fresh noise, so it is attacked as a random network is
         hidden = mended or suspected or not gradient.any()
         return Masking(_ranked_guides(model, probes, 1), random=True) if hidden else None
     if random and not mended:

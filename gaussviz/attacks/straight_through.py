@@ -197,7 +197,5 @@ class _ThroughGuide(torch.autograd.Function):
 
 def guided(model: Classifier, draws: int = 1, *, straight: bool = True, bypass: bool = False) -> Classifier:
     """`model` with all that comes before any fitted islands in one `Guided` layer."""
-    if model.noise is not None:  # its vote already averages over draws
-        return model.with_parts(voter=Guided(model.voter, 1, straight, bypass))
-    layers = Guided(model.trunk.backbone, draws, straight, bypass)
-    return model.with_parts(backbone=nn.Sequential(layers, *filter(None, [model.islands])))
+    draws = 1 if model.traits.smoothed else draws  # its vote already averages over draws
+    return model.with_layers(Guided(model.layers, draws, straight, bypass))

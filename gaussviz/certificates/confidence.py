@@ -31,15 +31,16 @@ class StoppingRule:
     looks: tuple[int, ...]
     wanted: float = float("inf")  # it stops once this is proven, or out of reach,
     fewest: int = 0  # but not before so many draws, unless there is plainly no majority
+    alpha: float = ALPHA
 
     @classmethod
-    def doubling(cls, most: int, wanted: float, fewest: int = 0) -> "StoppingRule":
+    def doubling(cls, most: int, wanted: float, fewest: int = 0, alpha: float = ALPHA) -> "StoppingRule":
         earlier = (most >> halvings for halvings in reversed(range(1, _MOST_LOOKS)))
-        return cls((*(draws for draws in earlier if draws >= _FEWEST_DRAWS), most), wanted, fewest)
+        return cls((*(draws for draws in earlier if draws >= _FEWEST_DRAWS), most), wanted, fewest, alpha)
 
     def radius(self, hits: float, draws: int) -> float:
         """Φ⁻¹ of the least share that the answer can have (Cohen et al. 2019), or 0 where that is no majority."""
-        share = lowest_share(torch.tensor(hits), draws, ALPHA / len(self.looks))
+        share = lowest_share(torch.tensor(hits), draws, self.alpha / len(self.looks))
         return float(torch.special.ndtri(share).clamp(min=0)) * (1 - SLACK)
 
     def stops(self, hits: int, draws: int, proven: float) -> bool:

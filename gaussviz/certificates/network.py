@@ -96,7 +96,7 @@ def _shape_after(layer: nn.Module, values: Tensor) -> Tensor:
 def read_layers(model: Classifier) -> Iterator[tuple[str, nn.Module, Tensor]]:
     """Each layer from the pixels on, with its name and an empty batch of its inputs, up to the first unknown one."""
     values = model.normalise.mean.new_zeros(0, *model.card.shape)
-    if type(model) is not Classifier or is_altered(model) or model.noise is not None:
+    if type(model) is not Classifier or is_altered(model):
         yield "model", model, values
         return
     taken: set[str] = set()
@@ -167,7 +167,7 @@ class Network:
     @classmethod
     def of(cls, model: Classifier) -> "Network | None":
         """A copy of the model's layers, or None unless all are known. A model in train mode is read as in eval mode."""
-        if model.noise is not None or (model.islands is not None and not _follows_logits(model)):
+        if model.traits.smoothed or (model.islands is not None and not _follows_logits(model)):
             return None
         with evaluating(model) if model.training or model.backbone.training else nullcontext():
             found = list(read_layers(model.trunk))

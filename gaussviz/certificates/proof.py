@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gaussviz.models.card import Record
+
 # Float64 sums, FFTs and singular values are off by some 1e-14 of the result here. We round against ourselves.
 SLACK = 1e-9
 NORMS = {"l2": "L2", "linf": "L∞"}
@@ -18,6 +20,16 @@ ABOUT_SHORES = torch.tensor([promise in (ISLAND, OUTLIER) for promise in range(l
 def l2_reach(norm: str, pixels: int) -> float:
     """The largest L2 size of a change whose size in `norm` is 1."""
     return math.sqrt(pixels) * (1 + SLACK) if norm == "linf" else 1.0
+
+
+class Radius(Record):
+    """The median certified radius of some images, in which one that is wrong or rejected has radius 0."""
+
+    value: float
+    norm: str
+    proof: str  # the certifier's name
+    probability: float = 1.0  # with which each image's radius holds
+    images: int
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,7 @@ class Proof:
     probability: float = 1.0  # with which each image's statement holds
     sigma: float | None = None  # where the statement is about the classifier smoothed with this much noise
     draws: int = 0  # of that noise, for the image that had the most
+    growing: bool = False  # more draws are still to come, and may raise the radii
 
     @classmethod
     def of(cls, label: Tensor, radii: Tensor, lipschitz: float = math.inf, **about: Any) -> "Proof":

@@ -50,9 +50,7 @@ class Prover:
 
     def __init__(self, model: Classifier) -> None:
         self.model, self.network = model, Network.of(model)
-        # In float64, all that follows the penultimate features.
-        ending = nn.Sequential(*filter(None, [model.islands]))
-        self.end = model.with_parts(backbone=ending, voter=nn.Identity()).exact()
+        self.end = model.with_layers(nn.Identity()).exact()  # in float64, all that follows the penultimate features
         self.head = self.end.head
         self.sees_shores = model.islands is None  # an adopted model's class is proven from its logits alone
         self._bounds: dict[str, float] = {}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gaussviz.certificates.by_bounds import Bounds
 from gaussviz.certificates.by_smoothing import Smoothing
+from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.certifier import Certifier, Lipschitz
 from gaussviz.certificates.proof import CLASS, NORMS, PROMISES, Proof
 from gaussviz.certificates.radii import Prover
@@ -34,7 +35,7 @@ def _slower(prover: Prover, norm: str) -> list[Certifier]:
 
 def quickest_is_best(prover: Prover, norm: str = "l2") -> bool:
     """Whether the proof that comes with a verdict is the best that we have for this model."""
-    return prover.model.noise is None and not _slower(prover, norm)
+    return not prover.model.traits.smoothed and not _slower(prover, norm)
 
 
 class Best(Certifier):
@@ -47,20 +48,42 @@ class Best(Certifier):
     title = "the best proof for each image"
 
     def prove(self, prover: Prover, images: Tensor, norm: str, listener: Listener = QUIET) -> Proof:
-        if prover.model.noise is not None:
-            return Smoothing().prove(prover, images, norm, listener)
+        if prover.model.traits.smoothed:
+            return Vote().prove(prover, images, norm, listener)
         best, others = CERTIFIERS[QUICKEST]().prove(prover, images, norm, listener), _slower(prover, norm)
         for each in others:
-            found = each.improve(prover, images, best, listener)
-            winner = max(
-                best, found, key=lambda it: (float(it.outlier_radius.sum()), float(it.radius.sum()), it.proven)
-            )
-            best = winner.with_radii(torch.maximum(best.radii, found.radii))
+            best = _better(best, each.improve(prover, images, best, listener))
+        if norm == "l2" and others:
+            best = self._with_linf(prover, images, best, listener)
         return best if len(images) == 1 or not others else replace(best, method=self.name)
 
+    def _with_linf(self, prover: Prover, images: Tensor, best: Proof, listener: Listener) -> Proof:
+        """An L∞ radius is an L2 radius too. It is searched for only where one try shows that it may be larger."""
+        rows = torch.zeros(len(images), dtype=torch.bool)
+        for each in _slower(prover, "linf"):
+            tried = each.improve(prover, images, replace(best, norm="linf"), listener).radii
+            rows |= ((tried >= best.radii) & (tried > 0)).any(dim=1)
+        if not rows.any():
+            return best
+        linf = self.prove(prover, images[rows], "linf", listener)
+        radii = torch.zeros_like(best.radii).index_put((rows,), linf.radii)
+        return _better(best, best.with_radii(radii, method=linf.method))
 
-def usual_method(model: nn.Module) -> str:
-    return Smoothing.name if isinstance(model, Classifier) and model.noise is not None else QUICKEST
+
+def _better(first: Proof, second: Proof) -> Proof:
+    """The larger of each radius, under the name of the proof with the larger headline."""
+    winner = max(first, second, key=lambda it: (float(it.outlier_radius.sum()), float(it.radius.sum()), it.proven))
+    return winner.with_radii(torch.maximum(first.radii, second.radii))
+
+
+def _is_smoothed(model: nn.Module | None) -> bool:
+    return isinstance(model, Classifier) and model.traits.smoothed
+
+
+def smoothing_for(model: Classifier, **options: Any) -> Smoothing:
+    chosen = certifier(Smoothing.name, model, **options)
+    assert isinstance(chosen, Smoothing)
+    return chosen
 
 
 def choices() -> dict[str, type[Certifier]]:
@@ -68,9 +91,10 @@ def choices() -> dict[str, type[Certifier]]:
     return CERTIFIERS | {Best.name: Best}
 
 
-def certifier(method: str, **options: Any) -> Certifier:
-    """An option that is None takes its default."""
+def certifier(method: str, model: nn.Module | None = None, **options: Any) -> Certifier:
+    """An option that is None takes its default. Smoothing a `model` that is smoothed already proves its own vote."""
     kind = choices()[check_choice("proof", method, choices())]
+    kind = Vote if kind is Smoothing and _is_smoothed(model) else kind
     given = {name: value for name, value in options.items() if value is not None}
     if unknown := [name for name in given if name not in kind.model_fields]:
         raise InputError(f"The {method} proof has no option '{unknown[0]}'.")
@@ -104,9 +128,9 @@ def certify(
 
     By default that is the Lipschitz bound or, for a hardened model, its vote. That one takes images of any size.
     """
-    chosen = certifier(method or usual_method(model), **options)
+    chosen = certifier(method or (Smoothing.name if _is_smoothed(model) else QUICKEST), model, **options)
     check_choice("norm", norm, NORMS)
-    if isinstance(model, Classifier) and model.noise is not None:
+    if isinstance(model, Classifier) and model.traits.smoothed:
         proof = _at_any_size(chosen, model, images, listener).in_norm(norm, images.shape[1:].numel())
     else:
         proof = chosen.prove(Prover(as_classifier(model, images)), images.detach(), norm, listener)

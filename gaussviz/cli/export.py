@@ -18,8 +18,8 @@ def export(
 ) -> None:
     """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
     from gaussviz.export.preprocessing import READER, preprocessing
-    from gaussviz.export.to_onnx import INPUT, export_onnx, voting_rule
-    from gaussviz.inference.prediction import Prediction
+    from gaussviz.export.to_onnx import INPUT, export_onnx
+    from gaussviz.inference.prediction import Answers
     from gaussviz.store.catalogue import load
 
     path = (path or Path(f"{Path(name).name.removesuffix('.safetensors')}.onnx")).expanduser()
@@ -33,13 +33,13 @@ def export(
         checked = export_onnx(model, path, listener)
     if not model.head.has_sea:
         say("This model has no islands, so it rejects no image: `gaussviz adopt` gives a network some.")
-    rule = voting_rule(model)
+    rule = model.export_metadata().get("voting")
     if as_json:
-        described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": Prediction._fields}
+        described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": Answers._fields}
         described |= ({"voting": rule} if rule else {}) | ({"reader": str(reader)} if reader else {})
         print_json(described | {"checked_images": checked.images, "largest_difference": checked.difference})
         return
-    shape, outputs = ", ".join(map(str, model.card.shape)), ", ".join(Prediction._fields)
+    shape, outputs = ", ".join(map(str, model.card.shape)), ", ".join(Answers._fields)
     wrote = f"Wrote {path}. Its input '{INPUT}' is (N, {shape}) in [0, 1], and its outputs are {outputs}."
     out.print(printable(wrote), soft_wrap=True)
     if reader:

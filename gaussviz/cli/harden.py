@@ -33,9 +33,12 @@ def harden(
     """Make a copy of a photo model that is built to be certified. Once interrupted, the same command resumes."""
     from gaussviz.hardening import harden as hardening
     from gaussviz.jobs.tracking import track_job
+    from gaussviz.store.catalogue import locate
+    from gaussviz.store.checkpoint import read_card
 
     path = chosen_destination(name, output, f"{Path(model).name.removesuffix('.safetensors')}-hardened", force)
     with listening() as terminal, track_job("harden", path, terminal) as tracker:
-        card = hardening.harden(model, folder, path, radius=radius, force=force, device=device, listener=tracker).card
-        tracker.update(message="\n".join(hardening.summary(card)))
-    print_result(hardening.summary(card), card.results, path, as_json)
+        tracker.update(original=(model, read_card(locate(model))[1]))
+        made = hardening.harden(model, folder, path, radius=radius, force=force, device=device, listener=tracker)
+        tracker.update(message="\n".join(hardening.summary(made)))
+    print_result(hardening.summary(made), made.card.results, path, as_json)

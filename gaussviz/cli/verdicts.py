@@ -23,7 +23,7 @@ from gaussviz.errors import InputError, check_choice
 from gaussviz.formats import floored
 from gaussviz.inference.calibration import promise
 from gaussviz.inference.file_verdicts import prepare_for
-from gaussviz.inference.prediction import Predictor, headline_radius
+from gaussviz.inference.prediction import Predictor, answer_word, headline_radius
 from gaussviz.listener import Listener
 from gaussviz.store.catalogue import catalogue, load
 
@@ -37,6 +37,8 @@ def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
             "Smoothed answer": f"not the verdict: {smoothed}" if differs else smoothed or "abstains",
             f"Its {norm} radius, with probability {verdict['probability']:.1%}": floored(verdict["smoothed_radius"]),
         }
+    if verdict.get("undecided"):
+        return {f"Certified {norm} radius, with probability {verdict['probability']:.1%}": "none", "Proof": ""}
     if radius is None:
         return {f"Certified {norm} radius": "no proof"}
     chance = f", with probability {verdict['probability']:.1%}" if "probability" in verdict else ""
@@ -51,7 +53,7 @@ def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
 def verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
     if "error" in verdict:
         return {"Answer": verdict["error"]}
-    answer = f"outlier (nearest: {verdict['label']})" if verdict["outlier"] else verdict["label"]
+    answer = f"{answer_word(verdict)} (nearest: {verdict['label']})" if verdict["outlier"] else verdict["label"]
     own = {"The network's own probability": f"{verdict['own_probability']:.3g}"} if "own_probability" in verdict else {}
     return {"Answer": answer, "Confidence": f"{verdict['confidence']:.3g}"} | own | _proof_cells(verdict)
 
@@ -118,8 +120,8 @@ class _Inspector:
     def _judge(self, name: str) -> None:
         predictor, (method, norm, options) = self._open(name), self._asked
         records, images = zip(*self._waiting.pop(name), strict=True)
-        batch = torch.stack(images)
-        proof = certifier(method or (Best.name if predictor.model.noise is None else Smoothing.name), **options)
+        batch, usual = torch.stack(images), Smoothing.name if predictor.model.traits.smoothed else Best.name
+        proof = certifier(method or usual, predictor.model, **options)
         if self._asked.is_usual:
             verdicts = predictor.best_records(batch, self._listener)
         else:
@@ -128,7 +130,7 @@ class _Inspector:
             record.update(verdict)
         if name not in self.caveats:
             model = predictor.model
-            promised = promise(model.card, model.weights_hash()) if model.card.provenance.earlier_shores else ""
+            promised = promise(model.card, model.weights_hash() if model.card.provenance.moves else "")
             self.caveats[name] = f"{proof.caveat(predictor, self._listener)} {promised}".strip()
 
     def finish(self) -> None:

@@ -1,13 +1,13 @@
 """Why a download failed, whichever client made it: urllib, or Hugging Face's."""
 
 import errno
-import re
 import socket
 import ssl
 from collections.abc import Iterator
 from http.client import IncompleteRead
 from urllib.error import HTTPError, URLError
 
+_MOST_QUOTED = 300  # characters of an error that is not known by its kind
 _OFFLINE = "the server cannot be reached, so this computer may be offline"
 _CUT = "the connection was cut, or the file arrived damaged"
 # Hugging Face's client and its HTTP library are known by name: which library that is depends on the version.
@@ -24,22 +24,14 @@ _BY_KIND = {
     TimeoutError: "the server did not answer in time",
     socket.gaierror: _OFFLINE,
 }
-# For these, torchvision and torch.hub raise a plain error that has only its text.
-_BY_TEXT = {
-    "not found or corrupted|invalid hash value|Consistency check failed": _CUT,
-    "No pretrained weights exist|Invalid pretrained tag": "there are no such weights",
-    "outgoing traffic has been disabled": _BY_NAME["OfflineModeIsEnabled"],
-    "urlopen error.*refused": _BY_KIND[ConnectionRefusedError],
-    "urlopen error": _OFFLINE,
-}
 
 
 def download_cause(error: BaseException) -> str:
     """A clause to follow "could not be downloaded, because" or a colon. The innermost known error counts."""
     errors = list(_chain(error))[::-1]
-    causes = (cause for read in (_by_name, _by_kind, _by_text) for inner in errors if (cause := read(inner)))
-    first_line = str(error).strip().partition("\n")[0].rstrip(".")
-    return next(causes, f"the download failed with {first_line or type(error).__name__!r}")
+    causes = (cause for read in (_by_name, _by_kind) for inner in errors if (cause := read(inner)))
+    said = " ".join(str(error).split()).rstrip(".")[:_MOST_QUOTED]
+    return next(causes, f"the download failed with {said or type(error).__name__!r}")
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -64,12 +56,6 @@ def _by_kind(error: BaseException) -> str | None:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS, errno.ENOTDIR):
         return f"{error.filename or 'the file'} cannot be written ({str(error.strerror).lower()})"
     return next((cause for kind, cause in _BY_KIND.items() if isinstance(error, kind)), None)
-
-
-def _by_text(error: BaseException) -> str | None:
-    if status := re.search(r"HTTP Error (\d{3})", str(error)):
-        return _by_status(int(status[1]))
-    return next((cause for pattern, cause in _BY_TEXT.items() if re.search(pattern, str(error))), None)
 
 
 def _by_status(status: int) -> str:

@@ -72,6 +72,8 @@ class Split:
 
 def joined(*splits: Split) -> Split:
     """One after another, in a file without a name, so that they need not fit in memory."""
+    if len({split.pixels.dtype for split in splits}) > 1:
+        splits = tuple(Split.of(images.float(), labels) for images, labels in map(Split.take, splits))
     like, labels = splits[0].pixels, torch.cat([split.labels for split in splits])
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_folder()) as file:

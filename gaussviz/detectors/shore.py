@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gaussviz.models.heads import Head
 
+REJECTED = 0.05  # the usual share of familiar images to leave at sea
 _SPARE = 1e-4  # float32 scores vary with the batch, so the shore never passes exactly through an image
 
 

@@ -35,6 +35,7 @@ def valid_entries(
         entry
         for entry in entries
         if (entry.basis.card, entry.basis.images, entry.version) == (basis.card, basis.images, declared.version)
+        if not declared.is_outdated(card, entry)
         if code is None or entry.basis.behaviour in code
     ]
 
@@ -57,11 +58,18 @@ def empty_evaluation(card: Card, weights_hash: str) -> Evaluation:
     )
 
 
+def _lies_within(other: AttackResult, worst: AttackResult) -> bool:
+    """No pixel changes by more than a change's L2 size, or by more than 1."""
+    if worst.norm == "linf":
+        return min(1 if other.eps is None else other.eps, 1) <= (worst.eps or 0)
+    return other.norm == worst.norm and (other.eps or 0) <= (worst.eps or 0)
+
+
 def _never_milder(worst: AttackResult, others: Iterable[AttackResult]) -> AttackResult:
     """What another run did to an image within the budget counts too, though that run was stored on its own."""
     ends = list(worst.outcomes)
     for other in others:
-        if (other.norm, other.spread) == (worst.norm, worst.spread) and (other.eps or 0) <= (worst.eps or 0):
+        if other.spread == worst.spread and _lies_within(other, worst):
             for index, (own, theirs) in enumerate(zip(ends, other.outcomes, strict=False)):
                 if own < theirs < Outcome.WRONG:
                     ends[index] = theirs
@@ -74,10 +82,12 @@ def assemble(empty: Evaluation, stages: Mapping[str, Iterable[Entry]]) -> Evalua
         parts = {entry.part: stage.result.model_validate(entry.result) for entry in stages.get(name, ())}
         fields[field_of(name)] = parts if stage.in_parts else parts.get("")
     whole = Evaluation(**fields)
-    searches = (whole.worst_case, whole.attacks, whole.paper_sweep, whole.paper.worst if whole.paper else {})
+    searches = (whole.worst_case, whole.attacks, whole.paper_sweep, whole.paper.protocol if whole.paper else {})
     runs = [run for search in searches for run in search.values()]
     ordered = sorted(whole.worst_case.items(), key=lambda item: (item[1].norm != "linf", item[1].eps))
-    return whole.model_copy(update={"worst_case": {name: _never_milder(run, runs) for name, run in ordered}})
+    whole = whole.model_copy(update={"worst_case": {name: _never_milder(run, runs) for name, run in ordered}})
+    measured = (name for name in STAGES if whole.stage(name))
+    return whole.model_copy(update={field_of(name): STAGES[name].joined(whole.stage(name), whole) for name in measured})
 
 
 def _is_current(card: Card, entry: Entry) -> bool:

@@ -14,13 +14,15 @@ from torch import Tensor
 from gaussviz.data.images import NO_CLASS, ImageSet
 from gaussviz.data.sources import DataSource, open_source
 from gaussviz.detectors.risk_control import DOUBT
-from gaussviz.errors import InputError
+from gaussviz.errors import DATA, InputError
 from gaussviz.evaluation.gate import too_many_unreadable
 from gaussviz.inference.features import ScoredFeatures, familiar_images, score_image_set
 from gaussviz.inference.user_images import held_out_part, images_to_test, left_out_sentences, unseen, with_any_classes
 from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.store.catalogue import load
+
+_CONTINUITY = 0.5
 
 
 class Answer(NamedTuple):
@@ -57,16 +59,19 @@ class Pair(NamedTuple):
 
 
 def least_gain(fixed: int, broken: int, total: int) -> float:
-    """The one-sided 95% lower bound of the new accuracy minus the old, by Tango's score test for pairs (1998)."""
+    """The one-sided 95% lower bound of the new accuracy minus the old, by Tango's score test for pairs (1998).
+
+    Without its continuity correction of half an image, that would pass a model at the margin more often than 5%.
+    """
     from scipy.optimize import brentq  # slow to import
 
     def excess(gain: float) -> float:
         middle = (2 * total - fixed + broken) * gain - fixed - broken
         breaks = (math.sqrt(max(0, middle**2 + 8 * total * broken * gain * (1 - gain))) - middle) / (4 * total)
         spread = math.sqrt(total * max(0, 2 * breaks + gain * (1 - gain)))
-        return fixed - broken - total * gain - NormalDist().inv_cdf(1 - DOUBT) * spread
+        return fixed - broken - _CONTINUITY - total * gain - NormalDist().inv_cdf(1 - DOUBT) * spread
 
-    return -1.0 if broken == total else brentq(excess, -1, (fixed - broken) / total - 1e-12)
+    return -1.0 if excess(-1) <= 0 else brentq(excess, -1, (fixed - broken - _CONTINUITY) / total)
 
 
 @dataclass(frozen=True)
@@ -180,7 +185,7 @@ def compare(
         found.append(dict(zip(images.files, answers(model, scored, outputs[images.images.labels]), strict=True)))
         notes += [f"For the {side} model: {sentence}" for sentence in left_out_sentences(model, images)]
     if not (pairs := list(_paired(images, *found))):
-        raise InputError("One model or the other has seen each of these images: give others with --data.")
+        raise InputError("One model or the other has seen each of these images: give others with ", DATA, ".")
     return Comparison(images, pairs, notes)
 
 

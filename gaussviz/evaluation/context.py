@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from gaussviz.certificates.radii import Prover
 from gaussviz.data.images import ImageSet, spread_over_classes
 from gaussviz.data.prepare import to_picture
 from gaussviz.formats import size_text
-from gaussviz.inference.features import ScoredFeatures, score_image_set
+from gaussviz.inference.features import ScoredFeatures, score_image_set, score_images
 from gaussviz.listener import Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier
@@ -60,6 +61,11 @@ class Sample:
     def outcomes(self, log_confidences: Tensor) -> Tensor:
         """(N,), from the `log_confidences` (N, c) of a changed version."""
         return outcomes(self.model, log_confidences, self.labels, self._clean)
+
+    def is_broken(self, changed: Tensor) -> Tensor:
+        """(N,): whether another class than the label is the nearest. An undecided vote breaks no promise."""
+        scored = score_images(self.model, changed)
+        return ((scored.predicted != self.labels.cpu()) & ~scored.undecided).to(changed.device)
 
     def examples(
         self, changed: Tensor, count: int, ball: Ball | None = None, eps: float | None = None, confidence: float = 0
@@ -105,6 +111,7 @@ class Context:
     sigma: float | None  # of smoothing
     thorough: bool
     listener: Listener
+    asked: Collection[str] = ()  # the stages that were asked for, and not only needed by another
     own_images: bool = True  # the test images are those of the model's own data
     gated: bool = False  # a requirement will be checked
     renew: bool = False  # extract features again even where they are stored

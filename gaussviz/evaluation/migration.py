@@ -1,4 +1,7 @@
-"""Evaluations as releases 0.1 and 0.2 stored them: one file, keyed on the weights alone."""
+"""Evaluations as releases 0.1 and 0.2 stored them: one file, keyed on the weights alone.
+
+Its worst cases and certificates came from a weaker search and a weaker proof, and are not used.
+"""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +11,6 @@ from typing import Any
 from gaussviz.data.builtin import title
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.evaluation.stages.accuracy import class_matrices
-from gaussviz.evaluation.stages.worst_case import budget_name, worst_case_title
 from gaussviz.models.card import Card
 from gaussviz.paper.protocol import PAPER_ATTACKS
 from gaussviz.store import derived
@@ -51,22 +53,9 @@ def _pieces(old: Fields, card: Card) -> Iterator[tuple[str, str, int, Fields]]:
     for result in old["strangers"].values():
         if result["title"] in keys:
             yield "outliers", keys[result["title"]], total, _outliers(result)
-    paper = {
-        side: {name: _attack(old[side][name], each.title, each.norm) for name, each in PAPER_ATTACKS.items()}
-        for side in ("protocol", "worst")
-    }
+    protocol = {name: _attack(old["protocol"][name], each.title, each.norm) for name, each in PAPER_ATTACKS.items()}
     attacked = _outliers(old["strangers"]["disguised"])
-    yield "paper", "", count, paper | {"attacked_outliers": attacked, "gallery": old["gallery"]}
-    for norm, runs in old["sweeps"].items():
-        for run in runs:
-            yield (
-                "worst-case",
-                budget_name(norm, run["eps"]),
-                count,
-                _attack(run, worst_case_title(norm, run["eps"]), norm),
-            )
-    certified = {radius: _share(number, total) for radius, number in old["certificates"]["certified"].items()}
-    yield "certificates", "", count, old["certificates"] | {"certified": certified}
+    yield "paper", "", count, {"protocol": protocol, "attacked_outliers": attacked, "gallery": old["gallery"]}
 
 
 @lru_cache(32)

@@ -4,7 +4,6 @@ import csv
 import io
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 from gaussviz.data.images import ImageSet, image_hashes
 from gaussviz.data.sources import DataSource, open_source
 from gaussviz.data.sources.folders import FolderScan
-from gaussviz.errors import InputError
+from gaussviz.errors import DATA, InputError
 from gaussviz.inference.features import ScoredFeatures, familiar_images, logits_of, score_image_set
 from gaussviz.inference.label_errors import doubts
 from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_images, seen_by
@@ -64,7 +63,7 @@ def mistakes_in(
 ) -> tuple[ImageSet, list[Mistake]]:
     """All the images of `data`, by default the model's test images, and the mistakes among them."""
     if data is None and model.card.model_labelled:
-        raise InputError("This model's images carry its own answers as labels: name a labelled folder with --data.")
+        raise InputError("This model's images carry its own answers as labels: name a labelled folder with ", DATA, ".")
     images = (
         own_test_images(model, listener) or familiar_images(model)
         if data is None
@@ -84,7 +83,7 @@ def _label_cell(name: str) -> str:
     return f" {name}" if name.startswith(tuple("=+-@")) else name
 
 
-def corrected_table(data: Path, images: ImageSet, accepted: Iterable[Mistake]) -> bytes:
+def corrected_table(data: DataSource, images: ImageSet, accepted: Iterable[Mistake]) -> bytes:
     """A CSV table that `--data` reads: every file of `data`, with its split, and these suggestions as their labels.
 
     `images` are from `mistakes_in`. The table names whole paths, so it can be saved anywhere.

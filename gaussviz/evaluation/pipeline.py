@@ -27,6 +27,7 @@ from gaussviz.inference.features import STAND_IN, familiar_images, images_of, us
 from gaussviz.inference.user_images import images_for, images_to_test, left_out_sentences
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
+from gaussviz.paper.protocol import PAPER_BUDGETS
 from gaussviz.results import Coverage, Evaluation, Unreadable
 from gaussviz.store.catalogue import catalogue, load
 from gaussviz.store.results import Basis, Entry, save_entry
@@ -55,25 +56,29 @@ class EvaluateOptions:
             raise InputError(f"Name at least one stage, from {', '.join(STAGES)}.")
         certifier(Smoothing.name, sigma=self.sigma)
 
-    def stages(self) -> list[str]:
-        """In the order in which they run."""
+    def _named(self) -> set[str]:
         names = self.only.split(",") if isinstance(self.only, str) else self.only
         if names is None:
             names = list(STAGES) if self.full else default_stages()
-        wanted = {check_choice("stage", str(name).strip().replace("_", "-"), STAGES) for name in names}
-        wanted |= {name for requirement in self.require for name in (requirement.stage, "accuracy")}
+        return {check_choice("stage", str(name).strip().replace("_", "-"), STAGES) for name in names}
+
+    def stages(self) -> list[str]:
+        """In the order in which they run."""
+        wanted = self._named() | {name for requirement in self.require for name in (requirement.stage, "accuracy")}
         wanted |= {name for name, option in (("worst-case", self.eps), ("smoothing", self.sigma)) if option is not None}
-        return [name for name in STAGES if name in wanted]
+        return [name for name in STAGES if name in wanted or (name == "worst-case" and "paper" in wanted)]
 
     def budgets(self, model: Classifier) -> dict[str, tuple[float, ...]]:
         """Of the worst case, by norm and from the smallest."""
         sizes, given = defaults.sizes(model), self.eps
         if given is None:
-            asked = self.only is None or "worst-case" in EvaluateOptions(only=self.only).stages()
+            asked = self.only is None or "worst-case" in self._named()
             given = (sizes.budgets if self.full else sizes.few_budgets) if asked else {}
         found: dict[str, set[float]] = {norm: set() for norm in BALLS}
         by_norm = given if isinstance(given, Mapping) else {LINF.name: given}
-        for norm, values in (*by_norm.items(), *filter(None, (each.budget for each in self.require))):
+        further = [each.budget for each in self.require if each.budget]
+        further += PAPER_BUDGETS.values() if "paper" in self.stages() else ()
+        for norm, values in (*by_norm.items(), *further):
             ball = BALLS[check_choice("norm", norm, BALLS)]
             listed = values if isinstance(values, Sequence) and not isinstance(values, str) else [values]
             found[norm] |= {float(check_eps(eps, ball, model.card.shape)) for eps in listed}
@@ -106,6 +111,7 @@ def _context(model: Classifier, options: EvaluateOptions, listener: Listener, st
         options.sigma,
         options.full or "paper" in stages or needs_thorough_search(model),
         listener,
+        stages,
         options.data is None,
         bool(options.require),
         options.recompute,
@@ -197,13 +203,14 @@ def evaluate_in_stages(
                 "images": _coverage(context),
             }
         )
+    needed = {*context.asked, *(other for stage in context.asked for other in STAGES[stage].needs(model))}
     for stage in STAGES:
         entries = (
             stored_entries(card, context.weights_hash, stage, [context.behaviour])
             if options.is_plain and context.data == card.data
             else {}
         )
-        if wanted := stage in options.stages() or (options.only is None and STAGES[stage].usual_for(model)):
+        if wanted := stage in needed:
             entries |= {entry.part: entry for entry in _entries(context, stage)}
         if entries or wanted:
             done[stage] = entries.values()

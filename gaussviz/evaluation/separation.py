@@ -14,7 +14,7 @@ from gaussviz.data.images import Split
 from gaussviz.detectors import build_detector
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.metrics import Detection, Histogram, detection
-from gaussviz.inference.features import ScoredFeatures
+from gaussviz.inference.features import ScoredFeatures, scores_by
 from gaussviz.models.classifier import Classifier
 
 
@@ -45,7 +45,7 @@ class Separation:
 
 def separate(model: Classifier, familiar: ScoredFeatures, strange: ScoredFeatures, detector: str) -> Separation:
     built = build_detector(model, detector)
-    scores = built.score_all(familiar.penultimate), built.score_all(strange.penultimate)
+    scores = scores_by(built, familiar), scores_by(built, strange)
     return Separation(built, Histogram(built, *scores), detection(*scores), scores)
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gaussviz.attacks.geometry import BALLS
-from gaussviz.formats import percent, size_text
+from gaussviz.certificates.proof import Radius
+from gaussviz.certificates.registry import choices
+from gaussviz.formats import floored, percent, size_text
 from gaussviz.results import AttackResult, Evaluation, Example, Share, Tally
 
 Evaluations = Mapping[str, Evaluation]  # by model name
@@ -53,6 +55,15 @@ def share_cell(share: Share | None, *, proven: bool = False) -> Cell | None:
     return Cell(percent(share.count, share.total, proven=proven), detail)
 
 
+def proof_words(radius: Radius) -> str:
+    chance = f", each with probability {radius.probability:.1%}" if radius.probability < 1 else ""
+    return f"by {choices()[radius.proof].title}{chance}"
+
+
+def radius_cell(radius: Radius) -> Cell:
+    return Cell(floored(radius.value), f"of {radius.images:,} images, {proof_words(radius)}")
+
+
 def optional(value: float | None, form: str | Callable[[float], str]) -> str | None:
     return None if value is None else format(value, form) if isinstance(form, str) else form(value)
 
@@ -88,10 +99,6 @@ def attack_rows(evaluations: Evaluations, stage: str) -> Iterator[Row]:
     for start, _, results in having(evaluations, stage):
         for run in results.values():
             yield {**start, "Attack": run.title, "Budget": budget_text(run), **tally_cells(run)}
-
-
-def certified_cells(certified: Mapping[str, Share], title: str = "Certified") -> dict[str, Cell | None]:
-    return {f"{title} at {radius}": share_cell(share, proven=True) for radius, share in certified.items()}
 
 
 def lacking(evaluations: Evaluations, stage: str) -> list[str]:

@@ -9,6 +9,8 @@ from torch import Tensor
 from gaussviz.exploration.groups import NO_GROUP, new_kinds
 from gaussviz.exploration.pool import LEVEL, Pool
 
+_MANY_REJECTED, _TIMES_AS_MANY, _FEW = 1 / 3, 2, 20
+
 
 def _mmd(pool: Pool) -> Tensor:
     """For a change in every image: the maximum mean discrepancy, with a Gaussian kernel of the median width."""
@@ -55,8 +57,21 @@ def compare_features(familiar: Tensor, labels: Tensor, fair: int, new: Tensor) -
     return Comparison(p_value, new_kinds(pool) if p_value <= LEVEL else torch.full((len(new),), NO_GROUP))
 
 
+def excess_rejections(usual: Tensor, now: Tensor) -> float | None:
+    """Fisher's p-value where far more of the new images (N,) are rejected than of the familiar ones (n,); else None.
+
+    A changed mix of classes moves that share a little too, so a small rise counts for nothing.
+    """
+    share = float(now.double().mean())
+    if share < _MANY_REJECTED or (len(usual) >= _FEW and share < _TIMES_AS_MANY * float(usual.double().mean())):
+        return None
+    return float(hypergeom.cdf(int(usual.sum()), len(usual) + len(now), int(usual.sum() + now.sum()), len(usual)))
+
+
 def mix_p_value(usual: Tensor, now: Tensor) -> float:
     """Pearson's test of two counts (c,) of answers. Classes too rare for it count as one."""
+    if not usual.any():
+        return 1.0
     table = torch.stack([usual, now]).double()
     rare = table.sum(dim=0) * table.sum(dim=1).min() / table.sum() < 5
     table = torch.cat([table[:, ~rare], table[:, rare].sum(dim=1, keepdim=True)], dim=1)

@@ -34,9 +34,7 @@ def evidence_scores(model: Classifier, penultimate: Tensor, label: int) -> Tenso
 
 def _penultimate(model: Classifier, images: Tensor) -> Tensor:
     """A vote has no gradient, so for a hardened model one noisy copy stands in, always with the same noise."""
-    if model.noise is None:
-        return model.trunk.embed(images)
-    return model.embed_copies(model.noise, images, model.noise.draw(1, torch.Generator().manual_seed(0)))
+    return model.one_pass(images.to(model.normalise.mean), *model.random_inputs(1).values())
 
 
 class _Activations(TorchFunctionMode):

@@ -18,7 +18,8 @@ from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.models.classifier import Classifier
 from gaussviz.store.samples import training_thumbnails
 
-Kind = Literal["typical", "between", "unlike", "noise"]
+Kind = Literal["typical", "between", "unlike", "noise", "undecided", "unknown"]
+_FEWEST = 3  # training images of a class, to say how an image compares with it
 _SHOWN = 4  # neighbours of each class
 _UNUSUAL = 0.95  # the share of training images that have a nearer neighbour
 _CLOSE_CALL = 1.25  # times as far from the runner-up's images as from the class's
@@ -92,17 +93,26 @@ def _by_neighbours(model: Classifier, distances: Tensor, top: list[int], outlier
 
 def _kind(model: Classifier, image: Tensor, scored: ScoredFeatures, distances: Tensor | None, top: list[int]) -> Kind:
     outlier = bool(scored.outlier)
+    if scored.undecided:
+        return "undecided"
     if outlier and _is_featureless(image):
         return "noise"
     if outlier and model.islands is not None:
         return _by_islands(model, scored)
-    if distances is not None:
+    if model.reference and distances is not None and (model.reference.labels == top[0]).sum() >= _FEWEST:
         return _by_neighbours(model, distances, top, outlier)
     first, second = scored.log_confidences[0, top]
-    return "unlike" if outlier else "between" if first - second < 1 else "typical"
+    if model.islands is not None:  # its confidence weighs how strange the image is, and says little about the class
+        return "unknown"
+    return "unlike" if outlier else "between" if first - second < 1 else "typical" if model.head.has_sea else "unknown"
 
 
 def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | None) -> str:
+    if kind == "undecided":
+        return f"Undecided, because its noisy copies do not agree clearly enough; the nearest class is {label}."
+    misread = f"Read as {label} though it is labelled {truth}" if truth not in (None, label) else ""
+    if kind == "unknown":
+        return f"{misread or f'Accepted as {label}'}. Too few training images of that class are kept to say why."
     because = {
         "typical": f"is like the training images of {label}",
         "between": f"lies between two classes, {label} and {runner_up}",
@@ -111,8 +121,8 @@ def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | 
     }[kind]
     if outlier:
         return f"Rejected, because it {because}."
-    if truth not in (None, label):
-        return f"Read as {label} though it is labelled {truth}: it {because}."
+    if misread:
+        return f"{misread}: it {because}."
     return f"Accepted as {label}, {'because' if kind == 'typical' else 'although'} it {because}."
 
 

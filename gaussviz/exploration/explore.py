@@ -10,7 +10,7 @@ from gaussviz.data.images import ImageSet, Split, rank_in_class
 from gaussviz.data.sources import DataSource
 from gaussviz.data.sources.files import existing_source
 from gaussviz.exploration import groups, looks
-from gaussviz.exploration.drift import compare_features, mix_p_value
+from gaussviz.exploration.drift import compare_features, excess_rejections, mix_p_value
 from gaussviz.exploration.familiar import Familiar, familiar_to, usual_answers
 from gaussviz.exploration.findings import Answers, Exploration, Group, Share
 from gaussviz.exploration.pool import LEVEL, can_tell_mix, comparable
@@ -124,18 +124,22 @@ def explore_images(
     found = sorted((_group(images, model, features, answers, *part) for part in parts), key=len, reverse=True)
     usual, held_out = usual_answers(model, familiar), familiar.held_out
     now, once = (labels.bincount(minlength=len(usual)) for labels in (answers.label, answers.label[first]))
-    shares = map(Share, model.classes, (usual / usual.sum()).tolist(), (now / now.sum()).tolist())
+    shares = map(Share, model.classes, (usual / usual.sum().clamp(min=1)).tolist(), (now / now.sum()).tolist())
+    rejections = excess_rejections(held_out.outlier, answers.outlier[first])
+    stuck = any(_is_stuck(model, familiar, features, group) for group in found)
+    drifted = p_value <= LEVEL or stuck or (rejections is not None and rejections <= LEVEL)
     return Exploration(
         images=images,
         classes=model.classes,
         features=features,
         answers=answers,
-        drifted=p_value <= LEVEL or any(_is_stuck(model, familiar, features, group) for group in found),
+        drifted=drifted,
+        rejects_many=rejections is not None,
         p_value=p_value,
         cause=cause_of(first) if p_value <= LEVEL else None,
         compared_with=familiar.fair,
         usually_rejected=(int(held_out.outlier.sum()), len(held_out)) if model.head.has_sea and len(held_out) else None,
-        mix=sorted(shares, key=lambda share: -abs(share.now - share.usual)),
+        mix=sorted(shares, key=lambda share: -abs(share.now - share.usual)) if usual.any() else [],
         mix_p_value=mix_p_value(usual, once),
         groups=found,
         notes=_notes(model, familiar, images, len(first)),

@@ -12,6 +12,7 @@ from gaussviz.errors import InputError
 from gaussviz.inference.features import ScoredFeatures, images_of, score_features, score_set
 from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.reference import Reference
 
 _MOST = 2000  # images
 _ENOUGH = 1000  # held-out images, beside which training images add little
@@ -32,7 +33,7 @@ def familiar_to(model: Classifier, weights_hash: str, listener: Listener) -> Fam
     held_out, images = score_set(model, weights_hash, model.card.data, listener), images_of(model, model.card.data)
     features, labels, pixels = held_out.penultimate[:_MOST], held_out.labels[:_MOST], images.images if images else None
     fair, caveat = len(labels), None
-    alike = is_frozen(model) and not model.card.architecture.hardening  # that keeps single copies, and not votes
+    alike = is_frozen(model) and not model.traits.smoothed  # that keeps single copies, and not votes
     if model.reference and fair < _ENOUGH:
         features = torch.cat([features, model.reference.features.float()])[:_MOST]
         labels = torch.cat([labels, model.reference.labels])[:_MOST]
@@ -51,5 +52,11 @@ def familiar_to(model: Classifier, weights_hash: str, listener: Listener) -> Fam
 
 
 def usual_answers(model: Classifier, familiar: Familiar) -> Tensor:
-    """(c,): how many familiar images are nearest to each class."""
-    return score_features(model, familiar.features).predicted.bincount(minlength=len(model.classes))
+    """(c,): how many familiar images are nearest to each class.
+
+    Training images count only if all were kept: a sample of them takes each class in turn, whatever its size.
+    """
+    labels, reference = familiar.held_out.predicted, model.reference
+    if reference and len(labels) < _ENOUGH and len(reference.labels) < Reference.capacity(model.penultimate_dim):
+        labels = torch.cat([labels, score_features(model, reference.features.float()).predicted])
+    return labels.bincount(minlength=len(model.classes))

@@ -72,6 +72,7 @@ class Exploration:
     features: Tensor  # (N, d), penultimate, in bfloat16
     answers: Answers
     drifted: bool  # they look unlike familiar images of the same classes
+    rejects_many: bool  # far more of them than usual, whether or not that is beyond chance
     p_value: float
     cause: str | None  # of a change in most of them
     compared_with: int  # familiar images
@@ -86,6 +87,10 @@ class Exploration:
         return int(self.answers.outlier.sum())
 
     @property
+    def inconclusive(self) -> bool:
+        return self.rejects_many and not self.drifted
+
+    @property
     def mix_changed(self) -> bool:
         return self.mix_p_value <= LEVEL
 
@@ -93,12 +98,18 @@ class Exploration:
     def headline(self) -> str:
         count = len(self.images.images)
         these = "This image" if count == 1 else f"These {count:,} images"
+        if self.inconclusive:
+            return (
+                f"It cannot be told whether {these.lower()} differ{'s' * (count == 1)} from those that the model "
+                f"knows: it rejects {self.rejected:,}, but there are too few images to compare."
+            )
         if not self.drifted:
             but = ", though the mix of classes has changed" if self.mix_changed else ""
             return f"{these} show{'s' * (count == 1)} no sign of differing from those that the model knows{but}."
         new = [group for group in self.groups if group.is_new]
         where = f"{sum(map(len, new)):,} of them form {'one new group' if len(new) == 1 else f'{len(new)} new groups'}"
         how = f": they are {self.cause}" if self.cause else f": {where}" if new else ""
+        how = how or ": it rejects far more of them than usual" * self.rejects_many
         return f"{these} differ{'s' * (count == 1)} from those that the model knows{how}."
 
     def _rejection(self) -> list[str]:
@@ -117,12 +128,13 @@ class Exploration:
             f"The test for drift, against {self.compared_with:,} familiar images, gives p = {self.p_value:.2g}; "
             f"it reports a change at {LEVEL:g} or less."
         )
-        return [*self._rejection(), f"The mix of its answers {mix}.", test]
+        return [*self._rejection(), *[f"The mix of its answers {mix}."] * bool(self.mix), test]
 
     def to_dict(self) -> dict[str, Any]:
         count, usual = len(self.images.images), self.usually_rejected
         return {
             "drifted": self.drifted,
+            "inconclusive": self.inconclusive,
             "summary": self.headline,
             "p_value": self.p_value,
             "cause": self.cause,

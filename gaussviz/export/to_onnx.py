@@ -14,16 +14,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.certificates.confidence import ALPHA
 from gaussviz.errors import InputError, first_line
 from gaussviz.export.preprocessing import READER, checked_photos, preprocessing
 from gaussviz.filesystem import write_atomically
 from gaussviz.inference.features import images_of
-from gaussviz.inference.prediction import Prediction
+from gaussviz.inference.prediction import Answers
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
-INPUT, NOISE = "images", "noise"
+INPUT = "images"
 _LIBRARIES = ("onnx", "onnxruntime", "onnxscript")
 _MOST_BYTES = 2**31 - 2**24  # an ONNX file holds 2 GB
 _PROBES = {"own": 24, "noise": 8}
@@ -36,20 +35,18 @@ class Checked(NamedTuple):
     difference: float  # the largest, in confidence
 
 
-class _Answers(nn.Module):
+class _Graph(nn.Module):
     def __init__(self, model: Classifier) -> None:
         super().__init__()
         self.model = model
 
-    def log_confidences(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
-        """A hardened model's are those of one noisy copy of each image."""
+    def log_confidences(self, images: Tensor, *random_inputs: Tensor) -> Tensor:
         model = self.model
-        if model.noise is None:
-            return model.head(model.backbone(model.normalise(images)))
-        return model.head(model.backbone(model.voter(model.normalise(model.noise(images, noise)))))
+        penultimate = model.one_pass(images, *random_inputs)
+        return model.head(penultimate if model.islands is None else model.islands(penultimate))
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        model, log_confidences = self.model, self.log_confidences(images, noise)
+        model, log_confidences = self.model, self.log_confidences(images, *[] if noise is None else [noise])
         # ONNX Runtime's maximum may pass over a NaN, which a sum never does.
         broken = (images.sum(dim=(1, 2, 3)) * 0).isnan() | log_confidences.isnan().any(dim=1)
         top, label = log_confidences.max(dim=1)
@@ -71,23 +68,8 @@ def _quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def voting_rule(model: Classifier) -> str | None:
-    """What the caller of a hardened model's export must do for a radius to hold."""
-    if model.noise is None:
-        return None
-    return (
-        f"Each row is one vote, not the model's answer. Give '{NOISE}' fresh standard normal values of shape "
-        f"(N, {', '.join(map(str, model.noise.shape))}), unscaled and unclipped, and repeat the image N times. A row "
-        "votes “outlier” if it is one, and otherwise for its label; the commonest vote is the answer. For a radius, "
-        "fix N beforehand, count that answer's votes on new noise, and take the one-sided Clopper–Pearson lower "
-        f"bound p of their share at α = {ALPHA:g}. If p > ½, no change to '{INPUT}' shorter in L2 than "
-        f"{model.noise.sigma:g} × Φ⁻¹(p) alters the answer, with probability {1 - ALPHA:.1%}."
-    )
-
-
 def _inputs(model: Classifier, images: Tensor) -> dict[str, Tensor]:
-    rng = torch.Generator().manual_seed(0)
-    return {INPUT: images} if model.noise is None else {INPUT: images, NOISE: model.noise.draw(len(images), rng)}
+    return {INPUT: images} | model.random_inputs(len(images))
 
 
 def _metadata(model: Classifier) -> dict[str, str]:
@@ -95,8 +77,7 @@ def _metadata(model: Classifier) -> dict[str, str]:
     described = model.card.model_dump(mode="json", include={"classes", "shape", "preparation", "crop", "sample_range"})
     rule = {"threshold": model.head.tau if model.head.has_sea else None, "weights_sha256": model.weights_hash()}
     described["preprocessing"] = preprocessing(model.card)
-    if model.noise is not None:
-        described |= {"sigma": model.noise.sigma, "noise_shape": model.noise.shape, "voting": voting_rule(model)}
+    described |= model.export_metadata()
     return {name: json.dumps(value, ensure_ascii=False) for name, value in (described | rule).items()}
 
 
@@ -120,10 +101,10 @@ def _converted(model: Classifier, example: Tensor) -> bytes:
     try:
         with _quietly():
             program = torch.onnx.export(
-                _Answers(model).eval(),
+                _Graph(model).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=list(Prediction._fields),
+                output_names=list(Answers._fields),
                 dynamic_shapes=({0: batch},) * len(inputs),
                 opset_version=_OPSET,
                 dynamo=True,
@@ -150,7 +131,7 @@ def _probes(model: Classifier) -> Tensor:
     )
 
 
-def _answers(content: bytes, batches: list[dict[str, Tensor]]) -> Prediction:
+def _answers(content: bytes, batches: list[dict[str, Tensor]]) -> Answers:
     import onnxruntime
 
     options: Any = onnxruntime.SessionOptions()
@@ -158,23 +139,23 @@ def _answers(content: bytes, batches: list[dict[str, Tensor]]) -> Prediction:
     try:
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         feeds = ({name: values.numpy() for name, values in batch.items()} for batch in batches)
-        answers = [session.run(list(Prediction._fields), feed) for feed in feeds]
+        answers = [session.run(list(Answers._fields), feed) for feed in feeds]
     except Exception as error:  # its errors share no other base
         cause = " ".join(str(error).split()).rstrip(".")
         raise InputError(
             f"ONNX Runtime cannot run the export at every batch size, so it was not kept: {cause}."
         ) from error
-    return Prediction(*(torch.cat([torch.from_numpy(part) for part in parts]) for parts in zip(*answers, strict=True)))
+    return Answers(*(torch.cat([torch.from_numpy(part) for part in parts]) for parts in zip(*answers, strict=True)))
 
 
 def check_export(model: Classifier, content: bytes, images: Tensor) -> Checked:
     """In batches of several sizes. An image within rounding of a border or the shore may fall on either side."""
     batches = [_inputs(model, batch) for batch in images.tensor_split([1, 4]) if len(batch)]
     theirs = _answers(content, batches)
-    if model.noise is None:
-        ours = model.scores_all(model.embed_all(images))
+    if model.traits.smoothed:  # a row is one copy's vote
+        ours = torch.cat([_Graph(model).log_confidences(*batch.values()) for batch in batches])
     else:
-        ours = torch.cat([_Answers(model).log_confidences(*batch.values()) for batch in batches])
+        ours = model.scores_all(model.embed_all(images))
     top = ours.amax(dim=1)
     slack, difference = _TOLERANCE * (1 + top.abs()), float((theirs.confidence - top.exp()).abs().max())
     same_label = ours.gather(1, theirs.label[:, None])[:, 0] >= top - slack

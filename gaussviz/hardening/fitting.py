@@ -6,33 +6,36 @@ import math
 import torch
 from torch import Tensor, nn
 
+from gaussviz.adoption.frozen import fit_linear
 from gaussviz.adoption.islands import Features, LinearFor, fit_islands
 from gaussviz.data.images import TrainingData
-from gaussviz.errors import InputError
+from gaussviz.errors import DATA, InputError
 from gaussviz.hardening.progress import Progress
 from gaussviz.listener import Listener
-from gaussviz.models.backbones import BACKBONES, without_end
+from gaussviz.models.backbones import BACKBONES, is_smoothed, without_end
 from gaussviz.models.card import Architecture, Card, Hardening
 from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.foreign import library_of
 from gaussviz.models.foreign.last_layer import linear_layer
 from gaussviz.models.heads import SoftmaxHead
 from gaussviz.models.noise import MOST_NOISE, generator_for, working_sides
+from gaussviz.models.pretrained import pretrained_of
+from gaussviz.models.smoothed import SmoothedClassifier
 from gaussviz.store.adapter import adapted
 from gaussviz.store.denoiser import shipped_denoiser
 
 _SIGMAS = 1.25  # that the radius is long: 99 votes of 100 prove as much
 _SMALLEST_SIDE, _TRANSFORMER_SIDE = 24, 112  # that one is a whole number of patches of 14 pixels, and of 16
 _COPIES, _MOST_COPIES, _DRAWS = 3, 32, 1500  # of each training image, or more of them to make up so many in all
-_C = 2  # the inverse of the last layer's penalty, for centred features of length 1 and a weight of 1 for each image
+_PENALTY = 0.25  # of the last layer: on noisy copies it needs a far stronger one than on clean images
 
 
 def can_harden(card: Card) -> bool:
-    return card.preparation == "photo" and card.shape[0] in (1, 3) and not card.architecture.hardening
+    return card.preparation == "photo" and card.shape[0] in (1, 3) and not is_smoothed(card)
 
 
 def sigma_for(card: Card, radius: float) -> float:
-    if card.architecture.hardening:
+    if is_smoothed(card):
         raise InputError("This model is hardened already: for another radius, harden the one that it was made from.")
     if not can_harden(card):
         raise InputError(
@@ -59,10 +62,7 @@ def _has_every_class(data: TrainingData) -> bool:
 
 
 def _fewer_patches(architecture: Architecture, voter: nn.Sequential) -> Architecture | None:
-    """Rebuilds a transformer with a table of positions, in place, for a smaller side. None for any other network.
-
-    DINOv2-S also gets the adapter that was trained for that side.
-    """
+    """Rebuilds a transformer with a table of positions, in place, for a smaller side. None for any other network."""
     network = voter[0]
     if architecture.backbone in BACKBONES or not all(
         hasattr(network, name) for name in ("set_input_size", "pos_embed")
@@ -71,11 +71,23 @@ def _fewer_patches(architecture: Architecture, voter: nn.Sequential) -> Architec
     if not library_of(architecture).architecture(architecture.name, _TRANSFORMER_SIDE).image_size:
         return None
     network.set_input_size((_TRANSFORMER_SIDE, _TRANSFORMER_SIDE))  # type: ignore[operator]
-    network.load_state_dict(adapted(network.state_dict()), strict=False)
     return architecture.model_copy(update={"image_size": _TRANSFORMER_SIDE})
 
 
-def _without_islands(parent: Classifier, card: Card, radius: float, refitted: bool) -> Classifier:
+def _adapt(architecture: Architecture, network: nn.Module, fits: bool, listener: Listener) -> None:
+    """Give a backbone the adapter that was trained for it, or say why it goes without."""
+    if not ((backbone := pretrained_of(architecture)) and backbone.adapter):
+        return
+    if fits and (changed := adapted(network.state_dict())):
+        network.load_state_dict(changed, strict=False)
+        return
+    cause = "other weights" if fits else f"a refitted last layer, and a side of {_TRANSFORMER_SIDE}"
+    listener.note(f"The adapter that helps {backbone.title} read noisy copies is left out, as it was made for {cause}.")
+
+
+def _without_islands(
+    parent: Classifier, card: Card, radius: float, refitted: bool, listener: Listener
+) -> SmoothedClassifier:
     """Its `embed` gives the features of one noisy copy. A network that keeps its last layer keeps its size too."""
     voter, architecture = copy.deepcopy(without_end(parent.backbone)), parent.card.architecture
     sigma, (_, height, width) = sigma_for(parent.card, radius), card.shape
@@ -84,24 +96,19 @@ def _without_islands(parent: Classifier, card: Card, radius: float, refitted: bo
     too_large = max(sides) <= _TRANSFORMER_SIDE < min(network_sides)
     if refitted and too_large and (smaller := _fewer_patches(architecture, voter)):
         architecture, network_sides = smaller, (_TRANSFORMER_SIDE, _TRANSFORMER_SIDE)
+    _adapt(architecture, voter[0], refitted and network_sides == (_TRANSFORMER_SIDE, _TRANSFORMER_SIDE), listener)
     hardening = Hardening(radius=radius, sigma=sigma, sides=sides, network_sides=network_sides, features=features)
     changes = {"hardening": hardening, "head": "gauss", "dim": 1, "islands": None, "lifted": False}
     card = card.model_copy(update={"architecture": architecture.model_copy(update=changes)})
-    return parent.with_noise(card, voter.eval().requires_grad_(False), copy.deepcopy(shipped_denoiser(parent.device)))
+    denoiser = copy.deepcopy(shipped_denoiser(parent.device))
+    return SmoothedClassifier.unfitted(parent, card, voter.eval().requires_grad_(False), denoiser)
 
 
 def _refitted(copies: Tensor, labels: Tensor, classes: int) -> nn.Linear:
-    """Logistic regression on copies (N, K, d). It needs a far stronger penalty than one on clean images does."""
-    from sklearn.linear_model import LogisticRegression  # slow to import
-
-    points, targets = copies.flatten(0, 1).cpu().double(), labels.cpu().repeat_interleave(copies.shape[1])
-    mean, counts = points.mean(dim=0), targets.bincount(minlength=classes)
-    scale, rarity = (points - mean).norm(dim=1).mean().clamp(min=1e-12), (counts.max() / counts[targets]).sqrt()
-    given = ((points - mean) / scale, targets, rarity / copies.shape[1])
-    fitted = LogisticRegression(C=_C, max_iter=1000).fit(*(part.numpy() for part in given))
-    rows = torch.cat([torch.tensor(fitted.coef_) / scale, torch.tensor(fitted.intercept_)[:, None]], dim=1)
-    layer = rows if len(rows) > 1 else torch.cat([-rows, rows]) / 2
-    return linear_layer(layer[:, :-1], layer[:, -1] - layer[:, :-1] @ mean).to(copies.device)
+    """Logistic regression on centred copies (N, K, d), each of which counts as a K-th of an image."""
+    points, each = copies.flatten(0, 1), copies.shape[1]
+    layer = fit_linear(points - (mean := points.mean(dim=0)), labels.repeat_interleave(each), classes, _PENALTY * each)
+    return linear_layer(layer.weight, layer.bias - layer.weight @ mean)
 
 
 def _kept(own: nn.Linear | None) -> LinearFor:
@@ -131,10 +138,9 @@ def fit_hardened(
     """`card` is the new model's, but for its architecture. The shore is set on single copies of held-out images."""
     own, complete = _own_layer(parent), _has_every_class(data)
     if own is None and not complete:
-        raise InputError("Hardening this model needs two images of each of its classes: give them with --data.")
-    bare, count = _without_islands(parent, card, radius, complete), len(data.training)
+        raise InputError("Hardening this model needs two images of each of its classes: give them with ", DATA, ".")
+    bare, count = _without_islands(parent, card, radius, complete, listener), len(data.training)
     noise, copies = bare.noise, min(max(_COPIES, _DRAWS // count), _MOST_COPIES) if complete else 1
-    assert noise is not None
 
     def placed(part: str, copies: int) -> Features:
         def work(image: Tensor, _label: int) -> Tensor:
@@ -150,6 +156,7 @@ def fit_hardened(
         training, validation = placed("training", copies), placed("validation", min(copies, _COPIES))
         linear_for = _last_layer(own, training, validation, len(card.classes)) if complete else _kept(own)
         singles = Features(training.penultimate[:, 0], training.labels)
+        held_out, rejected = validation.penultimate[:, 0], card.recipe["rejected"]
         return fit_islands(
-            bare, linear_for, singles, validation.penultimate[:, 0], data.training, listener, cross_fit=True
+            bare, linear_for, singles, held_out, data.training, listener, cross_fit=True, rejected=rejected
         )

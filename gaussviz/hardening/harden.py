@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import replace
-from itertools import takewhile
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from gaussviz.certificates.by_smoothing import MOST_DRAWS, looks_at
-from gaussviz.certificates.confidence import ALPHA, StoppingRule
+from gaussviz.certificates.by_smoothing import MOST_DRAWS
+from gaussviz.certificates.confidence import ALPHA
 from gaussviz.certificates.noise_level import NoiseLevel
 from gaussviz.certificates.radii import Prover
+from gaussviz.certificates.registry import smoothing_for
 from gaussviz.data.images import Split, TrainingData, image_hashes, spread_over_classes
 from gaussviz.data.sources import DataSource
 from gaussviz.errors import InputError
@@ -19,17 +20,19 @@ from gaussviz.formats import floored, linf_levels
 from gaussviz.hardening.fitting import fit_hardened, sigma_for
 from gaussviz.hardening.images import hardening_data
 from gaussviz.hardening.progress import Progress
+from gaussviz.inference.calibration import inherited_settings, promise
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import images_of, keep_test_features, score_images
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models import voting
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.noise import Noise
-from gaussviz.store.catalogue import destination, load, locate
+from gaussviz.models.smoothed import SmoothedClassifier, as_smoothed
+from gaussviz.store.catalogue import load, locate
 from gaussviz.store.runs import discard_progress, progress_file
-from gaussviz.store.samples import hold_samples
-from gaussviz.store.user_models import save_model
+from gaussviz.store.user_models import place_for, save_model
 
 RADIUS = 0.5
 # The most images, for a photo of over 64 × 64 pixels and for a smaller one:
@@ -53,7 +56,9 @@ def _card(parent: Classifier, data: TrainingData, model_labelled: bool) -> Card:
         "adopted": parent.card.provenance.adopted,
         "model_labelled": model_labelled,
         "fitted_images": len(data.training),
-    }
+        "added_classes": parent.card.provenance.added_classes,
+        "vote": voting.VERSION,
+    } | inherited_settings(parent.card)
     return parent.card.model_copy(
         update=vars(data.description) | {"method": "hardened", "recipe": recipe, "results": {}}
     )
@@ -62,18 +67,14 @@ def _card(parent: Classifier, data: TrainingData, model_labelled: bool) -> Card:
 def _key(parent: Classifier, data: TrainingData, radius: float) -> str:
     parts = {"training": data.training, "validation": data.validation, "test": data.test}
     images = {name: torch.stack([image_hashes(part), part.labels]) for name, part in parts.items()}
-    return f"{parent.weights_hash()} {tensors_hash(images)} {radius}"
+    return f"{parent.weights_hash()} {tensors_hash(images)} {radius} {voting.VERSION}"
 
 
 def _proven(model: Classifier, noise: Noise, images: Split, radius: float, title: str, progress: Progress) -> float:
-    """The share that is right, accepted where the sea votes, and proven to stay so."""
-    prover, rule = Prover(model), StoppingRule.doubling(MOST_DRAWS // 2, radius / noise.sigma)
-
-    def holds(image: Tensor, label: int) -> Tensor:
-        right = takewhile(lambda look: look.label == label and not look.at_sea, looks_at(prover, noise, image, rule))
-        return torch.tensor(any(look.radius > radius for look in right))
-
-    return float(progress.each(title, images, holds, *model.head.parameters()).double().mean())
+    """The share that is right, accepted where “outlier” is an answer, and proven to stay so."""
+    holds = partial(smoothing_for(model, radius=radius, samples=MOST_DRAWS // 2).reaches_radius, Prover(model), noise)
+    found = progress.each(title, images, lambda *each: torch.tensor(holds(*each)), *model.head.parameters())
+    return float(found.double().mean())
 
 
 def _original_results(parent: Classifier, data: TrainingData, progress: Progress) -> dict[str, float]:
@@ -84,7 +85,10 @@ def _original_results(parent: Classifier, data: TrainingData, progress: Progress
         return torch.cat([scored.predicted, scored.outlier.long()])
 
     card, test = parent.card, data.test
-    if (card.data, card.results.get("test_images")) == (data.description.data, len(test)):
+    if (card.data, card.results.get("test_images")) == (
+        data.description.data,
+        len(test),
+    ) and "test_rejected" in card.results:
         right, rejected = card.results.get("test_accuracy", 1), card.results["test_rejected"]
     else:
         labels, at_sea = progress.each("Testing the original", test, answer).T
@@ -92,11 +96,8 @@ def _original_results(parent: Classifier, data: TrainingData, progress: Progress
     return {"original_right": right, "original_rejected": rejected}
 
 
-def _gain(parent: Classifier, model: Classifier, sample: Split, progress: Progress) -> dict[str, float]:
-    hardening = model.card.architecture.hardening
-    assert hardening
-    assert model.noise is not None
-    plain, radius = NoiseLevel(sigma=hardening.sigma).noise(parent), hardening.radius
+def _gain(parent: Classifier, model: SmoothedClassifier, sample: Split, progress: Progress) -> dict[str, float]:
+    plain, radius = NoiseLevel(sigma=model.hardening.sigma).noise(parent), model.hardening.radius
     return {
         "certified": _proven(model, model.noise, sample, radius, "Certifying some test images", progress),
         "original_certified": _proven(parent, plain, sample, radius, "Smoothing the original", progress),
@@ -125,7 +126,7 @@ def harden(
     """
     if not isinstance(model, Classifier | str | Path):
         raise InputError(f"Only a gaussviz model can be hardened, not {type(model).__name__}: adopt it first.")
-    path = None if name is None else destination(name, force)
+    path = place_for(name, force)
     if path and not isinstance(model, Classifier) and path.resolve() == locate(model).resolve():
         raise InputError("The original stays as it is, so the hardened model needs another name.")
     parent = model if isinstance(model, Classifier) else load(model, device)
@@ -142,25 +143,23 @@ def harden(
         )
 
     validation, test = placed("Voting on the validation images", used.validation), placed("Testing it", used.test)
-    results = _gain(parent, hardened, _sample(used.test, _PROVEN[small]), progress)
+    results = _gain(parent, as_smoothed(hardened), _sample(used.test, _PROVEN[small]), progress)
     results |= _original_results(parent, used, progress)
     hardened.card, hardened.seen = hardened.card.model_copy(update={"results": results}), parent.seen
     measure(hardened, used, validation, test, listener)
     is_new = images_of(hardened, whole.description.data) is None
+    save_model(hardened, path, force, whole if is_new else None, listener)
     if path:
-        save_model(hardened, path, force, whole if is_new else None)
         discard_progress(progress_file(path))
         if used.test is whole.test:
             keep_test_features(hardened, test)
-    elif is_new:
-        hold_samples(whole)
     return hardened
 
 
-def summary(card: Card) -> list[str]:
+def summary(model: Classifier) -> list[str]:
     """Of a model that `harden` has just made."""
-    hardening, results, (_, height, width) = card.architecture.hardening, card.results, card.shape
-    assert hardening
+    card, hardening = model.card, as_smoothed(model).hardening
+    results, (_, height, width) = card.results, card.shape
     right, measured = ("given the original's answer", "agreement") if card.model_labelled else ("right", "accuracy")
     count, levels = results["certified_images"], floored(linf_levels(hardening.radius, math.prod(card.shape)), 2)
     return [
@@ -168,9 +167,11 @@ def summary(card: Card) -> list[str]:
         f"every pixel. Copies with noise of σ = {hardening.sigma:g} vote, denoised at "
         f"{' × '.join(map(str, hardening.sides))}.",
         f"Gained: {results['certified'] * count:.0f} of {count:.0f} test images are {right}, accepted, and proven to "
-        f"stay so within that radius, with probability {1 - ALPHA:.1%}. With the same noise the original has "
-        f"{results['original_certified'] * count:.0f} {right} and proven.",
+        f"get no other answer within that radius, with probability {1 - ALPHA:.1%}. With the same noise the "
+        f"original has {results['original_certified'] * count:.0f} {right} and proven.",
         f"Cost: on {results['test_images']:,.0f} test images, {measured} goes from {results['original_right']:.1%} to "
         f"{results[f'test_{measured}']:.1%}, and the share rejected from {results['original_rejected']:.1%} to "
-        f"{results['test_rejected']:.1%}. A verdict takes five or more passes through the network.",
+        f"{results['test_rejected']:.1%}, of which {results['test_undecided']:.1%} are undecided. A verdict takes "
+        f"{voting.FEWEST} or more passes through the network.",
+        *filter(None, [promise(card, "")]),
     ]

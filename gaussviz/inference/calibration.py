@@ -11,26 +11,44 @@ import torch
 from torch import Tensor
 
 from gaussviz.data import sets
-from gaussviz.data.images import ImageSet, image_hashes
+from gaussviz.data.images import ImageSet, Split, image_hashes
 from gaussviz.data.sources import DataSource
 from gaussviz.detectors.risk_control import fewest_images, least_promise, promising_threshold
-from gaussviz.detectors.shore import set_shore
-from gaussviz.errors import InputError
+from gaussviz.detectors.shore import REJECTED, set_shore
+from gaussviz.errors import DATA, InputError, Message, Setting
 from gaussviz.filesystem import changing, check_free
-from gaussviz.formats import interval
+from gaussviz.formats import interval, listed
 from gaussviz.inference.card_results import held_out_results, outlier_results
-from gaussviz.inference.features import ScoredFeatures, score_features, score_image_set, score_images, score_set
-from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_hashes, seen_by, unseen
+from gaussviz.inference.features import (
+    ScoredFeatures,
+    images_of,
+    score_features,
+    score_image_set,
+    score_images,
+    score_set,
+)
+from gaussviz.inference.user_images import (
+    classes_lacking,
+    images_for,
+    left_out_sentences,
+    own_test_hashes,
+    seen_by,
+    unseen,
+)
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Card, EarlierShore
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.smoothed import as_smoothed
 from gaussviz.store.catalogue import load, locate
-from gaussviz.store.runs import check_idle
+from gaussviz.store.runs import check_idle, check_unreserved
 from gaussviz.store.samples import validation_set
 
 # Fitted islands mostly measure how strange an image is. At this many times their temperature, an image between two
 # classes counts for more, and they rank mistakes about as well as the network's softmax does.
 _FOR_MISTAKES = 10
+_LACKS = "lacks "  # in the record of a promise, before the name of each class that had no image
+_NAMED = 6  # classes that a message lists
 
 
 @dataclass(frozen=True)
@@ -80,13 +98,37 @@ def _top(model: Classifier, images: ScoredFeatures) -> Tensor:
     return score_features(model, images.penultimate).log_confidences.amax(dim=1)
 
 
+def _rescored(moved: Classifier, scored: ScoredFeatures, images: ImageSet | None, listener: Listener) -> ScoredFeatures:
+    """The same images under a moved shore. That changes a vote, which is therefore taken again."""
+    if not moved.traits.smoothed:
+        return score_features(moved, scored.penultimate, scored.labels)
+    return (
+        score_image_set(moved, "", "", images, listener, renew=True, store=False) if images else scored.take(slice(0))
+    )
+
+
+def _deciding_scores(model: Classifier, images: Split, listener: Listener) -> Tensor:
+    """(N,): for each image, the log-confidence that the shore must lie below for a smoothed classifier to accept it."""
+    found = []
+    for number, batch in enumerate(images.batches(1)):
+        listener.stage("Classifying noisy copies", number / len(images))
+        found.append(as_smoothed(model).deciding_confidence(batch.images[0]))
+    return torch.stack(found)
+
+
+def _validation_images(card: Card) -> Split | None:
+    return (
+        sets.training_data(card.data).validation
+        if card.data in sets.DATA_SETS
+        else validation_set(card.data, card.shape)
+    )
+
+
 def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
     """The top log-confidences of the validation images that came with the model's data, if they are here."""
-    card = model.card
     if model.islands is not None:
         return -model.head.get_parameter("gamma")[0] * model.islands.held_out
-    found = sets.training_data(card.data).validation if card.data in sets.DATA_SETS else None
-    if (found := found or validation_set(card.data, card.shape)) is None:
+    if (found := _validation_images(model.card)) is None:
         return None
     listener.stage("Placing the validation images", 0)
     return score_images(model, found).log_confidences.amax(dim=1)
@@ -127,11 +169,11 @@ def _with_temperature(model: Classifier, times: float) -> Classifier:
 
 
 def _measured(model: Classifier, moved: Classifier, test: ScoredFeatures, record: dict[str, float]) -> Classifier:
-    """`moved`, with a card that is up to date and keeps the shore of `model`."""
+    """`moved`, with a card that is up to date and keeps the shore of `model`. `test` is as `moved` scores it."""
     card = model.card
-    results = {key: value for key, value in card.results.items() if not key.endswith("_rejected")}
+    results = {key: value for key, value in card.results.items() if not key.endswith(("_rejected", "certified"))}
     if len(test):
-        measured = held_out_results(moved, "test", score_features(moved, test.penultimate, test.labels))
+        measured = held_out_results(moved, "test", test)
         whole = len(test) == card.results.get("test_images")
         results |= (
             measured
@@ -171,8 +213,7 @@ def with_earlier_shore(model: Classifier) -> Classifier:
     return restored
 
 
-def _counted(moved: Classifier, kind: str, images: ScoredFeatures, labelled: bool) -> Calibration:
-    scored = score_features(moved, images.penultimate, images.labels)
+def _counted(moved: Classifier, kind: str, scored: ScoredFeatures, labelled: bool) -> Calibration:
     right = int((~scored.outlier & (scored.predicted == scored.labels)).sum())
     return Calibration(moved, kind, len(scored), int(scored.outlier.sum()), right if labelled else None)
 
@@ -183,46 +224,63 @@ def calibrate(
 ) -> Calibration:
     """A copy whose shore leaves this share of familiar images at sea, going by `data` or its validation images."""
     moved, given = _with_temperature(model, 1), None if data is None else _shore_images(model, data, listener)
-    scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False) if given else None
-    top = _own_scores(model, listener) if scored is None else _top(moved, scored)
-    test = score_set(model, model.weights_hash(), model.card.data, listener)
-    if top is None:
-        if not len(test):
-            raise InputError("This model's held-out images are not on this computer: give some images with --data.")
-        listener.note("No validation images were kept with this model, so its test images set the shore.")
-        scored, top = test, _top(moved, test)
-        moved.seen = seen_by(model).with_shore(own_test_hashes(model))
+    own, test = images_of(model, model.card.data), _test_scores(model, listener)
+    scored = test.take(slice(0))
+    if given and model.traits.smoothed:
+        top = _deciding_scores(moved, given.images, listener)
     elif given:
+        top = _top(moved, scored := score_image_set(model, "", given.key, given, listener, renew=True, store=False))
+    elif (kept := _own_scores(model, listener)) is not None:
+        top = kept
+    elif len(test):
+        listener.note("No validation images were kept with this model, so its test images set the shore.")
+        top, moved.seen = _top(moved, scored := test), seen_by(model).with_shore(own_test_hashes(model))
+    else:
+        raise _no_held_out_images()
+    if given:
         moved.seen = seen_by(model).with_shore(image_hashes(given.images))
     if (len(top) + 1) * rejected < 1:
-        listener.note(
+        few = (
             f"{len(top):,} held-out images can promise no less than {1 / (len(top) + 1):.1%}, so the shore lies just "
-            f"beyond the strangest of them; {100 * rejected:g}% needs {math.ceil(1 / rejected) - 1:,}, by --data."
+            f"beyond the strangest of them; {100 * rejected:g}% needs {math.ceil(1 / rejected) - 1:,}, by "
         )
+        listener.note(Message(few, DATA, "."))
     narrowing = set_shore(moved.head, top[:, None], rejected)
+    test = _rescored(moved, test, own, listener)
     moved = _measured(model, moved, test, {"rejected": rejected, "shore_images": len(top)})
-    if scored is not None:
-        return _counted(moved, "calibration", scored, bool(given.classes) if given else not model.card.model_labelled)
+    if given or len(scored):
+        labelled = bool(given.classes) if given else not model.card.model_labelled
+        return _counted(moved, "calibration", _rescored(moved, scored, given, listener), labelled)
     if len(test):
         return _counted(moved, "test", test, not model.card.model_labelled)
-    at_sea = top * narrowing < model.head.log_tau
-    return Calibration(moved, "calibration", len(top), int(at_sea.sum()), None)
+    kind = "noisy copies of calibration" if model.traits.smoothed else "calibration"
+    return Calibration(moved, kind, len(top), int((top * narrowing < model.head.log_tau).sum()), None)
+
+
+def _test_scores(model: Classifier, listener: Listener) -> ScoredFeatures:
+    """None of a vote, which the moved model has to take again anyway."""
+    if model.traits.smoothed:
+        return score_features(model, torch.zeros(0, model.penultimate_dim))
+    return score_set(model, model.weights_hash(), model.card.data, listener)
+
+
+def _no_held_out_images() -> InputError:
+    return InputError("This model's held-out images are not on this computer: give some images with ", DATA, ".")
 
 
 def _labelled_for_shore(model: Classifier, data: DataSource | None, listener: Listener) -> ImageSet:
     card = model.card
     if data is not None:
         given = _shore_images(model, data, listener)
-    elif (
-        own := sets.training_data(card.data).validation
-        if card.data in sets.DATA_SETS
-        else validation_set(card.data, card.shape)
-    ):
+    elif own := _validation_images(card):
         given = ImageSet("", "the validation images", () if card.model_labelled else card.classes, own)
     else:
-        raise InputError("This model's held-out images are not on this computer: give some images with --data.")
+        raise _no_held_out_images()
     if not given.classes:
-        raise InputError("An error rate needs images with true labels: give a folder for each class with --data.")
+        raise InputError("An error rate needs images with true labels: give a folder for each class with ", DATA, ".")
+    if data is None and card.provenance.added_classes and (lacking := classes_lacking(model, given.images)):
+        cause = f"Nothing was changed: the validation images hold no {listed(lacking, _NAMED)}"
+        raise InputError(cause, ", so give some of every class with ", DATA, ".")
     return given
 
 
@@ -246,10 +304,9 @@ def calibrate_error(
 
     That holds for images like those of `data`, by default its validation images, and says nothing of new classes.
     """
-    if model.noise:
-        raise InputError(
-            "A hardened model's answers change with its shore, so it cannot promise an error rate: use --reject."
-        )
+    if model.traits.smoothed:
+        cause = "Each noisy copy is tested against the threshold, so a hardened model cannot promise an error rate"
+        raise InputError(cause, ": use ", Setting("reject"), ".")
     moved, given = _with_temperature(model, _FOR_MISTAKES), _labelled_for_shore(model, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False)
     test, hashes = score_set(model, model.weights_hash(), model.card.data, listener), image_hashes(given.images)
@@ -264,23 +321,42 @@ def calibrate_error(
         raise _no_promise(scores, wrong, error, guide)
     moved.head.scale_islands(-model.head.log_tau / threshold)
     moved.seen = seen_by(model).with_shore(hashes)
-    return _counted(
-        _measured(model, moved, test, {"error": error, "shore_images": len(scores)}), "calibration", scored, True
-    )
+    record = {"error": error, "shore_images": len(scores)}
+    record |= {_LACKS + name: 1 for name in classes_lacking(model, given.images)}
+    moved = _measured(model, moved, _rescored(moved, test, None, listener), record)
+    return _counted(moved, "calibration", _rescored(moved, scored, given, listener), True)
+
+
+def _promised(card: Card) -> dict[str, float] | None:
+    return next((move for move in reversed(card.provenance.moves) if "error" in move), None)
 
 
 def promise(card: Card, weights_hash: str) -> str:
     """What to say beside a model's verdicts about its error rate. Empty if none was ever promised."""
-    records = [*(each.calibrated for each in card.provenance.earlier_shores), card.provenance.calibrated]
-    if (last := next((record for record in reversed(records) if "error" in record), None)) is None:
-        return ""
+    if (last := _promised(card)) is None:
+        if (error := card.provenance.lapsed_error) is None:
+            return ""
+        again = "" if is_smoothed(card) else ": `gaussviz calibrate --error` makes a new one"
+        return f"Its original's promise of at most {100 * error:g}% errors does not cover it, and has lapsed{again}."
     rate = f"{100 * last['error']:g}%"
-    if "error" not in records[-1] or not card.earlier_hashes(weights_hash):
+    if "error" not in card.provenance.calibrated or not card.earlier_hashes(weights_hash):
         return f"Its promise of at most {rate} errors has lapsed, as its shore or its weights have changed since."
+    lacking = [key.removeprefix(_LACKS) for key in last if key.startswith(_LACKS)]
     return (
         f"With 95% confidence, at most {rate} of the images that it accepts are wrong, among images like the "
-        f"{last['shore_images']:,.0f} that set its shore. That says nothing of new classes."
+        f"{last['shore_images']:,.0f} that set its shore. That says nothing of new classes"
+        + (f", or of {listed(lacking, _NAMED)}, of which there were none." if lacking else ".")
     )
+
+
+def inherited_settings(card: Card) -> dict[str, float]:
+    """For the recipe of a model that is made from this one: the share to reject, and any promise that it loses."""
+    made, shares = card.provenance, [move["rejected"] for move in card.provenance.moves if "rejected" in move]
+    if made.calibrated.keys() == {"confidence"} and "test_rejected" in card.results:  # before shares were recorded
+        shares.append(card.results["test_rejected"])
+    rejected = next(share for share in (*reversed(shares), made.rejected, REJECTED) if share is not None)
+    error = made.calibrated.get("error", None if _promised(card) else made.lapsed_error)
+    return {"rejected": rejected} | ({"lapsed_error": error} if error else {})
 
 
 @torch.no_grad()
@@ -290,9 +366,12 @@ def move_shore(model: Classifier, score: float, test: ScoredFeatures) -> Calibra
         raise InputError("A shore there would reject all images or none: choose a confidence between 0 and 1.")
     moved = _copy(model)
     moved.head.scale_islands(-model.head.log_tau / score)
-    return _counted(
-        _measured(model, moved, test, {"confidence": math.exp(-score)}), "test", test, not model.card.model_labelled
-    )
+    record = {"confidence": math.exp(-score)}
+    record |= {"rejected": float((test.score > score).double().mean())} if len(test) else {}
+    test = _rescored(moved, test, images_of(model, model.card.data), QUIET)
+    if not len(test):
+        raise InputError("This model's test images are not on this computer, so nothing can say what that would do.")
+    return _counted(_measured(model, moved, test, record), "test", test, not model.card.model_labelled)
 
 
 @contextmanager
@@ -301,6 +380,7 @@ def opened_to_change(
 ) -> Iterator[Classifier]:
     """The model as it is now. Until this ends, nothing else can change `path`, where the caller saves its copy."""
     with changing(path):
+        check_unreserved(path)
         if path == locate(name):
             check_idle("evaluate", path)  # what it is measuring would be thrown away
         else:

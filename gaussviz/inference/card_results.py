@@ -18,7 +18,6 @@ from gaussviz.store.samples import image_set
 
 _OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, and the most
 _HELD_OUT = ("validation", "test")
-_BY_HEART = 0.98  # the accuracy from which a network may know the images already
 _NOISY = 0.01  # the share of doubtful labels that is worth a word
 _NAMED_CLASSES = 12
 _COMMON = 0.9  # the share of the test images on one class at which a model has collapsed
@@ -35,6 +34,7 @@ def held_out_results(model: Classifier, name: str, scored: ScoredFeatures) -> di
         "rejected": _share(scored.outlier),
         "images": len(scored),
     }
+    shares |= {"undecided": _share(scored.undecided)} if model.traits.smoothed else {}
     return {f"{name}_{key}": value for key, value in shares.items()}
 
 
@@ -146,12 +146,9 @@ def _signs_of_learning(card: Card, data: TrainingData) -> list[str]:
     if card.model_labelled:
         return [f"If the network was trained on these images, {remedy}."]
     (own, count), (theirs, others) = ((results[f"{part}_accuracy"], results[f"{part}_images"]) for part in _HELD_OUT)
-    if own - theirs > 2 * math.sqrt(own * (1 - own) / count + theirs * (1 - theirs) / others):
-        sign = f"on {own:.1%} of the images that set the shore, and on only {theirs:.1%} of the test images"
-    elif min(own, theirs) >= _BY_HEART:
-        sign = f"on {(own * count + theirs * others) / (count + others):.1%} of these images"
-    else:
+    if own - theirs <= 2 * math.sqrt(own * (1 - own) / count + theirs * (1 - theirs) / others):
         return []
+    sign = f"on {own:.1%} of the images that set the shore, and on only {theirs:.1%} of the test images"
     return [f"The network is right {sign}, as if it had been trained on them. If it was, {remedy}."]
 
 

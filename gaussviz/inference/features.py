@@ -9,6 +9,8 @@ from gaussviz.data import builtin
 from gaussviz.data.images import ImageSet, Split
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.detectors import build_detector
+from gaussviz.detectors.base import Detector
+from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.errors import InputError
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.behaviour import behaviour
@@ -30,6 +32,7 @@ class ScoredFeatures:
     outlier: Tensor  # (N,)
     score: Tensor  # (N,): the model's own outlier score, where higher is stranger
     penultimate: Tensor  # what detectors score: `features`, or an adopted network's own
+    undecided: Tensor  # (N,): a smoothed classifier's vote was split, and the image counts as an outlier
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -69,10 +72,15 @@ def score_features(model: Classifier, penultimate: Tensor, labels: Tensor | None
     features = torch.cat([model.map_features(rows.to(model.device)) for rows in penultimate.split(4096)])
     log_confidences = model.scores_all(features)
     score = build_detector(model).score_all(penultimate)
-    parts = (features, log_confidences, model.is_outlier(log_confidences), score, penultimate)
+    parts = (features, log_confidences, model.is_outlier(log_confidences), score, *model.split_votes(penultimate))
     return ScoredFeatures(
         torch.zeros(len(features)).long() if labels is None else labels, *(part.cpu() for part in parts)
     )
+
+
+def scores_by(detector: Detector, scored: ScoredFeatures) -> Tensor:
+    """(N,). The model's own score is there already, and knows which votes were undecided."""
+    return scored.score if isinstance(detector, TopConfidence) else detector.score_all(scored.penultimate)
 
 
 def score_images(model: Classifier, images: Tensor | Split, labels: Tensor | None = None) -> ScoredFeatures:
@@ -104,7 +112,7 @@ def familiar_images(model: Classifier) -> ImageSet:
 
 def _same_features(model: Classifier, weights_hash: str) -> list[str]:
     """Moving a shore changes the weights' hash, and no feature, unless a vote chooses those."""
-    return [weights_hash, *(() if model.noise else model.card.earlier_hashes(weights_hash))]
+    return [weights_hash, *(() if model.traits.smoothed else model.card.earlier_hashes(weights_hash))]
 
 
 def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:

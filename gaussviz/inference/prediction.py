@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.certificates.by_smoothing import first_proof
+from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.proof import Proof
 from gaussviz.certificates.radii import Prover
 from gaussviz.certificates.registry import Best, quickest_is_best
 from gaussviz.data.images import NO_CLASS, Split
+from gaussviz.inference.features import score_images
 from gaussviz.listener import QUIET, Listener
-from gaussviz.models.classifier import evaluating
 from gaussviz.models.module_wrapper import as_classifier
-from gaussviz.models.noise import generator_for
 
 
-class Prediction(NamedTuple):
+class Answers(NamedTuple):
     """Each (N,), on the images' device."""
 
     label: Tensor  # the index of the most confident class, also for an outlier
@@ -30,12 +29,16 @@ class Prediction(NamedTuple):
     outlier: Tensor  # no class accepts the image
 
 
+class Prediction(Answers):
+    undecided: Tensor  # a hardened model's vote was split, so that the image counts as an outlier
+
+
 def predict(model: nn.Module, images: Tensor) -> Prediction:
     """`model` is a gaussviz model, or any nn.Module that returns logits. Only one with islands finds outliers."""
-    classifier = as_classifier(model, images)
-    log_confidences = classifier.scores_all(classifier.embed_all(images)).to(images.device)
-    top, label = log_confidences.max(dim=1)
-    return Prediction(label, top.exp(), classifier.is_outlier(log_confidences))
+    scored = score_images(as_classifier(model, images), images)
+    found = Prediction(*(part.to(images.device) for part in (scored.predicted, scored.confidence, scored.outlier)))
+    found.undecided = scored.undecided.to(images.device)
+    return found
 
 
 _MOST_EXACT_PIXELS = 96 * 96
@@ -44,6 +47,11 @@ _MOST_EXACT_PIXELS = 96 * 96
 def radius_field(norm: str, promise: str = "radius") -> str:
     """Of a record that has radii in L2 and in another norm."""
     return promise if norm == "l2" else f"{norm}_{promise}"
+
+
+def answer_word(record: Mapping[str, Any]) -> str | None:
+    """A record's answer as tables show it."""
+    return "undecided" if record.get("undecided") else "outlier" if record.get("outlier") else record.get("label")
 
 
 def headline_radius(record: Mapping[str, Any], norm: str = "l2") -> float | None:
@@ -58,6 +66,7 @@ class Verdicts:
     log_confidences: Tensor  # (N, c)
     distances: Tensor | None  # (N, c), to the centroids of a head that has them
     outlier: Tensor  # (N,)
+    undecided: Tensor  # (N,): those outliers on which a vote was split
     own_probability: Tensor | None  # (N,): the softmax that an adopted network itself gives its answer
     prove: Callable[[], Proof]
     voted: bool = False  # by a hardened model, whose smoothed answer is its verdict
@@ -98,6 +107,8 @@ class Verdicts:
             "confidence": self.log_confidences[index].max().exp().item(),
             "outlier": bool(self.outlier[index]),
         }
+        if self.voted:
+            answer["undecided"] = bool(self.undecided[index])
         if self.own_probability is not None:
             answer["own_probability"] = self.own_probability[index].item()
         return answer
@@ -110,7 +121,7 @@ class Verdicts:
             return answer | radii_of(proof, index) | about
         about_noise = {"sigma": proof.sigma, "probability": proof.probability}
         if self.voted:
-            return answer | radii_of(proof, index) | about | about_noise
+            return answer | radii_of(proof, index) | about | about_noise | {"growing": proof.growing}
         label = int(proof.label[index])
         smoothed = {
             "smoothed_label": self.classes[label] if label >= 0 else None,
@@ -123,14 +134,6 @@ def radii_of(proof: Proof, index: int = 0, named: str = "l2") -> dict[str, float
     """A record's fields, which are `named` for a norm."""
     promises = {"radius": False, "outlier_radius": True}
     return {radius_field(named, promise): proof.headline(outlier, index) for promise, outlier in promises.items()}
-
-
-class Copies(NamedTuple):
-    """Noisy copies of one image, as a hardened model makes them."""
-
-    noisy: Tensor  # (C, h, w): the first, clipped to be shown
-    denoised: Tensor  # the same, as the network gets it
-    penultimate: Tensor  # (N, d): the features of all
 
 
 class Predictor(Prover):
@@ -170,20 +173,9 @@ class Predictor(Prover):
         """φ as a verdict has it."""
         return self.end.map_features(self._seen(images))
 
-    @torch.no_grad()
-    def copies(self, image: Tensor, count: int) -> Copies:
-        """Of an image (C, H, W), for a hardened model. They are only to be looked at: no proof counts them."""
-        model, noise = self.model, self.model.noise
-        assert noise is not None
-        images, draws = image[None].to(model.normalise.mean), noise.draw(count, generator_for(image, "shown"))
-        with evaluating(model):
-            parts = model.in_batches(count, lambda rows: model.embed_copies(noise, images, draws[rows]))
-            noisy, denoised = noise.added(images, draws[:1]), noise(images, draws[:1])
-        return Copies(noisy[0].clamp(0, 1).cpu(), denoised[0].clamp(0, 1).cpu(), torch.cat(parts).cpu())
-
     def _proving(self, images: Tensor, penultimate: Tensor) -> Callable[[], Proof]:
-        if self.model.noise is not None:
-            return partial(first_proof, self, images.clone())
+        if self.model.traits.smoothed:
+            return partial(Vote().first, self, images.clone())
         return (
             partial(self.lipschitz_proof, images.clone()) if self._is_large else partial(self.proof_from, penultimate)
         )
@@ -200,7 +192,8 @@ class Predictor(Prover):
             log_confidences.cpu(),
             None if distances is None else distances.cpu(),
             self.model.is_outlier(log_confidences).cpu(),
+            self.end.split_votes(penultimate)[1].cpu(),
             None if self.end.islands is None else self.end.logits(penultimate).softmax(dim=1).amax(dim=1).cpu(),
             self._proving(images, penultimate),
-            self.model.noise is not None,
+            self.model.traits.smoothed,
         )

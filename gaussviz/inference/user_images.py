@@ -1,6 +1,7 @@
 """A user's images for a model that exists already: prepared and labelled as it expects, less those it has seen."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from gaussviz.data.sources.classes import match_classes, unknown_classes
 from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import build_pixel_cache
-from gaussviz.errors import InputError
+from gaussviz.errors import DATA, InputError, Message
 from gaussviz.formats import listed
 from gaussviz.inference.features import images_of
 from gaussviz.listener import QUIET, SILENT, Listener
@@ -26,7 +27,7 @@ from gaussviz.store import samples
 _NAMED = 6  # classes that a message lists
 
 
-def _known_outputs(card: Card, source: Source, listener: Listener) -> Tensor:
+def known_outputs(card: Card, source: Source, listener: Listener) -> Tensor:
     """As `_outputs`, with NO_CLASS for each class that the model lacks."""
     if (outputs := match_classes(source, card.classes, listener)) is not None:
         return outputs
@@ -125,7 +126,9 @@ def unseen(model: Classifier, given: ImageSet, *, for_shore: bool = False, split
     if (known | unsure).all():
         raise InputError(
             f"The model has seen all {len(hashes):,} images of {given.title}, in being fitted or in setting its shore: "
-            "give it others with --data."
+            "give it others with ",
+            DATA,
+            ".",
         )
     if not (known | unsure).any():
         return given
@@ -187,7 +190,7 @@ def with_any_classes(model: Classifier, source: Source, title: str, listener: Li
     """The images under the source's own labels, and the model's output for each class: NO_CLASS where it has none."""
     if not source.classes:
         raise InputError("These images have no labels: put them in a folder for each class, or in a table.")
-    outputs = _known_outputs(model.card, source, listener)
+    outputs = known_outputs(model.card, source, listener)
     found = _read(model, source, title, torch.arange(len(source.classes)), listener)
     return replace(found, classes=source.classes), outputs
 
@@ -207,9 +210,20 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
     elif not len(seen_by(model).fitted) and not found.key.startswith(model.card.data):
         sentences.append("This checkpoint does not say which images it was fitted to, so any of those here flatter it.")
     if left_out.gone:
-        sentences.append(
-            f"{left_out.gone:,} more test images were too many to keep, and cannot be read again: give --data."
-        )
+        gone = f"{left_out.gone:,} more test images were too many to keep, and cannot be read again"
+        sentences.append(Message(gone, ": give them with ", DATA, "."))
     if left_out.unreadable:
         sentences.append(f"Files that could not be read: {len(left_out.unreadable):,}.")
+    if found.classes == model.classes and not model.card.model_labelled:
+        sentences += coverage_sentences(classes_lacking(model, found.images))
     return sentences
+
+
+def classes_lacking(model: Classifier, images: Split) -> list[str]:
+    counts = images.labels.bincount(minlength=len(model.classes)).tolist()
+    return [name for name, count in zip(model.classes, counts, strict=True) if not count]
+
+
+def coverage_sentences(lacking: Sequence[str]) -> list[str]:
+    those = "that class" if len(lacking) == 1 else "those classes"
+    return [f"These images hold no {listed(lacking, _NAMED)}, so they say nothing of {those}."] if lacking else []

@@ -12,7 +12,10 @@ import psutil
 import gaussviz
 from gaussviz.errors import InputError
 from gaussviz.store import models_folder
-from gaussviz.store.runs import RESTART, Job, Kind, check_idle, enter, find, new_log
+from gaussviz.store.catalogue import catalogue
+from gaussviz.store.runs import RESTART, Job, Kind, check_can_start, enter, find, new_log
+
+_WITH_VALUES = ("", "--data", "--name", "--out")  # what follows these is no model; the first word is the command
 
 
 def _detached() -> dict[str, Any]:
@@ -33,7 +36,7 @@ def _environment() -> dict[str, str]:
 
 def launch(kind: Kind, target: Path, arguments: list[str], directory: Path | None = None) -> Job:
     """Run the `gaussviz` command in a process that outlives this one."""
-    check_idle(kind, target)
+    check_can_start(kind, target)
     directory = directory or Path.cwd()
     if not directory.is_dir():
         raise InputError(f"The folder {directory}, in which this was started, is gone.")
@@ -58,8 +61,17 @@ def launch(kind: Kind, target: Path, arguments: list[str], directory: Path | Non
 
 def resume(job: Job, *, restart: bool = False) -> None:
     """Run the same command again. With `restart`, it may discard progress that no longer fits its images."""
-    arguments = [*job.arguments, RESTART] if restart else list(job.arguments)
-    launch(job.kind, Path(job.target), arguments, Path(job.directory))
+    launch(job.kind, Path(job.target), [*_arguments_now(job), *[RESTART] * restart], Path(job.directory))
+
+
+def _arguments_now(job: Job) -> list[str]:
+    """The model that it starts from may have been renamed since."""
+    arguments, (named, weights_hash) = list(job.arguments), job.original or ("", "")
+    names = [name for name, entry in catalogue()[0].items() if entry.weights_hash == weights_hash]
+    if not names or named in names:
+        return arguments
+    after = zip(["", *arguments], arguments, strict=False)
+    return [names[0] if word == named and before not in _WITH_VALUES else word for before, word in after]
 
 
 def stop(job: Job) -> None:

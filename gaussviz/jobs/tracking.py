@@ -122,7 +122,7 @@ class JobTracker(Listener):
 @contextmanager
 def track_job(kind: Kind, target: Path, echo: Listener) -> Iterator[JobTracker]:
     """A tracker for this process, which records how the work ends."""
-    runs.check_idle(kind, target)
+    runs.check_can_start(kind, target)
     tracker = JobTracker(runs.enter(kind, target, sys.argv[1:], os.getpid(), Path.cwd()), echo)
     tracker.update()
     try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import nn
 
 from gaussviz.data.prepare.pixels import Shape
-from gaussviz.models.card import Architecture, Traits
+from gaussviz.models.card import Architecture, Card, Traits
 from gaussviz.models.foreign import library_of
 from gaussviz.models.foreign.trunk import foreign_backbone
 from gaussviz.models.layers import AddMirror, Fold, MeanOfMirrors, Normalise
@@ -121,7 +121,12 @@ BACKBONES = {
 
 def traits_of(architecture: Architecture) -> Traits:
     traits = (BACKBONES.get(architecture.backbone) or library_of(architecture)).traits
-    return Traits(own_code=traits.own_code) if architecture.hardening else traits
+    return Traits(own_code=traits.own_code, smoothed=True) if architecture.hardening else traits
+
+
+def is_smoothed(card: Card) -> bool:
+    """The trait, for a card whose network may come from a library that is not known here."""
+    return card.architecture.hardening is not None
 
 
 def without_end(backbone: nn.Sequential) -> nn.Sequential:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.voting import VERSION
 
 _MIXTURES, _STEPS = 8, 2000  # of the features, each rounded to so many steps of the largest
 
@@ -15,10 +16,12 @@ _MIXTURES, _STEPS = 8, 2000  # of the features, each rounded to so many steps of
 def behaviour(model: Classifier) -> str:
     """A digest of its features for a few fixed images, and of the files that define its layers. Empty for our own.
 
+    A smoothed classifier's also names its vote, so that nothing stored under another rule is used.
     The features show a change wherever it was made, and the files show one that only other images would bring out.
     """
+    vote = VERSION if model.traits.smoothed else ""
     if not model.traits.own_code:
-        return ""
+        return vote
     rng, (channels, *sides) = torch.Generator().manual_seed(0), model.card.shape
     probes = [F.interpolate(torch.rand(1, channels, n, n, generator=rng), sides, mode="bilinear") for n in (1, 4, 64)]
     features = model.trunk.embed_all(torch.cat(probes)).cpu().double().flatten().nan_to_num()
@@ -29,4 +32,4 @@ def behaviour(model: Classifier) -> str:
     for name in sorted(name for name in kinds if name.partition(".")[0] not in ("torch", "gaussviz")):
         with suppress(OSError, TypeError):  # a notebook has no file
             digest.update(inspect.getsource(inspect.getmodule(kinds[name]) or kinds[name]).encode())
-    return digest.hexdigest()[:16]
+    return vote + digest.hexdigest()[:16]

@@ -86,6 +86,7 @@ class Traits(Record):
     cpu_bfloat16: bool = False  # on a CPU, torch 2.14 gets the bfloat16 gradient of a strided kernel wrong on tiny maps
     fusable: bool = False  # `fused_lenet` has a faster form of it
     own_code: bool = False  # it runs the user's code, which may call view() and so needs the usual memory layout
+    smoothed: bool = False  # it answers by a vote of noisy copies, each of which is tested against the threshold
 
 
 class EarlierShore(Record):
@@ -110,8 +111,15 @@ class Provenance(Record):
     shore_images: int | None = None  # how many set that shore, where those were not just the validation images
     calibrated: dict[str, float] = {}  # how the shore was last moved
     earlier_shores: tuple[EarlierShore, ...] = ()  # from the oldest
+    lapsed_error: float | None = None  # the error rate that the model it was made from had promised
+    added_classes: tuple[str, ...] = ()
     interval: dict[str, Any] | None = None  # the settings of interval training, which builds it for L∞
     published_sha256: str | None = None  # of the downloaded weights that shipped islands were fitted to
+
+    @property
+    def moves(self) -> list[dict[str, float]]:
+        """How the shore was moved each time, from the first."""
+        return list(filter(None, [*(each.calibrated for each in self.earlier_shores), self.calibrated]))
 
 
 class Card(Record):
@@ -149,12 +157,9 @@ class Card(Record):
         return ("l2", "linf") if self.provenance.interval else ("l2",)
 
     def earlier_hashes(self, weights_hash: str) -> list[str]:
-        """Of the models that differ from these weights only in their shore, from the newest.
-
-        A hardened model has none: its shore takes part in the vote, and so changes its features too.
-        """
+        """Of the models that differ from these weights only in their shore, from the newest."""
         found = [weights_hash]
-        for earlier in reversed(() if self.architecture.hardening else self.provenance.earlier_shores):
+        for earlier in reversed(self.provenance.earlier_shores):
             if earlier.moved_to != found[-1]:
                 break
             found.append(earlier.weights_hash)

@@ -1,11 +1,10 @@
-"""The one classifier: normalise → backbone → head. A hardened one puts noise first, and takes a vote."""
+"""The classifier: normalise → backbone → head."""
 
 import copy
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,17 +12,15 @@ from torch import Tensor, nn
 from gaussviz.data.images import Split
 from gaussviz.device import full_precision, has_bfloat16, is_out_of_memory
 from gaussviz.errors import InputError
-from gaussviz.models.backbones import build_backbone, traits_of, without_end
-from gaussviz.models.card import Card, Hardening
-from gaussviz.models.denoiser import Denoiser
+from gaussviz.models.backbones import build_backbone, traits_of
+from gaussviz.models.card import Card
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.heads import HEADS, Head, by_rows
 from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.layers import Normalise
-from gaussviz.models.noise import Noise, generator_for
+from gaussviz.models.noise import Noise
 from gaussviz.models.reference import Reference
 from gaussviz.models.seen import Seen
-from gaussviz.models.voting import elected, votes_of
 
 T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
@@ -45,29 +42,12 @@ class Classifier(nn.Module):
         # Digits sit on a black ground. Left at zero, it matches the zero padding, which would otherwise draw a frame.
         on_black = self.traits.keeps_lengths and card.shape[0] == 1
         self.normalise = Normalise(card.shape[0], 0.0 if on_black else 0.5)
-        self.noise: Noise | None = None  # of a hardened model
-        if architecture.hardening:
-            self._build_hardened(architecture.hardening, network)
-        else:
-            self.backbone = build_backbone(card.shape, architecture, network)
+        self.backbone = self._built(network)
         self.head: Head = HEADS[architecture.head](architecture.dim, len(card.classes))
         self.head.fitted = architecture.islands is not None
 
-    def _build_hardened(self, hardening: Hardening, network: nn.Module | None) -> None:
-        changes = {"dim": hardening.features, "islands": None, "lifted": False}
-        plain, shape = self.card.architecture.model_copy(update=changes), (self.card.shape[0], *hardening.network_sides)
-        self._vote_with(without_end(build_backbone(shape, plain, network)), Denoiser())
-
-    def _vote_with(self, voter: nn.Sequential, denoiser: Denoiser) -> None:
-        """The `voter` gives each copy's features, and the `backbone` has only what follows the vote."""
-        card, hardening, sizes = self.card, self.card.architecture.hardening, self.card.architecture.islands
-        assert hardening
-        self.noise = Noise(card.shape, hardening.sigma, hardening.sides, hardening.network_sides, denoiser)
-        self.voter = voter
-        self.backbone = nn.Sequential(OrderedDict(network=nn.Identity()))
-        if sizes:
-            self.backbone.islands = IslandFeatures(hardening.features, len(card.classes), sizes)
-        self._judges = (self.islands,)  # no submodule: its `trunk` gives no φ, and must still take the vote
+    def _built(self, network: nn.Module | None) -> nn.Sequential:
+        return build_backbone(self.card.shape, self.card.architecture, network)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -88,10 +68,17 @@ class Classifier(nn.Module):
         return self if self.islands is None else self.with_parts(backbone=self.backbone[:-1])
 
     @property
+    def layers(self) -> nn.Module:
+        """From normalised pixels to the penultimate features."""
+        return self.trunk.backbone
+
+    @property
     def penultimate_dim(self) -> int:
-        if hardening := self.card.architecture.hardening:
-            return hardening.features
         return self.card.architecture.dim if (islands := self.islands) is None else islands.linear.in_features
+
+    def split_votes(self, found: Tensor) -> tuple[Tensor, Tensor]:
+        """What the `trunk` gives, as the penultimate features (N, d) and whether each answer is undecided (N,)."""
+        return found, found.new_zeros(len(found), dtype=torch.bool)
 
     def map_features(self, penultimate: Tensor) -> Tensor:
         """φ (N, d), in which the islands lie."""
@@ -132,13 +119,7 @@ class Classifier(nn.Module):
 
     def embed(self, images: Tensor) -> Tensor:
         """φ, (N, d), on the model's device."""
-        images = images.to(self.normalise.mean)
-        if self.noise is None:
-            return self._through(self.backbone, images)
-        if not len(images):
-            return self.backbone(images.new_zeros(0, self.penultimate_dim))
-        # One at a time, so that no other image in the batch can change a rounding, and with that a vote.
-        return self.backbone(torch.stack([self._elected(self.noise, image) for image in images]))
+        return self._through(self.backbone, images.to(self.normalise.mean))
 
     def _through(self, layers: nn.Module, images: Tensor) -> Tensor:
         inputs = self.normalise(images)
@@ -147,29 +128,31 @@ class Classifier(nn.Module):
         # Pooling and narrow convolutions run several times faster with the channels innermost.
         return layers(inputs.to(memory_format=torch.channels_last))
 
-    def _elected(self, noise: Noise, image: Tensor) -> Tensor:
-        """Until its islands are fitted there is nothing to vote on, and one copy stands for the image."""
-        rng, (islands,) = generator_for(image, "verdict"), self._judges
-
-        def draw(count: int) -> Tensor:
-            return self.embed_copies(noise, image[None], noise.draw(count, rng))
-
-        def judge(features: Tensor) -> tuple[Tensor, Tensor]:
-            assert islands is not None
-            log_confidences = self.head(islands(features))
-            return votes_of(log_confidences, self.is_outlier(log_confidences)), log_confidences.amax(dim=1)
-
-        return draw(1)[0] if islands is None else elected(draw, judge)
-
     def embed_copies(self, noise: Noise, images: Tensor, draws: Tensor) -> Tensor:
         """The penultimate features (N, d) of noisy copies of `images` (N or 1, C, H, W).
 
         A photo's go through the network in bfloat16 where the device has it. The noise is added before any rounding.
         """
-        images, layers = images.to(self.normalise.mean), self.trunk.backbone if self.noise is None else self.voter
+        images = images.to(self.normalise.mean)
         fits = images.dtype == torch.float32 and min(noise.network_sides) >= _BFLOAT16_SIDE and not self.traits.own_code
         with torch.autocast(self.device.type, torch.bfloat16, enabled=fits and has_bfloat16(self.device)):
-            return self._through(layers, noise(images, draws)).to(images.dtype)
+            return self._through(self.layers, noise(images, draws)).to(images.dtype)
+
+    def votes(self, log_confidences: Tensor) -> Tensor:
+        """(N,): what each noisy copy votes for under smoothing."""
+        return log_confidences.argmax(dim=1)
+
+    def random_inputs(self, count: int) -> dict[str, Tensor]:
+        """By name, what `one_pass` takes beside so many images. They are the same each time."""
+        return {}
+
+    def one_pass(self, images: Tensor, *random_inputs: Tensor) -> Tensor:
+        """The penultimate features (N, d) from one plain pass of each image, which can be traced and exported."""
+        return self.layers(self.normalise(images))
+
+    def export_metadata(self) -> dict[str, Any]:
+        """What a caller of `one_pass` must know to get this model's answers from it."""
+        return {}
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.embed(images))
@@ -186,20 +169,15 @@ class Classifier(nn.Module):
         """The log-confidences (N, c) for any number of features."""
         return by_rows(self.head, self.head, features)
 
-    def with_parts(self, **parts: nn.Module) -> "Classifier":
+    def with_parts(self, **parts: nn.Module) -> Self:
         """A classifier with another `backbone` or `head`, which shares everything else with this one."""
         other = copy.copy(self)
         other._modules = {**self._modules, **parts}
-        if self.noise is not None and other.islands is not None:
-            other._judges = (other.islands,)
         return other
 
-    def with_noise(self, card: Card, voter: nn.Sequential, denoiser: Denoiser) -> "Classifier":
-        """The hardened classifier of this `card`, whose islands and head are still to be fitted."""
-        other = self.with_parts(normalise=copy.deepcopy(self.normalise))
-        other.card, other.traits = card, traits_of(card.architecture)
-        other._vote_with(voter, denoiser)
-        return other
+    def with_layers(self, layers: nn.Module) -> Self:
+        """A classifier with other `layers`, and the same end."""
+        return self.with_parts(backbone=nn.Sequential(layers, *filter(None, [self.islands])))
 
     def is_outlier(self, log_confidences: Tensor) -> Tensor:
         """(N,): whether the top confidence is below τ = 1/c. Softmax's never is, unless it is NaN."""

@@ -1,36 +1,55 @@
-"""A hardened model's verdict: noisy copies of an image vote, and a typical one of the winners stands for it."""
+"""A smoothed classifier's verdict: PREDICT of Cohen et al. (2019), as a sequential binomial test.
 
+At each of a few fixed counts of noisy copies, the commonest vote is tested against the runner-up. The tests' one-sided
+levels add up to ERROR. If some answer has a true majority, as it has everywhere within a certified radius, another one
+can pass a test only where the votes against the true answer do, so that happens with a chance of at most ERROR.
+Without a majority the chance is at most twice that.
+"""
+
+import math
+from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+VERSION = "vote 2"  # raise it when the same copies would give another verdict
 SEA = -2  # the vote of a copy that no class accepts
-_ROUND, _MOST_COPIES = 5, 30
-_LEAD = 5  # over all other votes, which ends the count; an answer that 80% of copies give then loses 1 time in 1,000
+ERROR = 0.0005
+# By the number of copies. The first test gets half of the error, which is just enough for twelve that all agree.
+LEVELS = {12: ERROR / 2, 24: ERROR / 6, 48: ERROR / 6, 96: ERROR / 6}
+FEWEST = min(LEVELS)
+_HOPELESS = 0.6  # of the two leading answers' votes: a winner with fewer would hardly pass a later test
 
 
-def votes_of(log_confidences: Tensor, at_sea: Tensor) -> Tensor:
-    """(N,): each copy's class, or SEA."""
-    return log_confidences.argmax(dim=1).masked_fill(at_sea, SEA)
+def p_value(winner: int, runner_up: int) -> float:
+    """The chance of such a lead, or a larger one, between two answers that are equally likely."""
+    total = winner + runner_up
+    return sum(math.comb(total, count) for count in range(winner, total + 1)) / 2**total
 
 
-def elected(draw: Callable[[int], Tensor], judge: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
-    """(d,): the features of the winning copy whose confidence is nearest to the median of all.
+class Election(NamedTuple):
+    features: Tensor  # (d,), of the copy that stands for the image
+    decided: bool
+    copies: int
 
-    Their gradient is that of the mean of the first copies, as one copy's alone would lead an attack astray.
-    draw: the features of so many more copies. judge: their votes, and their top log-confidences.
+
+def elect(first: Tensor, draw: Callable[[int], Tensor], judge: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Election:
+    """Of the winning copies, the one whose confidence is nearest to the median of all stands for the image.
+
+    first: the features of the first few copies. draw: those of so many more. judge: their votes, and log-confidences.
     """
-    first = draw(_ROUND)
-    with torch.no_grad():
-        features = first.detach()
-        while True:
-            votes, tops = (part.cpu() for part in judge(features))
-            winners = votes == votes.mode().values
-            if 2 * winners.sum() - len(votes) >= _LEAD or len(votes) >= _MOST_COPIES:
-                break
-            features = torch.cat([features, draw(_ROUND)])
-        from_middle = (tops.argsort(stable=True).argsort() - (len(votes) - 1) / 2).abs()
-        chosen = features[int(from_middle.masked_fill(~winners, torch.inf).argmin())]
-    mean = first.mean(dim=0)
-    return chosen + (mean - mean.detach())
+    features = first
+    for count, level in LEVELS.items():
+        features = torch.cat([features, draw(count - len(features))])
+        votes, log_confidences = (part.cpu() for part in judge(features))
+        winner, runner_up, *_ = sorted([0, *Counter(votes.tolist()).values()], reverse=True)
+        decided = p_value(winner, runner_up) <= level
+        if decided or (count > FEWEST and winner < _HOPELESS * (winner + runner_up)):
+            break
+    tops, nearest = log_confidences.max(dim=1)
+    ballots = votes if decided else nearest
+    from_middle = (tops.argsort(stable=True).argsort() - (count - 1) / 2).abs()
+    chosen = int(from_middle.masked_fill(ballots != ballots.mode().values, torch.inf).argmin())
+    return Election(features[chosen], decided, count)

@@ -5,7 +5,6 @@ from itertools import combinations
 from typing import Literal, NamedTuple, TypeVar
 
 from gaussviz.data.sets import DATA_SETS
-from gaussviz.formats import floored
 from gaussviz.paper.protocol import PAPER_ATTACKS, PAPER_EPS
 from gaussviz.results import AttackResult, Evaluation, Share
 
@@ -40,7 +39,7 @@ def _protocol(run: Evaluation) -> dict[str, AttackResult]:
 
 
 def _worst(run: Evaluation) -> AttackResult:
-    return _measured(run.paper).worst["pgd-linf"]
+    return _measured(_measured(run.paper).worst.get("pgd-linf"))
 
 
 def _status(holds: bool) -> Status:
@@ -144,12 +143,12 @@ def theorem_one(softmax: Evaluation) -> Finding:
 
 def theorem_two(gauss: Evaluation) -> Finding:
     proofs = _measured(gauss.certificates)
-    gap = _measured(proofs.median_attack_over_radius)
+    gap = _measured(proofs.lipschitz_gap)
     return Finding(
         "Holds" if gap < 10 else "Partly",
-        "The proof is sound. The median certified radius is {:g} in L2, and the smallest attacks found are {:,.0f} "
-        "times larger; within 10 times would count as useful.",
-        (float(floored(proofs.median_radius, 2)), gap),
+        "The proof is sound. In the median of {:,} images, the smallest attack found is {:,.0f} times as large as the "
+        "radius that it proves; within 10 times would count as useful.",
+        (len(proofs.smallest_attacks), gap),
     )
 
 

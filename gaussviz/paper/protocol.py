@@ -23,6 +23,8 @@ PAPER_ATTACKS = {
     "pgd-l2": PaperAttack("PGD L2", "l2", "L2PGDAttack", _PGD),
     "cw": PaperAttack("C&W", None, None, {}),
 }
+# Of the worst case that stands beside each. Within L∞ 1 lies every image.
+PAPER_BUDGETS = {name: (each.norm, PAPER_EPS) if each.norm else ("linf", 1.0) for name, each in PAPER_ATTACKS.items()}
 
 
 def paper_attack(

@@ -45,16 +45,17 @@ def certified_curves(evaluation: Evaluation) -> list[Curve]:
     """The share of the attacked images that stay correct, against L2 radius. The truth lies between the two curves."""
     if evaluation.certificates is None:
         return []
-    measured = evaluation.certificates.best()
-    found = [size for size in measured.smallest_attacks if size]
+    measured = evaluation.certificates
+    smallest = measured.smallest_attacks[: len(measured.radii) or None]
+    found = [size for size in smallest if size]
     end = 1.25 * float(np.quantile(found, 0.95)) if found else 1.0
     if len(sweep := evaluation.sweep("l2")) > 2:  # so that models with the same budgets share an axis
         end = 7 / 6 * (sweep[-1].eps or 1)
     radii = np.linspace(0, end, 176)
-    attacks = [np.inf if size is None else size for size in measured.smallest_attacks]
+    attacks = [np.inf if size is None else size for size in smallest]
     return [
         Curve(name, radii.tolist(), (np.array(sizes) > radii[:, None]).mean(axis=1).tolist())
-        for name, sizes in (("certified", measured.radii), ("under attack", attacks))
+        for name, sizes in (("certified", measured.radii[: len(smallest)] or [0]), ("under attack", attacks))
     ]
 
 

@@ -31,7 +31,7 @@ def adapted(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     In float64 the sums are exact, so every machine gets the same bits.
     """
     with safetensors.safe_open(PATH, "pt") as file:
-        trained_on, factors = file.metadata()["network_sha256"], safetensors.torch.load(PATH.read_bytes())
+        trained_on, factors = file.metadata()["network_sha256"], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if _identity(weights, layers := _layers(factors)) != trained_on:
         return {}
 

@@ -14,7 +14,7 @@ from torch import nn
 
 from gaussviz.device import choose_device
 from gaussviz.errors import AlreadyExistsError, InputError
-from gaussviz.filesystem import check_free
+from gaussviz.filesystem import check_free, check_writable
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.store import SHIPPED, checkpoint, hub, models_folder
@@ -79,6 +79,7 @@ def destination(name: str | Path, force: bool) -> Path:
     is_path = isinstance(name, Path) or name.endswith(checkpoint.SUFFIX)
     path = Path(name).expanduser() if is_path else user_path(str(name))
     check_free(path, force)
+    check_writable(path)
     if not (force or is_path) and (name in _paths() or name in hub.SOURCES):
         raise AlreadyExistsError(f"A model called {name}")
     return path

@@ -15,7 +15,8 @@ from torch.overrides import TorchFunctionMode
 
 from gaussviz.errors import InputError
 from gaussviz.filesystem import write_atomically
-from gaussviz.models.backbones import traits_of
+from gaussviz.models import voting
+from gaussviz.models.backbones import is_smoothed, traits_of
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.foreign import library_of
@@ -23,6 +24,7 @@ from gaussviz.models.foreign.user_module import own_copy
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.reference import Reference
 from gaussviz.models.seen import PREFIX, Seen
+from gaussviz.models.smoothed import build_classifier
 from gaussviz.store import derived
 
 _SHAPED = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
@@ -61,6 +63,7 @@ FORMAT_VERSION = 4
 _LARGEST_INPUT = 3 * 1024 * 1024  # values of one image
 SUFFIX = ".safetensors"
 _KEY = "gaussviz"
+_BY_THE_VOTE = ("validation_rejected", "test_rejected", "certified")
 REFERENCE = "reference.safetensors"  # beside a shipped checkpoint whose format has no place for training features
 
 
@@ -91,10 +94,15 @@ def write(
 
 
 def _upgraded(card: Card) -> Card:
-    """Format 2 stored agreement with a network's own labels under the name of accuracy."""
-    if not card.model_labelled:
-        return card
-    results = {name.replace("accuracy", "agreement"): value for name, value in card.results.items()}
+    """Format 2 stored agreement with a network's own labels under the name of accuracy.
+
+    The shares that a hardened model rejected or certified under an earlier vote are withdrawn.
+    """
+    results = card.results
+    if card.model_labelled:
+        results = {name.replace("accuracy", "agreement"): value for name, value in results.items()}
+    if is_smoothed(card) and card.recipe.get("vote") != voting.VERSION:
+        results = {name: value for name, value in results.items() if name not in _BY_THE_VOTE}
     return card.model_copy(update={"results": results})
 
 
@@ -140,9 +148,11 @@ def read_tensors(path: Path) -> tuple[Card, dict[str, Tensor], Reference | None]
     return card, tensors, reference
 
 
-def _read_seen(path: Path) -> Seen | None:
+def read_seen(path: Path) -> Seen | None:
+    """As copies: a tensor of the file's own would keep it mapped, and Windows could then not replace or delete it."""
     with safe_open(path, "pt") as file:
-        return Seen.pop_from({name: file.get_tensor(name) for name in file.keys() if name.startswith(PREFIX)})  # noqa: SIM118
+        names = [name for name in file.keys() if name.startswith(PREFIX)]  # noqa: SIM118
+        return Seen.pop_from({name: file.get_tensor(name).clone() for name in names})
 
 
 def stated(path: Path) -> str:
@@ -166,12 +176,12 @@ def _built(card: Card, tensors: dict[str, Tensor], module: nn.Module | None) -> 
             torch.device("meta"),
             _MemoryLimit(tensors),
         ):  # a library's constructor may read values
-            model = Classifier(card)
+            model = build_classifier(card)
     if model is not None:
         model.load_state_dict(tensors, assign=True)
     if model is None or not _is_whole(model):  # a foreign network may hold tensors that its state leaves out
         with _MemoryLimit(tensors):
-            model = Classifier(card, module)
+            model = build_classifier(card, module)
         model.load_state_dict(tensors, assign=True)
     return model
 
@@ -205,6 +215,6 @@ def read(path: Path, module: nn.Module | None = None) -> Classifier:
         raise InputError(f"{path.name} is damaged: its weights do not fit the network that it describes.") from error
     if reference and not reference.fits(model.penultimate_dim):
         raise InputError(f"{path.name} is damaged: its training features do not fit its network.")
-    model.reference, model.seen = reference, _read_seen(path)
+    model.reference, model.seen = reference, read_seen(path)
     _check_shape(model.eval(), path)
     return model.requires_grad_(False)

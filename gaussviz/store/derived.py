@@ -55,7 +55,7 @@ def read_features(
     for path in _existing(weights_hash, f"{key}.safetensors"):
         with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
             made_from = file.metadata()["images"], file.metadata().get("behaviour", "")
-            if images is None or made_from == (images.digest, behaviour):
+            if made_from[1] == behaviour and (images is None or made_from[0] == images.digest):
                 features = file.get_tensor("features") * float(file.metadata().get("unit", 1))
                 return features, images.images.labels if images else file.get_tensor("labels").long()
     return None

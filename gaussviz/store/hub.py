@@ -6,19 +6,18 @@ What we fitted to one ships in checkpoints/fitted, as a checkpoint without the p
 
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from gaussviz.data.sources.classes import imagenet_classes
 from gaussviz.errors import InputError
+from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.foreign import identify, library_of
 from gaussviz.models.foreign.last_layer import find_last_layer
 from gaussviz.models.foreign.library import InputSpec
 from gaussviz.models.hashing import tensors_hash
-from gaussviz.models.seen import Seen
 from gaussviz.store import SHIPPED, checkpoint
 from gaussviz.store.adapter import adapted
 from gaussviz.store.denoiser import shipped_denoiser
@@ -74,7 +73,7 @@ def _frozen_part(card: Card) -> dict[str, Tensor]:
     """
     weights = library_of(card.architecture).download(card.architecture).half().float().state_dict()
     del weights["pos_embed"]
-    if not card.architecture.hardening:
+    if not is_smoothed(card):
         return {f"backbone.network.{key}": value for key, value in weights.items()}
     voter = {f"voter.network.{key}": value for key, value in (weights | adapted(weights)).items()}
     return voter | shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
@@ -98,5 +97,4 @@ def fetch(name: str, path: Path) -> None:
     if tensors_hash(published) != card.provenance.published_sha256:
         raise InputError(f"The weights of {SOURCES[name]} are no longer those that {name} was fitted to.")
     weights = {"head.centroids": torch.eye(len(card.classes), card.architecture.dim)} | published | fitted
-    seen = Seen.pop_from(safetensors.torch.load_file(fitted_path(name)))
-    checkpoint.write(card, weights, reference, path, seen)
+    checkpoint.write(card, weights, reference, path, checkpoint.read_seen(fitted_path(name)))

@@ -14,6 +14,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from gaussviz.filesystem import changing, write_atomically
+from gaussviz.models import voting
+from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Card, Record
 from gaussviz.store.derived import derived_path
 
@@ -29,7 +31,8 @@ class Basis(Record):
     def of(cls, card: Card, images: str, behaviour: str = "") -> "Basis":
         fields = {"classes", "shape", "preparation", "crop", "sample_range", "architecture"}
         parts = card.model_dump(mode="json", include=fields, exclude_defaults=True)
-        deciding = json.dumps([parts, card.model_labelled], sort_keys=True)
+        vote = [voting.VERSION] * is_smoothed(card)
+        deciding = json.dumps([parts, card.model_labelled, *vote], sort_keys=True)
         return cls(card=hashlib.sha256(deciding.encode()).hexdigest()[:16], images=images, behaviour=behaviour)
 
 

@@ -6,25 +6,40 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Annotated, Any, Literal
 
 import psutil
 import safetensors.torch
 from filelock import FileLock, Timeout
-from pydantic import AliasChoices, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, Message, Part, Setting
 from gaussviz.filesystem import write_atomically
 from gaussviz.models.card import Record
 from gaussviz.store import models_folder
 from gaussviz.store.checkpoint import read_card
 
 Kind = Literal["train", "adopt", "evaluate", "harden"]
+MAKING: tuple[Kind, ...] = ("train", "adopt", "harden")  # the kinds that end by saving their target
 RESTART = "--restart"  # discards a run's saved progress, so it is never kept for the next attempt
 _LOG_TAIL = 1500  # characters
 _HELD: dict[Path, FileLock] = {}  # the locks of this process's own jobs, by their folders
+
+
+def _to_parts(text: str) -> str | list[Part]:
+    return list(text.parts) if isinstance(text, Message) else text
+
+
+def _from_parts(stored: str | list[str | list[str]]) -> str:
+    if isinstance(stored, str):
+        return stored
+    return Message(*(part if isinstance(part, str) else Setting(*part) for part in stored))
+
+
+# A message keeps the settings that it names, so that the app can word them as its own fields.
+Text = Annotated[str, PlainValidator(_from_parts), PlainSerializer(_to_parts, Any)]
 
 
 class EpochMetrics(Record):
@@ -50,8 +65,9 @@ class Job(Record):
     done: float = 0  # share of the stage
     left: float | None = None  # seconds of the stage, by its pace so far
     history: tuple[EpochMetrics, ...] = Field((), validation_alias=AliasChoices("history", "laps"))  # 0.2.0 wrote laps
-    notes: tuple[str, ...] = ()
-    message: str = ""  # the result, or the cause of failure
+    notes: tuple[Text, ...] = ()
+    original: tuple[str, str] | None = None  # the argument that names the model it starts from, and that one's hash
+    message: Text = ""  # the result, or the cause of failure
     error: str = ""  # the name of the exception that it failed with
     starting: bool = False  # it has been launched, but has not yet written this record itself
 
@@ -159,6 +175,18 @@ def check_idle(kind: Kind, target: Path) -> None:
     job = find(kind, target)
     if job and job.state == "running" and job.pid not in (os.getpid(), os.getppid()):
         raise InputError(f"Another process is at work on {job.name} already: `gaussviz {job.kind}`, number {job.pid}.")
+
+
+def check_unreserved(target: Path) -> None:
+    """A job that is making a model holds its name until it ends."""
+    for kind in MAKING:
+        check_idle(kind, target)
+
+
+def check_can_start(kind: Kind, target: Path) -> None:
+    if kind in MAKING:
+        check_unreserved(target)
+    check_idle(kind, target)
 
 
 def enter(kind: Kind, target: Path, arguments: list[str], pid: int, directory: Path) -> Job:

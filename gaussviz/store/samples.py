@@ -40,11 +40,16 @@ def _training_key(key: str) -> str:
     return f"{key}-training"
 
 
+def _added_key(key: str) -> str:
+    return f"{key}-added"
+
+
 @dataclass(frozen=True)
 class AddedData(TrainingData):
     """Of a model that has gained a class. Its `training` images are only those of that class."""
 
     earlier_thumbnails: ImageSet | None = None
+    added: Split | None = None  # training images of every class that it has gained, which may come from no folder
 
 
 class Rest(NamedTuple):
@@ -67,6 +72,10 @@ def _files(data: TrainingData, split: Split) -> tuple[str, ...]:
     return tuple(data.files[row] for row in split.rows.tolist()) if data.files else ()
 
 
+def _stored(images: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    return images.pixels[images.rows], images.labels.clone()
+
+
 def _thumbnails(data: TrainingData) -> ImageSet:
     """Of the first training images of each class, which are those whose features a model keeps."""
     described, kept = data.description, data.training.at_most(MOST_IMAGES)
@@ -85,12 +94,14 @@ def _samples(data: TrainingData) -> Iterator[_Kept]:
     """The test images, the validation images and the training images' thumbnails, as many as are kept."""
     described = data.description
     yield _Kept(_thumbnails(data), None)
+    if isinstance(data, AddedData) and data.added:
+        yield _Kept(ImageSet(_added_key(described.data), "", described.classes, Split.of(*_stored(data.added))), None)
     for key, split in ((described.data, data.test), (validation_key(described.data), data.validation)):
         if not split:
             continue
         count = SAMPLE_BYTES // split.pixels[0].nbytes
         kept, others = split.part(slice(count)), split.part(slice(count, None))
-        images, files = Split.of(kept.pixels[kept.rows], kept.labels.clone()), _files(data, kept)
+        images, files = Split.of(*_stored(kept)), _files(data, kept)
         rest = Rest(str(data.origin or ""), image_hashes(others).tolist(), others.labels.tolist()) if others else None
         yield _Kept(ImageSet(key, described.title or described.data, described.classes, images, files), rest)
 
@@ -138,8 +149,9 @@ def discard_samples(key: str) -> None:
     for cache_key in noted(key, "decoded"):
         forget_decoded(cache_key.decode())
     path = samples_path(key)
-    others = map(samples_path, (validation_key(key), _training_key(key)))
-    for file in (path, *others, path.with_suffix(".users"), path.with_suffix(".decoded")):
+    others = map(samples_path, (validation_key(key), _training_key(key), _added_key(key)))
+    _read.cache_clear()  # which unmaps the files
+    for file in (path, *others, *map(path.with_suffix, (".users", ".decoded", ".origins"))):
         with suppress(OSError):  # Windows keeps a file that is still mapped
             file.unlink()
 
@@ -167,6 +179,10 @@ def image_set(key: str, shape: Shape) -> ImageSet | None:
     """None where the images are not on this computer, or have another shape."""
     found = builtin.find(key, shape) or (kept.images if (kept := _kept(key)) else None)
     return found if found and found.images.pixels.shape[1:] == shape else None
+
+
+def added_images(key: str) -> Split | None:
+    return kept.images.images if (kept := _kept(_added_key(key))) else None
 
 
 def training_thumbnails(key: str) -> ImageSet | None:

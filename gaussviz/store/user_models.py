@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import get_args
@@ -11,19 +11,13 @@ from gaussviz.data import sets
 from gaussviz.data.images import TrainingData
 from gaussviz.errors import AlreadyExistsError, InputError
 from gaussviz.filesystem import changing
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.store import SHIPPED, checkpoint, derived, models_folder, runs, samples
+from gaussviz.store import SHIPPED, checkpoint, derived, models_folder, origins, runs, samples
 from gaussviz.store.catalogue import Entry, catalogue, destination, user_path
 from gaussviz.store.checkpoint import SUFFIX
-
-_ORIGIN = "origin.txt"  # beside the model and not in it, since a checkpoint may be shared
-
-
-def origin_of(card: Card, weights_hash: str) -> Path | None:
-    """The folder or table that a model was made from on this computer, if that is still there."""
-    found = filter(None, (derived.read(each, _ORIGIN) for each in (weights_hash, *card.earlier_hashes(weights_hash))))
-    return next((path for text in found if (path := Path(os.fsdecode(text))).exists()), None)
+from gaussviz.store.origins import Origin
 
 
 def entry_at(path: Path) -> Entry | None:
@@ -45,20 +39,72 @@ def _whole_store() -> Iterator[None]:
         yield
 
 
-def save_model(model: Classifier, path: Path, force: bool, data: TrainingData | None = None) -> None:
-    """It waits for whoever is changing that file. The place is checked again, since training may have taken days."""
+def place_for(name: str | Path | None, force: bool) -> Path | None:
+    """The `destination` of a model that is about to be made, unless a running job has reserved it."""
+    path = None if name is None else destination(name, force)
+    if path:
+        runs.check_unreserved(path)
+    return path
+
+
+def _origins(data: TrainingData, inherited: Sequence[Origin]) -> list[Origin]:
+    added = data.description.classes[-1] if isinstance(data, samples.AddedData) else None
+    return [*inherited, *([Origin(data.origin, added)] if data.origin else [])]
+
+
+def save_model(
+    model: Classifier,
+    path: Path | None,
+    force: bool,
+    data: TrainingData | None = None,
+    listener: Listener = QUIET,
+    inherited: Sequence[Origin] = (),
+) -> None:
+    """Save it, with some of its `data` and their origins. Without a `path`, those are only held in this process.
+
+    It waits for whoever is changing that file. The place is checked again, since training may have taken days.
+    """
+    key = model.card.data
+    data = None if key in sets.DATA_SETS else data
+    if path is None:
+        _hold(data, inherited)
+        return
     with changing(path), _whole_store():
-        replaced, key = entry_at(destination(path, force)), model.card.data
-        if data and key not in sets.DATA_SETS:
-            samples.save_samples(data)
-        if path.resolve().parent != models_folder().resolve():
-            samples.note(key, "users", bytes(path.resolve()))
+        replaced, elsewhere = entry_at(place_for(path, force) or path), not _is_in_folder(path)
+        try:
+            if data:
+                samples.save_samples(data)
+                origins.save(key, _origins(data, inherited))
+            if elsewhere:
+                samples.note(key, "users", bytes(path.resolve()))
+        except OSError as error:
+            if not elsewhere:
+                raise
+            listener.note(f"Its test images are not kept, as the models folder cannot be written: {error.strerror}.")
+            _hold(data, inherited)
         checkpoint.save(model, path)
-        if data and data.origin:
-            with suppress(OSError):
-                derived.write(model.weights_hash(), _ORIGIN, os.fsencode(data.origin))
         if replaced:
             _discard_unused(replaced)
+        if replaced and _first_hash(replaced.card, replaced.weights_hash) != _first_hash(
+            model.card, model.weights_hash()
+        ):
+            for job in (job for job in _jobs(path) if job.state == "done"):  # their figures are of another model
+                runs.forget(job)
+
+
+def _hold(data: TrainingData | None, inherited: Sequence[Origin]) -> None:
+    if data:
+        samples.hold_samples(data)
+        origins.hold(data.description.data, _origins(data, inherited))
+
+
+def _is_in_folder(path: Path) -> bool:
+    return path.resolve().parent == models_folder().resolve()
+
+
+def _first_hash(card: Card, weights_hash: str) -> str:
+    """Of its weights before any move of the shore."""
+    return [weights_hash, *card.earlier_hashes(weights_hash)][-1]
 
 
 def _discard_unused(gone: Entry) -> None:

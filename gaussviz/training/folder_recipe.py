@@ -1,6 +1,7 @@
 """A recipe and its data for a user's folder: the defaults in recipes/folder.toml, fitted to the images."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +16,16 @@ from gaussviz.data.sources import Source
 from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.pixel_cache import typical_shape
 from gaussviz.data.sources.splitting import folder_data
-from gaussviz.errors import InputError, check_choice
+from gaussviz.errors import InputError, Setting, check_choice
 from gaussviz.listener import Listener
 from gaussviz.models.foreign import identify
 from gaussviz.models.foreign.last_layer import find_last_layer, run_on
 from gaussviz.models.foreign.library import SMALLEST_SIDE, InputSpec, check_side
+from gaussviz.models.pretrained import PRETRAINED, USUAL, Pretrained
 from gaussviz.training.methods import METHODS, folder_methods, method_named
 from gaussviz.training.recipes import Recipe, checked, tables
 
-OWN_BACKBONES, FROZEN = ("compact", "lenet"), "frozen"
+OWN_BACKBONES = ("compact", "lenet")
 USUAL_SIDE = 64
 _PHOTO_SIDES = {3: 32, 1: 96}  # from which images count as photos, by their channels
 _LARGEST_NAMED_SIDE = 512  # a transformer whose own is larger is built for 224
@@ -42,32 +44,37 @@ class TrainOptions:
     epochs: int | None = None
 
     def __post_init__(self) -> None:
-        if (typed := (self.backbone or "").strip().lower()) in (*OWN_BACKBONES, FROZEN):
+        if (typed := (self.backbone or "").strip().lower()) in (*OWN_BACKBONES, *PRETRAINED):
             object.__setattr__(self, "backbone", typed)
 
 
-def frozen_side(source: Source, options: TrainOptions, tuned: bool, listener: Listener) -> int | None:
-    """The input's side if the frozen pretrained backbone is to be used, as it is by default for photos.
+def frozen_backbone(source: Source, options: TrainOptions, tuned: Sequence[str]) -> tuple[Pretrained, int] | None:
+    """The pretrained backbone and its input's side if one is to be used, as it is by default for photos.
 
-    `tuned` where the user has given settings that only a training run has.
+    `tuned` names the given settings that only a training run has. No setting changes the kind of model unasked.
     """
     check_side(options.size)
-    trains = tuned or options.dim is not None or options.epochs is not None
     usual = options.method == "gauss" and options.pretrained
-    if options.backbone == FROZEN and (trains or not usual):
-        raise InputError("The frozen backbone makes a Gauss network without training: leave out the other settings.")
-    if options.backbone not in (None, FROZEN) or not usual:
+    if options.backbone in PRETRAINED and not usual:
+        raise InputError("A frozen backbone makes a Gauss network from its published weights: choose another network.")
+    if options.backbone not in (None, *PRETRAINED) or not usual:
         return None
     channels, side = typical_shape(source)
     if options.backbone is None and side < _PHOTO_SIDES[channels]:
         return None
-    if trains:
-        listener.note(
-            "With --dim, --epochs, --learning-rate or --batch-size, a network is trained from scratch. "
-            "Without them photos get a frozen pretrained one, which needs far fewer images."
+    backbone = PRETRAINED[options.backbone or USUAL]
+    if trains := [name for name in ("dim", "epochs") if getattr(options, name) is not None] + [*tuned]:
+        raise InputError(
+            f"Photos get a frozen {backbone.title}, which is not trained and has no use for ",
+            Setting(trains[0]),
+            ": leave that out, fine-tune a timm network such as ",
+            Setting("backbone", "resnet18.a1_in1k"),
+            ", or train from scratch with ",
+            Setting("backbone", "compact"),
+            ".",
         )
-        return None
-    return options.size or input_side(side, len(source.items if isinstance(source, FolderScan) else source))
+    count = len(source.items if isinstance(source, FolderScan) else source)
+    return backbone, options.size or input_side(backbone, side, count)
 
 
 def _own_network(options: TrainOptions, source: Source) -> tuple[dict[str, Any], Shape, float]:

@@ -12,11 +12,12 @@ from gaussviz.data.images import Split, TrainingData
 from gaussviz.data.sets import DATA_SETS, training_data
 from gaussviz.data.sources import DataSource, Source, open_source
 from gaussviz.data.sources.splitting import folder_data
-from gaussviz.errors import InputError
+from gaussviz.errors import DATA, InputError, Setting
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
 from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.pretrained import Pretrained
 from gaussviz.models.reference import Reference
 from gaussviz.store.runs import discard_progress, progress_file
 from gaussviz.store.user_models import save_model
@@ -68,9 +69,9 @@ class TrainingRequest:
 
     def __post_init__(self) -> None:
         if self.recipe is None and self.data is None:
-            raise InputError("Name a recipe, such as mnist-gauss, or give your own images with --data FOLDER.")
+            raise InputError("Name a recipe, such as mnist-gauss, or give your own images with ", DATA, ".")
         if self.options.size and self.data is None:
-            raise InputError("A recipe has its own size; that option is for --data.")
+            raise InputError("A recipe has its own size; that option is for ", DATA, ".")
         if (self.options.dim or 0) > _MOST_FEATURES:
             raise InputError(f"The number of features can be at most {_MOST_FEATURES:,}.")
         self.named(self.recipe or "mnist-gauss")  # any recipe shows whether the numbers are possible
@@ -94,22 +95,23 @@ def _recipe_and_data(
     if source is not None:
         return folder_recipe.on_folder(named, source, request.options.size, listener)
     if named.data not in DATA_SETS:
-        raise InputError(f"The recipe {request.recipe} needs its images: add --data FOLDER.")
+        raise InputError(f"The recipe {request.recipe} needs its images: give them with ", DATA, ".")
     listener.stage(f"Opening {DATA_SETS[named.data].title}", 0)
     return named, training_data(named.data)
 
 
 def _frozen(
-    request: TrainingRequest, source: Source, side: int, device: torch.device, listener: Listener
+    request: TrainingRequest, source: Source, backbone: Pretrained, side: int, device: torch.device, listener: Listener
 ) -> tuple[Classifier, Tensor, TrainingData]:
-    listener.stage(f"Opening DINOv2-S, which is downloaded once ({frozen.FROZEN_MEGABYTES} MB)", 0)
+    listener.stage(f"Opening {backbone.title}, which is downloaded once ({backbone.megabytes} MB)", 0)
     try:
-        network = frozen.download_backbone(side)
+        network = frozen.download_backbone(backbone, side)
     except InputError as error:
-        raise InputError(f"{str(error).rstrip('.')}; --backbone compact trains without a download.") from error
+        remedy = Setting("backbone", "compact")
+        raise InputError(f"{str(error).rstrip('.')}; ", remedy, " trains without a download.") from error
     data = folder_data(source, (3, side, side), 1.0, listener)
     settings: dict[str, Any] = {"flip": bool(request.flip), "noise": request.noise or 0, "seed": request.seed or 0}
-    return *frozen.train_frozen(network, data, device, listener, **settings), data
+    return *frozen.train_frozen(backbone, network, data, device, listener, **settings), data
 
 
 def train_and_save(
@@ -125,14 +127,15 @@ def train_and_save(
 
     A stopped run goes on from its last epoch, unless it is to `restart`.
     """
-    source, side = None if request.data is None else open_source(request.data, listener), None
+    source, pretrained = None if request.data is None else open_source(request.data, listener), None
     if source is not None and request.recipe is None:
-        tuned = request.learning_rate is not None or request.batch_size is not None
-        side = folder_recipe.frozen_side(source, request.options, tuned, listener)
-    if source is not None and side:
+        given = {"learning-rate": request.learning_rate, "batch-size": request.batch_size}
+        tuned = [name for name, value in given.items() if value is not None]
+        pretrained = folder_recipe.frozen_backbone(source, request.options, tuned)
+    if source is not None and pretrained:
         if not distributed.is_main():
             return None
-        model, test, data = _frozen(request, source, side, device, listener)
+        model, test, data = _frozen(request, source, *pretrained, device, listener)
     else:
         chosen, data = _recipe_and_data(request, source, listener)
         check_progress(progress_file(path), chosen, restart)
@@ -140,7 +143,7 @@ def train_and_save(
         model, test = run(chosen, data, progress_file(path), device, listener)
         if not distributed.is_main():
             return None
-    save_model(model, path, force, data)
+    save_model(model, path, force, data, listener)
     discard_progress(progress_file(path))
     keep_test_features(model, test)
     return model

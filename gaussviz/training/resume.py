@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from gaussviz.errors import StaleProgressError
+from gaussviz.errors import Setting, StaleProgressError
 from gaussviz.store.runs import discard_progress, progress_metadata, read_progress, write_progress
 from gaussviz.training import distributed
 from gaussviz.training.recipes import Recipe
@@ -33,7 +33,9 @@ def check_progress(path: Path, recipe: Recipe, restart: bool) -> None:
     elif (saved := _saved_recipe(path)) and not _same(saved, recipe):
         raise StaleProgressError(
             f"The {'images' if saved.data != recipe.data else 'options'} have changed since this run was stopped after "
-            f"epoch {progress_metadata(path)['epochs_done']}: put them back to go on, or pass --restart to start again."
+            f"epoch {progress_metadata(path)['epochs_done']}: put them back to go on, or use ",
+            Setting("restart"),
+            " to start again.",
         )
 
 

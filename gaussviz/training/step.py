@@ -8,7 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gaussviz.data.images import Labelled
 from gaussviz.device import is_out_of_memory
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, Setting
 from gaussviz.training import distributed
 from gaussviz.training.methods.base import Method
 
@@ -50,7 +50,9 @@ class Gradient:
                     raise
                 self.pieces *= 2
             if len(batch.labels) // self.pieces < SMALLEST_PIECE:
-                raise InputError("The device has too little memory for this network; try a smaller one, or --size.")
+                raise InputError(
+                    "The device has too little memory for this network; try a smaller one, or ", Setting("size"), "."
+                )
         if self._shared:
             self._shared().backward()
         return loss

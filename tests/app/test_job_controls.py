@@ -4,7 +4,8 @@ import sys
 
 from streamlit.testing.v1 import AppTest
 
-from app.widgets.job_status import in_form_words
+from app.frontend.field_names import in_form_words
+from gaussviz.errors import DATA, InputError, Message, Setting, settings
 from gaussviz.store import runs
 
 
@@ -40,6 +41,16 @@ def test_the_bar_moves_though_every_look_finds_a_new_epoch(models_folder):
     assert 'value="0.250"' in app.run().get("html")[0].proto.body
 
 
-def test_a_message_names_the_forms_fields_and_keeps_whole_commands():
-    said = "With --dim, --epochs, --learning-rate or --batch-size, use --class or `gaussviz calibrate --data`; a--size."
-    assert in_form_words(said) == "With “Features” or “Epochs”, use “Classes” or `gaussviz calibrate --data`; a--size."
+def test_a_jobs_messages_name_the_forms_fields_and_leave_a_users_text_alone(models_folder):
+    error = InputError("--size.png is too small: give ", settings(("size", "mean", "std"), "or"), ".")
+    note = Message("Use ", Setting("backbone", "compact"), " on ", DATA, ".")
+    assert (str(error), note) == (
+        "--size.png is too small: give --size, --mean or --std.",
+        "Use --backbone compact on --data.",
+    )
+    job = runs.enter("train", models_folder / "birds.safetensors", [], os.getpid(), models_folder)
+    job.model_copy(update={"state": "failed", "message": str(error), "notes": (note, "Plain.")}).write()
+    (read,) = runs.jobs("train")
+    assert [in_form_words(each) for each in read.notes] == ["Use “Network” set to compact on “Folder”.", "Plain."]
+    shown = AppTest.from_function(page, default_timeout=60).run().get("html")[0].proto.body
+    assert "--size.png is too small: give “Input size”, “Mean” or “Standard deviation”." in shown

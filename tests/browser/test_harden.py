@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import gaussviz
-from gaussviz.certificates.by_smoothing import growing_proofs
+from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.radii import Prover
 from gaussviz.formats import floored
 from gaussviz.inference.features import familiar_images
@@ -37,7 +37,7 @@ def test_the_button_makes_a_model_whose_verdict_is_proven(visit, colours):
 
     model = gaussviz.load(colours)
     image = familiar_images(model).images.take(slice(1)).images
-    *_, proof = growing_proofs(Prover(model), image[0])
+    *_, proof = Vote().growing(Prover(model), image[0])
     page = visit(f"/inspect?model=colours-hardened&image={model.card.data}-0")
     expect(field(page, "radius")).to_have_text(floored(proof.headline(bool(gaussviz.predict(model, image).outlier))))
     expect(page.locator(".gv-verdict")).to_contain_text(f"with probability 99.9%, from {proof.draws} noisy copies")

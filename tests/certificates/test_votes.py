@@ -1,5 +1,6 @@
 """Shrinking, the stopping rule and the sea's votes, against classifiers whose true radius is known."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -8,20 +9,23 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom, norm
+from scipy.stats import binom, binomtest, norm
 from torch import nn
 
 import gaussviz
-from gaussviz.certificates.by_smoothing import looks_at
+from gaussviz.certificates.by_smoothing import Smoothing
+from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.confidence import ALPHA, StoppingRule
 from gaussviz.certificates.pictured import change_of_size
 from gaussviz.certificates.radii import Prover
 from gaussviz.models import noise as noise_module
-from gaussviz.models.card import Hardening
+from gaussviz.models import voting
+from gaussviz.models.card import Hardening, IslandSizes
 from gaussviz.models.heads import GaussHead
+from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.module_wrapper import as_classifier
 from gaussviz.models.noise import Noise, resized, stretch
-from gaussviz.models.voting import SEA, elected
+from gaussviz.models.smoothed import SmoothedClassifier
 from tests.helpers.standins import untrained
 
 SIDES = st.tuples(st.integers(1, 9), st.integers(1, 9))
@@ -73,7 +77,9 @@ def overstated(sides):
         Prover(as_classifier(nn.Sequential(nn.Flatten(), layer), images)),
         Noise((1, 12, 12), 0.5, sides, (12, 12), None),
     )
-    radii = torch.tensor([[*looks_at(prover, noise, image, StoppingRule((1000, 3000)))][-1].radius for image in images])
+    radii = torch.tensor(
+        [[*Smoothing().looks(prover, noise, image, StoppingRule((1000, 3000)))][-1].radius for image in images]
+    )
     assert (radii / true).mean() > 0.8
     return int((radii > true).sum())
 
@@ -90,19 +96,42 @@ class Unchanged(nn.Module):
         return noisy
 
 
-@pytest.fixture
-def coast():
-    """Hardened, on 2 × 2 pixels. Class 0 accepts a mean from 0.1 to 0.5, so the true radius is twice the gap to ½."""
+class Level(IslandFeatures):
+    """Its one feature, at height 0."""
+
+    def forward(self, features):
+        return torch.cat([features, 0 * features], dim=1)
+
+
+def smoothed(centroids, reach):
+    """On 2 × 2 pixels, whose mean is its feature. The true radius is twice the gap from that to a border."""
     hardening = Hardening(radius=0.125, sigma=0.1, sides=(1, 1), network_sides=(1, 1), features=1)
     plain = untrained(classes=2, dim=1, shape=(1, 2, 2), backbone="lipschitz")
     card = plain.card.model_copy(
         update={"architecture": plain.card.architecture.model_copy(update={"hardening": hardening})}
     )
-    model = plain.with_noise(card, nn.Sequential(nn.Flatten()), Unchanged())
-    model.head, model._judges = GaussHead(1, 2).requires_grad_(False), (nn.Identity(),)
-    model.head.centroids.copy_(torch.tensor([[0.3], [9.0]]))
-    model.head.gamma.fill_(math.log(2) / 0.2**2)
-    return model
+    head = GaussHead(2, 2).requires_grad_(False)
+    head.centroids.copy_(torch.tensor([[each, 0] for each in centroids]))
+    head.gamma.fill_(math.log(2) / reach**2)
+    islands = nn.Sequential(nn.Identity(), Level(1, 2, IslandSizes(bank=1, outliers=1, held_out=1)))
+    bare = SmoothedClassifier.unfitted(plain, card, nn.Sequential(nn.Flatten()), Unchanged())
+    return bare.with_parts(backbone=islands, head=head)
+
+
+def flat(means):
+    return means.view(-1, 1, 1, 1).expand(-1, 1, 2, 2)
+
+
+@pytest.fixture
+def coast():
+    """Class 0 accepts a mean from 0.1 to 0.5."""
+    return smoothed([0.3, 9], 0.2)
+
+
+@pytest.fixture
+def border():
+    """Class 0 accepts a mean below 0.5, and class 1 a mean above it."""
+    return smoothed([0.3, 0.7], 0.5)
 
 
 @pytest.mark.parametrize(("side", "promise"), [(-1, "island_radius"), (1, "outlier_radius")])
@@ -117,26 +146,96 @@ def test_the_seas_votes_prove_no_more_than_the_distance_to_the_shore(coast, side
     assert (gaussviz.predict(coast, images).outlier == (side > 0)).sum() >= 98
 
 
-def test_on_the_shore_it_abstains_and_never_proves_another_answer_than_the_verdict(coast):
-    images = torch.linspace(0.49, 0.51, 41).view(-1, 1, 1, 1).expand(-1, 1, 2, 2)
-    proof, outlier = gaussviz.certify(coast, images, samples=3000), gaussviz.predict(coast, images).outlier
-    assert proof.label[20] == -1
-    assert (outlier != (images[:, 0, 0, 0] > 0.5)).any()  # so few copies cannot tell
-    assert not proof.radius[outlier].any()
-    assert not proof.outlier_radius[~outlier].any()
+def test_on_the_shore_it_is_undecided_and_proves_nothing(coast):
+    images = flat(torch.linspace(0.49, 0.51, 41))
+    proof, answers = gaussviz.certify(coast, images, samples=3000), gaussviz.predict(coast, images)
+    assert answers.undecided.sum() >= 39
+    assert answers.outlier[answers.undecided].all()
+    assert (answers.confidence[answers.undecided] < 0.5).all()
+    assert (proof.label[answers.undecided] == -1).all()
+    assert not proof.radii[answers.undecided].any()
 
 
-def test_a_typical_winner_stands_for_the_image_and_the_gradient_is_the_mean():
-    image = torch.zeros(1, requires_grad=True)
-    rounds = iter(torch.tensor([[1.0, 2, 3, 4, 9], [5, 1.5, 2.5, 3.5, 0.5]])[..., None])
-    slopes = torch.tensor([[1.0], [2], [3], [4], [10]])
+def without_the_test(monkeypatch):
+    """The control: the commonest of six votes is the answer."""
+    monkeypatch.setattr(voting, "LEVELS", {6: 1.0})
 
-    def judge(features):
-        return torch.where(features[:, 0] > 6, SEA, 0), -features[:, 0]
 
-    chosen = elected(lambda _: next(rounds) + slopes * image, judge)
-    assert chosen.item() in (2.5, 3)  # of ten, as four votes to one is no clear lead
-    assert torch.autograd.grad(chosen, image)[0].item() == pytest.approx(4)
+def test_images_that_differ_in_one_pixel_at_a_split_vote_get_no_two_decided_answers(border, monkeypatch):
+    images = flat(torch.full((40,), 0.5)).clone()
+    images[:, 0, 0, 0] += 1e-5 * torch.arange(40)
+
+    def answers():
+        found = gaussviz.predict(border, images)
+        return set(found.label[~found.outlier].tolist())
+
+    assert answers() == set()
+    without_the_test(monkeypatch)
+    assert answers() == {0, 1}
+
+
+def test_no_change_within_a_radius_gets_another_decided_answer(border, monkeypatch):
+    """The attack goes straight for the border, with many changes of nearly the whole radius, each with new noise."""
+    images = flat(torch.linspace(0.44, 0.46, 10))
+    proof = gaussviz.certify(border, images, samples=5000)
+    assert ((proof.label == 0) & (proof.radius > 0.06)).all()
+    attacked = flat((images[:, 0, 0, :1] + proof.radius[:, None].float() / 2 * torch.linspace(0.98, 1, 20)).flatten())
+
+    def broken():
+        found = gaussviz.predict(border, attacked)
+        return int((~found.undecided & (found.outlier | (found.label == 1))).sum())
+
+    assert broken() == 0
+    without_the_test(monkeypatch)
+    assert broken() > 30
+
+
+def test_the_p_value_is_the_one_sided_binomial_tests():
+    for winner, runner_up in ((12, 0), (20, 4), (40, 31), (1, 1)):
+        expected = binomtest(winner, winner + runner_up, alternative="greater").pvalue
+        assert voting.p_value(winner, runner_up) == pytest.approx(expected)
+
+
+def test_the_repeated_tests_are_paid_for():
+    """Exactly, over every count: how often an answer that has just under half of the votes is decided on."""
+
+    def chance(levels):
+        counts, done = np.ones(1), 0
+        for copies, level in levels.items():
+            counts, done = np.convolve(counts, binom.pmf(np.arange(copies - done + 1), copies - done, 0.5)), copies
+            counts[[voting.p_value(wrong, copies - wrong) <= level for wrong in range(copies + 1)]] = 0
+        return 1 - counts.sum()
+
+    assert chance(voting.LEVELS) <= voting.ERROR < chance(dict.fromkeys(voting.LEVELS, voting.ERROR))
+    assert Vote.alpha + voting.ERROR == pytest.approx(ALPHA)
+
+
+def election(values):
+    """A copy's one feature is its strangeness. Above 6 it is an outlier."""
+    coming = itertools.cycle(values)
+
+    def draw(count):
+        return torch.tensor([[next(coming)] for _ in range(count)])
+
+    return voting.elect(draw(5), draw, lambda features: (torch.where(features[:, 0] > 6, voting.SEA, 0), -features))
+
+
+def test_a_clear_vote_takes_twelve_copies_and_a_typical_winner_stands_for_the_image():
+    for values, typical, decided, copies in (
+        ([1.0, 2, 2, 3], 2, True, 12),
+        ([7.0, 8, 8, 9], 8, True, 12),
+        ([1.0, 2, 3, 3, 3, 4, 5, 9], 3, True, 48),
+        ([5.0, 7], None, False, 24),
+        ([5.0, 5, 7], 5, False, 96),
+    ):
+        found = election(values)
+        assert (found.decided, found.copies) == (decided, copies)
+        assert typical in (None, found.features.item())
+
+
+def test_the_gradient_is_that_of_the_mean_of_the_copies(border):
+    image = flat(torch.tensor([0.3])).clone().requires_grad_()
+    assert torch.autograd.grad(border.embed(image)[0, 0], image)[0].flatten().tolist() == pytest.approx([0.25] * 4)
 
 
 @pytest.mark.parametrize("radius", [0.05, 0.5, 6])

@@ -88,7 +88,7 @@ def test_new_images_are_added_to_those_seen_and_the_original_is_left_alone():
     parent, more = gaussviz.adopt(network(1), striped(40, channels=1), listener=SILENT), striped(20, 5, channels=1)
     before, card = parent.weights_hash(), parent.card
     grey = gaussviz.harden(parent, more, radius=0.25, listener=SILENT)
-    assert (parent.weights_hash(), parent.card, parent.noise) == (before, card, None)
+    assert (parent.weights_hash(), parent.card, parent.traits.smoothed) == (before, card, False)
     assert torch.isin(torch.cat([parent.seen.fitted, image_hashes(Split.of(*more))]), grey.seen.fitted).all()
     images, labels = striped(4, seed=1, channels=1)
     assert gaussviz.predict(grey, images).label.tolist() == labels.tolist()
@@ -113,7 +113,7 @@ def test_following_the_exports_instructions_gives_the_models_radius(hard, tmp_pa
     assert "fresh standard normal" in about["voting"]
     noise = np.random.default_rng(0).standard_normal((60, *about["noise_shape"]), np.float32)
     (outlier,) = session.run(["outlier"], {"images": FLAT.repeat(60, 1, 1, 1).numpy(), "noise": noise})
-    radius = about["sigma"] * norm.ppf(beta.ppf(0.001, outlier.sum(), 61 - outlier.sum()))
+    radius = about["sigma"] * norm.ppf(beta.ppf(0.0005, outlier.sum(), 61 - outlier.sum()))
     assert radius == pytest.approx(gaussviz.certify(hard, FLAT, samples=60).outlier_radius.item())
 
 

@@ -20,6 +20,7 @@ from gaussviz.adoption.frozen import download_backbone, fit_linear
 from gaussviz.filesystem import ROOT
 from gaussviz.inference.user_images import images_for
 from gaussviz.models.foreign.timm_library import Timm
+from gaussviz.models.pretrained import PRETRAINED, USUAL
 from tests.adoption.test_adoption import Net
 from tests.helpers.trees import plant
 
@@ -123,7 +124,7 @@ def test_the_audit_page_takes_a_pth_file_and_real_photos_to_a_release(run, tmp_p
     network = torchvision.models.resnet18()
     try:
         network.load_state_dict(Timm().download(Timm().architecture("resnet18.a1_in1k")).state_dict())
-        download_backbone(112)
+        download_backbone(PRETRAINED[USUAL], 112)
     except gaussviz.InputError:
         pytest.skip("The model hub cannot be reached")
     with torch.no_grad():

@@ -1,6 +1,7 @@
 """Imports point one way, and each outside library stays in its place."""
 
 import ast
+import re
 
 import pytest
 
@@ -80,6 +81,7 @@ def test_no_page_uses_another_pages_widgets():
     [
         ("app.", ["app"]),
         ("streamlit", ["app"]),
+        ("streamlit.runtime", ["app/frontend/streamlit_internals"]),
         ("plotly", ["app/widgets/charts"]),
         ("advertorch", ["gaussviz/attacks/advertorch_attacks"]),
         ("umap", ["gaussviz/maps/overview"]),
@@ -104,3 +106,10 @@ def test_a_library_or_a_folder_is_used_only_where_it_belongs(library, homes):
         if any(name.startswith(library) for name in names)
     ]
     assert [user for user in users if not user.startswith(tuple(homes))] == []
+
+
+def test_only_its_own_modules_ask_whether_a_model_is_hardened_except_by_its_trait():
+    asking = re.compile(r"architecture\.hardening|isinstance\(.*SmoothedClassifier|\.noise is|== \"hardened\"")
+    files = (path for folder in ("gaussviz", "app") for path in (ROOT / folder).rglob("*.py"))
+    found = {path.relative_to(ROOT).as_posix() for path in files if asking.search(path.read_text(encoding="utf-8"))}
+    assert found == {"gaussviz/models/smoothed.py", "gaussviz/models/backbones.py"}  # the second has the trait

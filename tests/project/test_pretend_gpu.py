@@ -8,6 +8,7 @@ from gaussviz.attacks.registry import ATTACKS
 from gaussviz.detectors import DETECTORS
 from gaussviz.device import device_for_threads
 from gaussviz.inference.calibration import calibrate
+from gaussviz.inference.user_images import images_for
 from gaussviz.listener import QUIET
 from gaussviz.training.loop import train
 from gaussviz.training.pipeline import finish
@@ -15,7 +16,7 @@ from gaussviz.training.recipes import recipe
 from tests.adoption.test_adoption import Net
 from tests.helpers.pretend_gpu import PretendGpu
 from tests.helpers.standins import data_of
-from tests.helpers.trees import COLOURS, plant
+from tests.helpers.trees import COLOURS, colour_means, plant
 
 
 @pytest.fixture(params=["cuda", "mps"])
@@ -91,3 +92,23 @@ def test_adoption_and_calibration(device, tmp_path, models_folder):
     )
     assert (model.device, model.card.results["test_accuracy"]) == (device, 1)
     assert calibrate(model, 0.5).model.head.gamma[0] > model.head.gamma[0]
+
+
+def test_what_is_made_from_a_model_and_what_is_found_with_it(device, tmp_path, models_folder, monkeypatch):
+    monkeypatch.setattr("gaussviz.hardening.fitting._DRAWS", 50)
+    monkeypatch.setattr("gaussviz.hardening.harden._PROVEN", (1, 1))
+    folder, fresh = (
+        plant(tmp_path / name, dict.fromkeys(COLOURS, 12), seed) for name, seed in (("own", 0), ("fresh", 99))
+    )
+    yellow = plant(tmp_path / "new", {"yellow": 12}, colours={"yellow": (210, 200, 40)})
+    model = gaussviz.adopt(colour_means(), folder, device=device)
+    grown = gaussviz.add_class(model, yellow, "yellow")
+    assert (grown.device, grown.card.results["added_held"] > 0.5) == (device, True)
+    assert gaussviz.explore(model, yellow).drifted
+    assert len(gaussviz.compare(model, grown, fresh).pairs) == 36
+    assert "<svg" in gaussviz.archipelago(grown)._repr_html_()
+    hard = gaussviz.harden(grown, radius=0.1)
+    images = images_for(hard, fresh / "red", labelled=False).images.take(slice(2)).images
+    assert (hard.device, gaussviz.predict(hard, images).label.tolist()) == (device, [2, 2])
+    assert gaussviz.certify(calibrate(hard, 0.01, fresh).model, images, samples=20).radius.any()
+    assert [gaussviz.explain(each, images[0]).label for each in (model, hard)] == ["red", "red"]

@@ -1,4 +1,4 @@
-"""A new attack, detector, stage or library of networks is one file and one entry. Everything then offers it."""
+"""A new attack, detector, stage, library or pretrained backbone is one entry. Everything then offers it."""
 
 import pytest
 import torch
@@ -18,6 +18,7 @@ from gaussviz.inference.features import images_of
 from gaussviz.models.card import Record
 from gaussviz.models.foreign import LIBRARIES
 from gaussviz.models.foreign.library import Library
+from gaussviz.models.pretrained import PRETRAINED, Pretrained
 from tests.helpers.evaluated import colour_model
 
 
@@ -69,7 +70,12 @@ class Zoo(Library):
     def find(self, name):
         return "means" if name == "zoo/means" else None
 
+    def architecture(self, name, side=None, *, headless=False):
+        return super().architecture(name).model_copy(update={"headless": headless})
+
     def build(self, architecture, *, pretrained=False):
+        if architecture.headless:
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
         if pretrained:
             network[2].load_state_dict({"weight": 9 * torch.eye(3).flip(0), "bias": torch.zeros(3)})
@@ -82,6 +88,7 @@ def toys(monkeypatch, tmp_path, models_folder):
     monkeypatch.setitem(DETECTORS, "indifferent", Indifferent)
     monkeypatch.setitem(STAGES, "brightness", BRIGHTNESS)
     monkeypatch.setitem(LIBRARIES, "zoo", Zoo())
+    monkeypatch.setitem(PRETRAINED, "means", Pretrained("Toy means", "zoo/means", 3, 0, 20, 16))
     colour_model(tmp_path / "colours")
 
 
@@ -139,3 +146,17 @@ def test_a_librarys_network_is_adopted_and_opens_again(run, tmp_path):
     assert gaussviz.predict(
         gaussviz.load("zoo"), torch.eye(3).view(3, 3, 1, 1).expand(3, *gaussviz.load("zoo").card.shape)
     ).label.tolist() == [2, 1, 0]
+
+
+def test_a_pretrained_backbone_is_trained_on_grown_hardened_and_offered(run, tmp_path, monkeypatch):
+    code, results = run("train", "--data", tmp_path / "colours", "--backbone", "means", "--name", "toy", "--json")
+    assert (code, results["test_accuracy"], gaussviz.load("toy").card.shape) == (0, 1, (3, 20, 20))
+    grown = gaussviz.add_class(gaussviz.load("toy"), 0.8 + torch.rand(8, 3, 20, 20) / 9, "white")
+    assert gaussviz.harden(grown, radius=0.1).card.results["test_accuracy"] == 1
+    assert (
+        "Toy means, which is not trained"
+        in run("train", "--data", tmp_path / "colours", "--backbone", "means", "--epochs", 2)[1]
+    )
+    monkeypatch.setattr("app.views.train.is_private", lambda: True)
+    (box,) = (box for box in opened("train").selectbox if box.label == "Network")
+    assert "Pretrained Toy means, frozen" in box.options

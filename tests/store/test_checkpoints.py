@@ -13,9 +13,11 @@ from gaussviz.device import choose_device
 from gaussviz.evaluation.cache import stored_evaluation
 from gaussviz.models.behaviour import behaviour
 from gaussviz.store.catalogue import catalogue
-from gaussviz.store.checkpoint import save
+from gaussviz.store.checkpoint import save, stated
+from gaussviz.store.denoiser import shipped_denoiser
 from gaussviz.training.loop import round_weights
 from gaussviz.training.recipes import recipe
+from tests.hardening import stripes
 from tests.helpers.standins import untrained
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -178,3 +180,19 @@ def test_a_models_folder_of_format_3_keeps_its_answers_samples_and_results(model
     assert within(
         then["accuracy"]["correct"], gaussviz.evaluate(model, only="accuracy").to_dict()["accuracy"]["correct"]
     )
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [("grown", 1e-4), ("hardened", 0.1)])
+def test_format_4_keeps_its_answers(kind, tolerance, tmp_path):
+    """A hardened model's confidence is that of a typical noisy copy, and more copies are drawn now."""
+    path = next(FIXTURES.glob(f"format4-{kind}*.safetensors"))
+    if kind == "hardened":  # the fixture leaves out the shipped denoiser, for its size
+        denoiser = shipped_denoiser(torch.device("cpu")).state_dict(prefix="noise.denoiser.")
+        tensors, metadata = safetensors.torch.load_file(path) | denoiser, {"gaussviz": stated(path)}
+        safetensors.torch.save_file(tensors, path := tmp_path / "whole.safetensors", metadata)
+    model = gaussviz.load(path, module=stripes.network())
+    found = gaussviz.predict(model, torch.cat([stripes.striped(2, seed=1)[0], torch.full((1, 3, 16, 16), 0.5)]))
+    label, confidence, outlier = json.loads((FIXTURES / "format4-answers.json").read_text())[kind]
+    assert (found.label.tolist()[:2], found.outlier.tolist()) == (label[:2], outlier)
+    assert found.confidence.tolist() == pytest.approx(confidence, abs=tolerance)
+    assert ("test_rejected" in model.card.results) == (kind == "grown")  # the other was counted under an earlier vote

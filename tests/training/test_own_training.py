@@ -13,7 +13,6 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import gaussviz
-from gaussviz.adoption.frozen import FROZEN_BACKBONE
 from gaussviz.data import sets
 from gaussviz.data.images import Split
 from gaussviz.data.prepare.pipeline import photo_pixels
@@ -21,6 +20,7 @@ from gaussviz.data.sources import open_source
 from gaussviz.inference.features import familiar_images
 from gaussviz.jobs.tracking import snapshot
 from gaussviz.listener import QUIET
+from gaussviz.models.pretrained import PRETRAINED
 from gaussviz.store import runs
 from gaussviz.training.folder_recipe import TrainOptions, for_folder
 from gaussviz.training.loop import _order, starting_model, train
@@ -246,7 +246,7 @@ def photos(tmp_path_factory):
 
 def test_photos_get_a_frozen_backbone_that_rejects_other_photos(photos, run, models_folder):
     try:
-        timm.create_model(FROZEN_BACKBONE, pretrained=True)
+        timm.create_model(PRETRAINED["frozen"].network, pretrained=True)
     except OSError:
         pytest.skip("The model hub cannot be reached")
     code, results = run("train", "--data", photos, "--size", "70", "--flip", "--json")
@@ -255,7 +255,10 @@ def test_photos_get_a_frozen_backbone_that_rejects_other_photos(photos, run, mod
     others = [Image.fromarray(skimage.data.rocket()), *map(Image.fromarray, load_sample_images().images)]
     strange = torch.stack([photo_pixels(other, model.card.shape, 1) for other in others]) / 255
     assert gaussviz.predict(model, strange).outlier.all()
-    assert (model.card.recipe["frozen_backbone"], model.card.recipe["shore_images"]) == (FROZEN_BACKBONE, 26)
+    assert (model.card.recipe["frozen_backbone"], model.card.recipe["shore_images"]) == (
+        PRETRAINED["frozen"].network,
+        26,
+    )
 
 
 def test_without_a_network_one_sentence_names_the_compact_backbone(photos, run, models_folder, monkeypatch):
@@ -272,7 +275,8 @@ def test_without_a_network_one_sentence_names_the_compact_backbone(photos, run, 
 
 
 @pytest.mark.parametrize(
-    ("name", "width"), [(FROZEN_BACKBONE, 384), ("resnetv2_50", 2048), ("deit_tiny_distilled_patch16_224", 192)]
+    ("name", "width"),
+    [(PRETRAINED["frozen"].network, 384), ("resnetv2_50", 2048), ("deit_tiny_distilled_patch16_224", 192)],
 )
 def test_headless_and_two_headed_backbones_can_be_trained(name, width, colours):
     options = TrainOptions("softmax", name, pretrained=False, size=32)

@@ -262,7 +262,7 @@ def _certificates(evaluations: Evaluations) -> None:
         "On the attacked test images that have the best proof. The truth lies between the proof and the attack.",
     )
     _charts("chart", {name: curves.certified_curves(each) for name, each in evaluations.items()}, "L2 radius", axis)
-    _tables(evaluations, "bounds", "smoothing")
+    _tables(evaluations, optional=["bounds", "smoothing"])
 
 
 PARTS: dict[str, tuple[str, Callable[[Evaluations], None]]] = {

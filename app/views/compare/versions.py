@@ -9,7 +9,7 @@ from app.widgets import model_picker
 from app.widgets.table import csv_button
 from gaussviz.evaluation.comparison import Comparison, Pair, compare
 from gaussviz.inference.file_verdicts import to_csv
-from gaussviz.store.user_models import origin_of
+from gaussviz.inference.own_files import own_files
 
 _PICTURES, _CLASSES = 36, 20
 
@@ -49,14 +49,13 @@ def show(new: Model) -> None:
     left, middle, right = st.columns([2, 3, 1], vertical_alignment="bottom")
     with left:
         name = url_state.choice(st.selectbox, "The old model", "old", {name: name for name in others})
-    usual = origin_of(new.network.card, new.weights_hash)
-    data = middle.text_input("Folder or table of test images", str(usual or ""), key=f"versions_{hash(new.name)}")
+    usual = " and ".join(str(origin.path) for origin in new.origins)
+    data = middle.text_input("Folder or table of test images", usual, key=f"versions_{hash(new.name)}")
     asked = new.key, entries[name].weights_hash, data
     if right.button("Compare them", type="primary", width="stretch", disabled=not data.strip()):
+        own = own_files(new.network.card, new.origins, for_testing=True) if data == usual else None
         with html.progress_bar() as listener:
-            st.session_state["versions"] = (
-                asked,
-                compare(open_model(entries[name]).network, new.network, data, listener=listener),
-            )
+            found = compare(open_model(entries[name]).network, new.network, own or data, listener=listener)
+        st.session_state["versions"] = asked, found
     if (done := st.session_state.get("versions")) and done[0] == asked:
         _result(done[1])

@@ -66,7 +66,7 @@ def _answer(study: Study) -> None:
     html.show(
         '<div class="gv-notice gv-summary gv-{}" role="status" data-field="drift"><b style="font-size:1.2rem">{}</b>'
         "<ul>{}</ul></div>",
-        "caution" if found.drifted else "proof",
+        "caution" if found.drifted or found.inconclusive else "proof",
         found.headline,
         html.joined(html.markup("<li>{}</li>", sentence) for sentence in (*found.details, *found.notes)),
     )

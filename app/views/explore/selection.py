@@ -15,7 +15,8 @@ from gaussviz import InputError
 from gaussviz.data.sources.splitting import slug
 from gaussviz.errors import AlreadyExistsError
 from gaussviz.exploration.add_class import add_images, addition_summary, check_label, refusal
-from gaussviz.store.catalogue import destination, user_path
+from gaussviz.store.catalogue import user_path
+from gaussviz.store.user_models import place_for
 
 _ON_A_PAGE = 96
 
@@ -70,7 +71,7 @@ def _form(study: Study) -> None:
         label = check_label(model.network, label)
         name = name or f"{model.name}-{slug(label)}"
         path = user_path(name.removesuffix(".safetensors"))  # a name is never a path
-        destination(path.stem, force=False)
+        place_for(path.stem, force=False)
         with html.progress_bar() as listener:
             add_images(model.network, chosen, label, path, False, listener)
         study.saved_as = path.stem

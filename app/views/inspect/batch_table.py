@@ -13,16 +13,12 @@ from app.state.model_cache import Model, open_model
 from app.state.uploads import Batch, Row
 from app.widgets import model_picker
 from app.widgets.table import Column, Table, csv_button
-from gaussviz.certificates.by_smoothing import growing_proofs
+from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.confidence import ALPHA
 from gaussviz.certificates.proof import NORMS
 from gaussviz.formats import floored
 from gaussviz.inference import file_verdicts
-from gaussviz.inference.prediction import headline_radius, radii_of, radius_field
-
-
-def _answer(row: Row) -> str | None:
-    return "outlier" if row.record.get("outlier") else row.record.get("label")
+from gaussviz.inference.prediction import answer_word, headline_radius, radii_of, radius_field
 
 
 def _thumbnail(url: str | None, title: str) -> Cell:
@@ -41,10 +37,11 @@ def _lacks_radius(row: Row) -> bool:
 def _radius_column(norm: str, voted: bool) -> Column[Row]:
     def cell(row: Row) -> Cell:
         radius = headline_radius(row.record, norm)
-        return {"text": "…" if _lacks_radius(row) else "" if radius is None else floored(radius)}
+        text = "…" if _lacks_radius(row) else "" if radius is None else floored(radius)
+        return {"text": text + ", still growing" * row.record.get("growing", False)}
 
     title = f"Radius ({NORMS[norm]})" + f", with probability {1 - ALPHA:.1%}" * voted
-    return Column(title, cell, lambda row: headline_radius(row.record, norm))
+    return Column(title, cell, lambda row: headline_radius(row.record, norm), filled_in=True)
 
 
 def _columns(norms: list[str], models: list[Model], rows: list[Row]) -> list[Column[Row]]:
@@ -57,9 +54,9 @@ def _columns(norms: list[str], models: list[Model], rows: list[Row]) -> list[Col
         Column("Original", lambda row: _thumbnail(row.thumbnails[0], "original")),
         Column("Input", lambda row: _thumbnail(row.thumbnails[1], "network input")),
         text("File", lambda row: row.file.name),
-        text("Answer", _answer),
+        text("Answer", lambda row: answer_word(row.record)),
         Column("Confidence", _confidence, lambda row: row.record.get("confidence")),
-        *(_radius_column(norm, any(model.network.noise is not None for model in models)) for norm in norms),
+        *(_radius_column(norm, any(model.network.traits.smoothed for model in models)) for norm in norms),
         *[text("Model", lambda row: row.record["model"])] * (len(models) > 1),
         *[text("Problem", lambda row: row.record.get("error"))] * any(row.pixels is None for row in rows),
     ]
@@ -83,12 +80,12 @@ def _prove(models: dict[str, Model], row: Row) -> bool:
     model = models[row.record["model"]]
     if row.pixels is None or model.has_quick_proof or row.record.get("final"):
         return False
-    if model.network.noise is None:
+    if not model.network.traits.smoothed:
         row.record.update(model.predictor.best_records(row.pixels[None] / 255)[0])
-    else:
-        for proof in growing_proofs(model.predictor, row.pixels / 255):
+    elif row.record["growing"]:
+        for proof in Vote().growing(model.predictor, row.pixels / 255):
             st.session_state.get("any")  # lets a click end this run
-            row.record.update(radii_of(proof) if proof.radii.any() else {})
+            row.record.update(radii_of(proof), growing=proof.growing)
     row.record["final"] = True
     return True
 
@@ -106,6 +103,9 @@ def show(model: Model) -> Callable[[], None]:
         for row in filter(_lacks_radius, rows):
             _prove(models, row)
         columns = (*file_verdicts.COLUMNS, *map(radius_field, norms[1:]), *["model"] * (len(models) > 1))
+        columns += ("undecided", "probability", "growing") * any(
+            each.network.traits.smoothed for each in models.values()
+        )
         return file_verdicts.to_csv((row.record for row in table.sorted_rows()), columns)
 
     def pick(row: Row) -> None:

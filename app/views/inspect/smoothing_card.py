@@ -8,10 +8,10 @@ from app.state.model_cache import Model
 from app.state.selected_image import SelectedImage
 from app.views.inspect.verdict_card import figure
 from gaussviz.certificates.by_smoothing import ABSTAINS, Smoothing
+from gaussviz.certificates.by_vote import Copies, Vote
 from gaussviz.certificates.noise_level import SIGMAS
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.formats import floored
-from gaussviz.inference.prediction import Copies
 
 _OWN = 0.0  # stands for the model's default σ
 
@@ -47,7 +47,7 @@ def _vote(model: Model, copies: Copies) -> None:
         '<div class="gv-card gv-vote"><div class="gv-row">{}{}<p class="gv-note gv-grow">{} {}</p></div></div>',
         html.figure(html.pixels_url(copies.noisy), "A noisy copy", 96, crisp=False),
         html.figure(html.pixels_url(copies.denoised), "Denoised", 96, crisp=False),
-        Smoothing().caveat(model.predictor),
+        Vote().caveat(model.predictor),
         "Its point on the map is that of a typical copy among the winners.",
     )
 

@@ -25,7 +25,11 @@ _RADIUS_FIELDS = {"l2": "radius", "linf": "linf-radius"}
 
 def answer(verdict: Verdicts) -> Markup:
     top = int(verdict.label)
-    return Markup("outlier") if verdict.outlier else html.chip(top, verdict.classes[top])
+    return (
+        Markup("undecided" if verdict.undecided else "outlier")
+        if verdict.outlier
+        else html.chip(top, verdict.classes[top])
+    )
 
 
 def figure(field: str, title: str, value: str, remark: str = "") -> Markup:
@@ -35,7 +39,10 @@ def figure(field: str, title: str, value: str, remark: str = "") -> Markup:
 
 
 def _radius(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
-    title = f"Certified to stay one ({NORMS[norm]})" if verdict.outlier else f"Certified radius ({NORMS[norm]})"
+    stays_one = verdict.outlier and not verdict.undecided
+    title = f"Certified to stay one ({NORMS[norm]})" if stays_one else f"Certified radius ({NORMS[norm]})"
+    if verdict.undecided:
+        return figure(_RADIUS_FIELDS[norm], title, "none")
     if proof is None:
         return figure(_RADIUS_FIELDS[norm], title, "…", "being proven")
     if (radius := proof.headline(bool(verdict.outlier))) is None:
@@ -43,6 +50,7 @@ def _radius(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
     remark = f"by {CERTIFIERS[proof.method].title}"
     if proof.sigma is not None:
         remark = f"with probability {proof.probability:.1%}, from {proof.draws} noisy copies"
+        remark += "; still growing" * proof.growing
     return figure(_RADIUS_FIELDS[norm], title, floored(radius), remark)
 
 
@@ -62,6 +70,11 @@ def _figures(verdict: Verdicts, proofs: Proofs | None, norms: Iterable[str] = NO
 
 
 def _standing(model: Model, verdict: Verdicts) -> str:
+    if verdict.undecided:
+        nearest = model.classes[verdict.label]
+        return (
+            f"Its noisy copies do not agree clearly enough, so it counts as an outlier; the nearest class is {nearest}."
+        )
     if verdict.outlier:
         return f"No class reaches confidence {model.tau:.2g}; the nearest is {model.classes[verdict.label]}."
     if model.has_sea:
@@ -71,6 +84,8 @@ def _standing(model: Model, verdict: Verdicts) -> str:
 
 def _meaning(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs) -> str:
     l2, linf = (proofs[norm].headline(bool(verdict.outlier)) for norm in ("l2", "linf"))
+    if verdict.undecided:
+        return ""
     if not proofs["l2"].proven:
         return (
             "This network has a layer without a proven bound, so it has no certificate. Smoothing, below, needs none."
@@ -82,7 +97,7 @@ def _meaning(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs) -> str:
     pictured = picture_radius(l2, chosen.image.numel(), colour=len(chosen.image) > 1, linf=linf)
     effect = "make any class accept it" if verdict.outlier else "change its class"
     if verdict.voted and not verdict.outlier:
-        effect = "change its class, or make it an outlier"
+        effect = "get it another answer, except “undecided”"
     chance = f", with probability {proofs['l2'].probability:.1%}," if verdict.voted else ""
     return (
         f"It is proven{chance} that no change to the network's input smaller than either radius can {effect}. "

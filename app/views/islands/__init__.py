@@ -16,7 +16,6 @@ from app.widgets.map_data import Map
 from gaussviz import InputError
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps import filters
-from gaussviz.store.user_models import origin_of
 
 SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
 MISTAKES = {"matrix": "Confusion matrix", "labels": "Likely label errors"}
@@ -167,8 +166,8 @@ def _mistakes(model: Model, classes: list[int]) -> None:
         view = url_state.choice(url_state.segments, "Mistakes", "mistakes", MISTAKES, label_visibility="collapsed")
     if view == "matrix":
         confusion_matrix.show(model, classes)
-    elif is_private() and (origin := origin_of(model.network.card, model.weights_hash)):
-        relabel.show(model, origin, classes)
+    elif is_private() and model.origins and not model.network.card.model_labelled:
+        relabel.show(model, classes)
     else:
         label_errors.show(model, classes)
 

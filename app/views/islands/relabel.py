@@ -1,16 +1,17 @@
 """The labels of all the images that a model was made from: accept or decline each suggestion, and save a table."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from app.frontend import html
 from app.frontend.payloads import Cell
 from app.state.model_cache import Model
+from app.views.islands import label_errors
 from app.widgets.table import Column, Table
 from gaussviz.data.images import ImageSet
 from gaussviz.evaluation.mistakes import Mistake, corrected_table, mistakes_in
 from gaussviz.inference.label_errors import LIKELY_WRONG
+from gaussviz.inference.own_files import own_files
+from gaussviz.inference.user_images import classes_lacking, coverage_sentences
 
 _NEIGHBOURS = 5
 
@@ -45,14 +46,19 @@ def _columns(images: ImageSet, accepted: set[int]) -> list[Column[Mistake]]:
     ]
 
 
-def show(model: Model, origin: Path, chosen_classes: list[int]) -> None:
+def show(model: Model, chosen_classes: list[int]) -> None:
     """Those whose label is among the `chosen_classes`, if there are any. The saved table has every decision."""
     if st.session_state.get("relabel", ("",))[0] != model.key:
+        if (files := own_files(model.network.card, model.origins)) is None:
+            label_errors.show(model, chosen_classes)
+            return
         with html.progress_bar() as listener:
-            images, found = mistakes_in(model.network, origin, listener)
+            images, found = mistakes_in(model.network, files, listener)
         likely = {row.index for row in found if row.suspicion >= LIKELY_WRONG}
-        st.session_state["relabel"] = model.key, images, found, likely
-    _, images, found, accepted = st.session_state["relabel"]
+        st.session_state["relabel"] = model.key, files, images, found, likely
+    _, files, images, found, accepted = st.session_state["relabel"]
+    for sentence in coverage_sentences(classes_lacking(model.network, images.images)):
+        html.notice(sentence, "caution")
     if not found:
         html.notice(f"Nothing speaks against the label of any of the {len(images.images):,} images.")
         return
@@ -65,7 +71,7 @@ def show(model: Model, origin: Path, chosen_classes: list[int]) -> None:
         )
     action.download_button(
         "Save the labels",
-        lambda: corrected_table(origin, images, [row for row in found if row.index in accepted]),
+        lambda: corrected_table(files, images, [row for row in found if row.index in accepted]),
         "corrected-labels.csv",
         "text/csv",
         icon=":material/download:",

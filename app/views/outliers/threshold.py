@@ -16,6 +16,7 @@ from gaussviz import InputError
 from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.detectors.metrics import Histogram
 from gaussviz.detectors.risk_control import risk_curve
+from gaussviz.errors import Message
 from gaussviz.evaluation.separation import Separation
 from gaussviz.inference import calibration
 from gaussviz.maps import filters
@@ -83,7 +84,7 @@ def _save(model: Model, move: Callable[[Classifier], calibration.Calibration]) -
             moved = move(now)
             save_model(moved.model, path, force=True)
     except (InputError, OSError) as error:
-        st.session_state[_SAVED] = f"It could not be saved. {error}".replace(" with --data", ""), "problem"
+        st.session_state[_SAVED] = Message("It could not be saved. ", str(error)), "problem"
         return
     rescaled = f"Every confidence was rescaled, so that the new shore is again at {model.tau:.2g}."
     st.session_state[_SAVED] = f"Saved as {path.stem}. {moved.sentence()} {rescaled}", "proof"
@@ -101,12 +102,12 @@ def saved_notice() -> None:
 def save_button(model: Model, found: Separation, threshold: float) -> None:
     """Only a model's own confidence has a shore, and only the computer's owner may save one."""
     if isinstance(detector := found.detector, TopConfidence) and is_private():
-        shipped = is_shipped(model.name)
+        shipped, how = is_shipped(model.name), "about" if model.network.traits.smoothed else "exactly"
         st.button(
             "Save a copy with this shore" if shipped else "Move the model's shore here",
             icon=":material/save:",
             disabled=math.isclose(threshold, found.histogram.shore or 0, abs_tol=1e-9),
-            help="Move the slider first. The saved model then rejects exactly the images that are flagged here.",
+            help=f"Move the slider first. The saved model then rejects {how} the images that are flagged here.",
             on_click=_save,
             args=(model, lambda now: calibration.move_shore(now, detector.score_at(threshold), model.familiar)),
         )
@@ -128,7 +129,7 @@ def error_rate(model: Model) -> None:
     with form:
         if model.promise:
             html.notice(model.promise)
-        if is_private() and model.network.noise is None:
+        if is_private() and not model.network.traits.smoothed:
             _promise_form(model)
 
 
@@ -139,6 +140,7 @@ def _promise_form(model: Model) -> None:
 
     with st.form("promise", border=False):
         st.number_input("At most so many errors, in %", 0.01, 50.0, 2.0, 0.5, key="promise_error")
-        st.text_input("Labelled images that it has not seen", key="promise_data", placeholder="its validation images")
+        unseen = "Labelled images that it has not seen."
+        st.text_input("Folder", key="promise_data", placeholder="its validation images", help=unseen)
         label = "Save a copy that promises this" if is_shipped(model.name) else "Move the shore to promise this"
         st.form_submit_button(label, icon=":material/verified:", on_click=_save, args=(model, move))

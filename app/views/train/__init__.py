@@ -39,7 +39,7 @@ def show() -> None:
         train_form.controls()
     with stage:
         with st.container():  # so that the list below keeps its place, and its open menus, as a run goes on
-            if found := {job.folder.name: job for job in runs.jobs("train", "adopt", "harden")}:
+            if found := {job.folder.name: job for job in runs.jobs(*runs.MAKING)}:
                 _job(found)
             else:
                 _introduction()
@@ -70,11 +70,11 @@ def _job(found: dict[str, Job]) -> None:
     else:
         job_status.status(job)
     for note in job.notes[-_OPEN_NOTES:]:
-        html.notice(job_status.in_form_words(note), "caution")
+        html.notice(note, "caution")
     if len(job.notes) > _OPEN_NOTES:
         with st.expander(f"{len(job.notes) - _OPEN_NOTES} more notes"):
             for note in job.notes[:-_OPEN_NOTES]:
-                html.note(job_status.in_form_words(note))
+                html.note(note)
     if job.history:
         _epochs(job)
     elif job.state == "running" and job.kind == "train":
@@ -90,7 +90,7 @@ def _finished(job: Job) -> None:
         if job.state == "done" and entry and entry.card.provenance.earlier_shores:
             html.summary(f"{job.name} is {job.kind}ed, and its shore has been moved since.", summary(entry.card))
         elif job.state == "done":
-            html.summary(f"{job.name} is {job.kind}ed.", map(job_status.in_form_words, job.message.splitlines()))
+            html.summary(f"{job.name} is {job.kind}ed.", job.message.splitlines())
         else:
             html.notice(f"It was stopped, but {job.name} has been saved, so there is nothing left to resume.")
     if entry:

@@ -41,7 +41,7 @@ def _attempt(action: Callable[[], str]) -> None:
 
 
 def _rename(name: str, field: str) -> str:
-    kinds = {job.folder.name: job.kind for job in runs.jobs("train", "adopt", "harden") if job.name == name}
+    kinds = {job.folder.name: job.kind for job in runs.jobs(*runs.MAKING) if job.name == name}
     try:
         path = user_models.rename(name, st.session_state[field].strip())
     except AlreadyExistsError as error:
@@ -81,7 +81,7 @@ def _harden(name: str) -> None:
 
     with st.popover("Harden", key=f"harden_{key}"), st.form(f"harden_form_{key}", border=False):
         html.note(f"Makes a copy of {name} whose answers can be proven. It is slower, and a little less accurate.")
-        st.text_input("Images", key=fields[0], placeholder="those that it was made from")
+        st.text_input("Folder", key=fields[0], placeholder="the images that it was made from")
         st.number_input("L2 radius", 0.01, None, RADIUS, 0.25, key=fields[1])
         st.text_input("Name of the copy", f"{name}-hardened", key=fields[2])
         st.form_submit_button("Harden it", type="primary", on_click=_attempt, args=(start,))

@@ -11,24 +11,22 @@ import streamlit as st
 from app.frontend import html
 from app.state import url_state
 from gaussviz import InputError
-from gaussviz.adoption.frozen import FROZEN_MEGABYTES
 from gaussviz.data.sources.files import existing_source
 from gaussviz.data.sources.splitting import name_for
 from gaussviz.errors import AlreadyExistsError
 from gaussviz.jobs import control
 from gaussviz.models.foreign.library import LARGEST_SIDE, SMALLEST_SIDE
+from gaussviz.models.pretrained import PRETRAINED, USUAL
 from gaussviz.store import runs
 from gaussviz.store.catalogue import destination
 from gaussviz.store.checkpoint import SUFFIX
-from gaussviz.training.folder_recipe import FROZEN, OWN_BACKBONES, TrainOptions
+from gaussviz.training.folder_recipe import OWN_BACKBONES, TrainOptions
 from gaussviz.training.methods import folder_methods
 from gaussviz.training.recipes import tables
 
 SOURCES = {"folder": "My images", "recipe": "Recipe", "adopt": "Adopt"}
 AUTOMATIC = "automatic"
-BACKBONES = {
-    AUTOMATIC: "Chosen for the images",
-    FROZEN: "Pretrained DINOv2-S, frozen",
+_TRAINED = {
     "compact": "Compact, from scratch",
     "lenet": "LeNet, from scratch",
     "resnet18.a1_in1k": "Pretrained ResNet-18",
@@ -38,8 +36,8 @@ _FOLDER_HELP = (
     "Or a CSV table of files and labels."
 )
 _BACKBONE_HELP = (
-    "Or type any timm name. A pretrained network needs far fewer images. With Features or Epochs set, "
-    "the one chosen for the images is trained from scratch. A certified model always has its own."
+    "Or type any timm name. A pretrained network needs far fewer images. A frozen one is not trained, so it "
+    "takes no Features or Epochs. A certified model always has its own."
 )
 _DIM_HELP = "d, the length of the point that an image becomes. At 2 the map shows everything; more is more accurate."
 _EPOCHS_HELP = "Passes over the images. Gauss and DUQ networks first get a softmax warm start, which is not counted."
@@ -91,21 +89,27 @@ def _network_name(typed: str) -> str:
     return name if set(name) & set("/\\") else name.lower()
 
 
+def _backbones() -> dict[str, str]:
+    frozen = {name: f"Pretrained {each.title}, frozen" for name, each in PRETRAINED.items()}
+    return {AUTOMATIC: "Chosen for the images"} | frozen | _TRAINED
+
+
 def _backbone(typed: str) -> str | None:
     """What was typed may be a part of one option's title, such as “LeNet” or “ResNet-18”."""
-    named = [name for name, title in BACKBONES.items() if typed.strip().casefold() in title.casefold()]
-    name = named[0] if typed not in BACKBONES and len(named) == 1 else _network_name(typed)
+    named = [name for name, title in _backbones().items() if typed.strip().casefold() in title.casefold()]
+    name = named[0] if typed not in _backbones() and len(named) == 1 else _network_name(typed)
     return None if name == AUTOMATIC else name
 
 
-def _announce_download(method: str, backbone: str | None, trains: bool) -> None:
-    """`trains` where settings were given that a frozen network has no use for."""
-    frozen = f"a frozen pretrained network, DINOv2-S, which is downloaded once ({FROZEN_MEGABYTES}\N{NO-BREAK SPACE}MB)"
-    if backbone == FROZEN:
+def _announce_download(method: str, backbone: str | None) -> None:
+    chosen = PRETRAINED.get(backbone or USUAL, PRETRAINED[USUAL])
+    size = f"{chosen.megabytes}\N{NO-BREAK SPACE}MB"
+    frozen = f"a frozen pretrained network, {chosen.title}, which is downloaded once ({size})"
+    if backbone in PRETRAINED:
         html.notice(f"This is {frozen}.")
     elif backbone and backbone not in OWN_BACKBONES:
         html.notice(f"The published weights of {backbone} are downloaded once.")
-    elif backbone is None and method == TrainOptions.method and not trains:
+    elif backbone is None and method == TrainOptions.method:
         html.notice(f"Photos get {frozen}. Choose “Compact” to download nothing.")
 
 
@@ -121,8 +125,8 @@ def _folder_form() -> _Check:
     )
     typed = st.selectbox(
         "Network",
-        list(BACKBONES),
-        format_func=lambda name: BACKBONES.get(name, name),
+        list(_backbones()),
+        format_func=lambda name: _backbones().get(name, name),
         key="train_backbone",
         persist_state="session",
         accept_new_options=True,
@@ -137,7 +141,7 @@ def _folder_form() -> _Check:
     )
     dim, epochs = _size_fields()
     backbone = None if methods[method].own_backbone else _backbone(typed)
-    _announce_download(method, backbone, trains=bool(dim or epochs))
+    _announce_download(method, backbone)
 
     def check() -> _Command:
         data = _checked_folder(folder)

@@ -17,7 +17,9 @@ from gaussviz.data.prepare.pixels import (
     is_saved_input,
     levels,
     resized,
+    resizing,
     rim,
+    stretched,
     to_bytes,
 )
 
@@ -127,14 +129,4 @@ def cropped(picture: Image.Image, size: tuple[int, int], crop: Crop = 1) -> tupl
         return picture, []
     share = crop.crop_pct if isinstance(crop, LibraryTransform) else crop
     steps = ["cropped it to the centre"] if share < 1 or picture.width * size[1] != picture.height * size[0] else []
-    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC, bleed=(1 - share) / 2), [*steps, _resizing(size)]
-
-
-def stretched(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:
-    if picture.size == size:
-        return picture, []
-    return picture.resize(size, Image.Resampling.BICUBIC), [_resizing(size)]
-
-
-def _resizing(size: tuple[int, int]) -> str:
-    return f"resized it to {size[0]} × {size[1]}"
+    return ImageOps.fit(picture, size, Image.Resampling.BICUBIC, bleed=(1 - share) / 2), [*steps, resizing(size)]

@@ -95,3 +95,14 @@ def saved_model(content: bytes) -> str | None:
         return None
     name = header.info.get(_MODEL)
     return str(name) if name and is_saved_input(header) else None
+
+
+def stretched(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Image, list[str]]:
+    """The picture at `size` (W, H), and what was done."""
+    if picture.size == size:
+        return picture, []
+    return picture.resize(size, Image.Resampling.BICUBIC), [resizing(size)]
+
+
+def resizing(size: tuple[int, int]) -> str:
+    return f"resized it to {size[0]} × {size[1]}"

@@ -22,7 +22,7 @@ from gaussviz.data.sources.tables import Listed, listed_in, scan_of, table_role,
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
 
-DataSource = str | Path | Dataset | tuple[Tensor, Tensor]
+DataSource = str | Path | Dataset | tuple[Tensor, Tensor] | FolderScan
 InMemory = Tensors | Examples
 Source = FolderScan | InMemory
 
@@ -46,6 +46,8 @@ def open_source(data: DataSource | Tensor, listener: Listener, *, labelled: bool
 
 
 def _opened(given: Any, listener: Listener, labelled: bool) -> Source:
+    if isinstance(given, FolderScan):
+        return given
     if isinstance(given, str | os.PathLike):
         path = existing_source(given if isinstance(given, str) else Path(given))
         if path.is_dir():

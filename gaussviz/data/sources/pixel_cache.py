@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -32,7 +33,7 @@ from gaussviz.data.sources.files import read_file
 from gaussviz.data.sources.folders import FolderScan, Item
 from gaussviz.data.sources.in_memory import Tensors
 from gaussviz.data.sources.layout import Role
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, Setting
 from gaussviz.filesystem import cache_folder, write_atomically
 from gaussviz.listener import Listener
 
@@ -141,8 +142,9 @@ def _each(scan: FolderScan, target: _Target, listener: Listener) -> Iterator[tup
 def _check_room(needed: int) -> None:
     if needed > shutil.disk_usage(cache_folder()).free:
         raise InputError(
-            f"The decoded images need {needed / 1e9:.1f} GB in {cache_folder()}: "
-            "choose a smaller --size, or point GAUSSVIZ_CACHE at a larger disk."
+            f"The decoded images need {needed / 1e9:.1f} GB in {cache_folder()}: choose a smaller ",
+            Setting("size"),
+            ", or point GAUSSVIZ_CACHE at a larger disk.",
         )
 
 
@@ -154,19 +156,32 @@ def _empty(folder: Path) -> None:
 
 
 def _write(scan: FolderScan, target: _Target, listener: Listener, path: Path) -> None:
-    """The record is written last, so a file without one is unfinished. The folder's earlier states are dropped."""
+    """The record at `path` is written last, and names the pixels' file. The folder's earlier states are dropped.
+
+    That file always has a new name: an old one may still be mapped, and Windows then lets nobody write to it.
+    """
     _empty(path.parent)
     _check_room(len(scan.items) * math.prod(target.shape))
-    record, spans = _write_pixels(scan, target, listener, path)
+    pixels = path.with_name(f"{secrets.token_hex(8)}.pixels")
+    record, spans = _write_pixels(scan, target, listener, pixels)
     if spans:
         shared = target.sample_range or reduce(Span.joined, spans).sample_range()
         if target.sample_range is None and any(span.sample_range() != shared for span in spans):
-            record, _ = _write_pixels(scan, target._replace(sample_range=shared), listener, path)
+            record, _ = _write_pixels(scan, target._replace(sample_range=shared), listener, pixels)
         record |= {
             "sample_range": shared,
             "flat_files": sum(span.is_lost_in(shared) for span in spans),
         }
-    write_atomically(path.with_suffix(".json"), json.dumps(record).encode())
+    write_atomically(path, json.dumps(record | {"file": pixels.name}).encode())
+
+
+def _finished(path: Path) -> tuple[dict[str, Any], Path] | None:
+    """A record, and its pixels' file."""
+    with suppress(FileNotFoundError):
+        record = json.loads(path.read_bytes())
+        if (pixels := path.with_name(record.get("file", f"{path.stem}.pixels"))).is_file():
+            return record, pixels
+    return None
 
 
 def _write_pixels(
@@ -262,12 +277,14 @@ def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCac
     origin = (scan.table or scan.root).resolve()
     folder = cache_folder() / _digest((_CACHE_VERSION, str(origin), target))
     states = [(str(item.path).removeprefix(str(scan.root)), item.path.stat()) for item in scan.items]
-    path = folder / f"{_digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])}.pixels"
+    path = folder / f"{_digest([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in states])}.json"
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with FileLock(folder / "lock"):
-        if not (path.is_file() and path.with_suffix(".json").is_file()):
+        if not (found := _finished(path)):
             _write(scan, target, listener, path)
-        record = json.loads(path.with_suffix(".json").read_bytes())
+            found = _finished(path)
+        assert found
+        record, file = found
         problems = {int(position): problem for position, problem in record["problems"].items()}
         unreadable = tuple((scan.name_of(scan.items[position].path), why) for position, why in problems.items())
         for name, why in unreadable:
@@ -275,7 +292,7 @@ def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCac
         kept = [item for position, item in enumerate(scan.items) if position not in problems]
         if not kept:
             raise InputError("None of the images in the folder can be read.")
-        pixels = _mapped(path).view(len(kept), *target.shape)
+        pixels = _mapped(file).view(len(kept), *target.shape)
     labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:])
     files = tuple(scan.name_of(item.path) for item in kept)
     images, sample_range = Split.of(pixels, labels), _shared_range(record, listener)

@@ -1,7 +1,5 @@
 """The stages of an evaluation, in the order in which they run. A new one is a file here, and its entry in `STAGES`."""
 
-from dataclasses import replace
-
 from gaussviz.evaluation.stages import (
     accuracy,
     attacks,
@@ -25,9 +23,9 @@ STAGES = {
     "paper-sweep": paper.SWEEP_STAGE,
     "paper": paper.STAGE,
     "worst-case": worst_case.STAGE,
-    "certificates": certificates.STAGE,
     "bounds": bounds.STAGE,
-    "smoothing": replace(smoothing.STAGE, usual_for=lambda model: model.noise is not None),
+    "smoothing": smoothing.STAGE,
+    "certificates": certificates.STAGE,
 }
 
 

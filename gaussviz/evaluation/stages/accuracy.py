@@ -22,6 +22,7 @@ from gaussviz.evaluation.tables import (
     share_text,
 )
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, logits_of
+from gaussviz.inference.user_images import coverage_sentences
 from gaussviz.maps.projections import centroid_distances
 from gaussviz.models.card import Record
 from gaussviz.paper.published import published
@@ -140,7 +141,9 @@ def tasks(context: Context) -> Iterator[Task]:
 
 
 def _notes(evaluation: Evaluation) -> list[str]:
-    return [*(evaluation.images.notes if evaluation.images else ()), *filter(None, [evaluation.promise])]
+    counts = zip(evaluation.classes, evaluation.accuracy.class_counts if evaluation.accuracy else (), strict=False)
+    lacking = coverage_sentences([name for name, (_, total, _) in counts if not total])
+    return [*(evaluation.images.notes if evaluation.images else lacking), *filter(None, [evaluation.promise])]
 
 
 def accuracy_table(evaluations: Evaluations) -> Table:

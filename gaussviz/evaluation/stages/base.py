@@ -9,6 +9,7 @@ from gaussviz.evaluation.tables import Evaluations, Finding, Gallery, Table
 from gaussviz.models.card import Card, Record
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Evaluation, Share, Tally
+from gaussviz.store.results import Entry
 
 
 class Estimate(NamedTuple):
@@ -46,7 +47,10 @@ class Stage:
     in_parts: bool = False  # its field holds a result for each task's `part`
     version: int = 1  # raise it when the stage would give other figures, and stored ones are no longer used
     by_default: bool = True
-    usual_for: Callable[[Classifier], bool] = lambda _: False  # models for which it runs by default all the same
+    # A figure is stored once. A stage that shows another's has that one run too, and reads the figure from there.
+    needs: Callable[[Classifier], tuple[str, ...]] = lambda _: ()
+    joined: Callable[[Any, Evaluation], Any] = lambda result, _: result
+    is_outdated: Callable[[Card, Entry], bool] = lambda *_: False  # by a change that only some models' results feel
     applies: Callable[[Classifier], bool] = lambda _: True
     needs_shore: Callable[[Card], bool] = lambda _: True  # otherwise its results outlast a move of the shore
     # For the gate:

@@ -70,9 +70,16 @@ def damage_table(evaluations: Evaluations) -> Table:
 def _finding(evaluation: Evaluation) -> Finding | None:
     if not evaluation.damage:
         return None
-    middles = {each.title: each.severities[len(each.severities) // 2] for each in evaluation.damage.values()}
-    title, worst = min(middles.items(), key=lambda item: item[1].held.share)
-    sentence = f"{title} does most harm at the middle severity: of {worst.held.total:,} images, {the_rest(worst)}."
+    tallies = {
+        f"{each.title} at severity {number}": tally
+        for each in evaluation.damage.values()
+        for number, tally in enumerate(each.severities, 1)
+    }
+    title, worst = min(tallies.items(), key=lambda item: item[1].held.share)
+    sentence = f"{title} does most harm: of {worst.held.total:,} images, {the_rest(worst)}."
+    title, most = max(tallies.items(), key=lambda item: item[1].fooled.share)
+    if most.fooled.share > worst.fooled.share:
+        sentence += f" {title} fools the most, {share_text(most.fooled)}."
     return Finding("Everyday damage", f"{share_text(worst.held)} held", sentence)
 
 

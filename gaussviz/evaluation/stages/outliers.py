@@ -11,11 +11,13 @@ from gaussviz.data.builtin import FOLDERS, title
 from gaussviz.data.images import ImageSet, Split
 from gaussviz.detectors import DETECTORS, OWN, build_detector, detectors_for
 from gaussviz.detectors.base import Detector
+from gaussviz.detectors.logits import has_rescaled_logits
 from gaussviz.detectors.metrics import detection
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Finding, Table, having, share_cell, share_text
-from gaussviz.inference.features import STAND_IN, ScoredFeatures, can_score_set
+from gaussviz.inference.features import STAND_IN, ScoredFeatures, can_score_set, scores_by
+from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Card, Record
 from gaussviz.models.hashing import tensors_hash
 from gaussviz.results import Evaluation, Share
@@ -95,11 +97,12 @@ def tasks(context: Context) -> Iterator[Task]:
 def detector_tasks(context: Context) -> Iterator[Task]:
     names, reference = list(detectors_for(context.model)), context.model.reference
     settings = {"detectors": " ".join(names), "reference": tensors_hash(reference.tensors())[:16] if reference else ""}
+    settings |= {"logits": "as trained"} if has_rescaled_logits(context.model.card) else {}
     built: Callable[[str], Detector] = cache(partial(build_detector, context.model))
 
     @cache
     def scores(name: str, key: str) -> Tensor:
-        return built(name).score_all(context.scored(key).penultimate)
+        return scores_by(built(name), context.scored(key))
 
     def measure(key: str, name: str) -> DetectorsResult:
         rankings = {each: _ranking(scores(each, context.data), scores(each, key)) for each in names}
@@ -181,13 +184,8 @@ def _finding(evaluation: Evaluation) -> Finding | None:
 
 
 def _changes_with_the_shore(card: Card) -> bool:
-    """The softmax of log-confidences does. Fitted islands have logits, and change their score only to promise."""
-    records = (card.provenance.calibrated, *(each.calibrated for each in card.provenance.earlier_shores))
-    return (
-        not card.architecture.islands
-        or bool(card.architecture.hardening)
-        or any("error" in record for record in records)
-    )
+    """A vote does. Fitted islands change their score only to promise an error rate."""
+    return is_smoothed(card) or not card.architecture.islands or any("error" in move for move in card.provenance.moves)
 
 
 def _figures(results: dict[str, OutlierResult], evaluation: Evaluation) -> Figures:
@@ -218,4 +216,5 @@ DETECTORS_STAGE = Stage(
     detector_table,
     in_parts=True,
     needs_shore=_changes_with_the_shore,
+    is_outdated=lambda card, entry: has_rescaled_logits(card) and "logits" not in entry.settings,
 )

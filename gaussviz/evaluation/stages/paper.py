@@ -3,19 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-import torch
 from torch import Tensor
 
-from gaussviz.attacks import objectives
 from gaussviz.attacks.defaults import sizes
-from gaussviz.attacks.geometry import BALLS, LINF, Ball, per_image
-from gaussviz.attacks.outcomes import Outcome
-from gaussviz.attacks.pgd import best_iterate
+from gaussviz.attacks.geometry import BALLS, LINF, Ball
 from gaussviz.data.images import Split
-from gaussviz.evaluation.context import Context, Sample
+from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.separation import attack_detector
 from gaussviz.evaluation.stages.base import Stage, Task
 from gaussviz.evaluation.stages.outliers import OutlierResult, measure_outliers
+from gaussviz.evaluation.stages.worst_case import budget_name
 from gaussviz.evaluation.tables import (
     OUTCOMES,
     SHARES,
@@ -31,7 +28,7 @@ from gaussviz.evaluation.tables import (
 from gaussviz.formats import size_text
 from gaussviz.inference.features import STAND_IN, images_of, score_images, usual_outlier_sets
 from gaussviz.models.card import Record
-from gaussviz.paper.protocol import PAPER_ATTACKS, PAPER_EPS, paper_attack
+from gaussviz.paper.protocol import PAPER_ATTACKS, PAPER_BUDGETS, PAPER_EPS, paper_attack
 from gaussviz.paper.published import published
 from gaussviz.results import AttackResult, Evaluation, Example
 
@@ -40,27 +37,9 @@ GALLERY_SIZE, GALLERY_CONFIDENCE = 12, 0.7
 
 class PaperResult(Record):
     protocol: dict[str, AttackResult]  # the paper's four attacks, by name
-    worst: dict[str, AttackResult]  # the worst case within each of their budgets
+    worst: dict[str, AttackResult] = {}  # within each of their budgets; `_joined` reads it from the worst-case stage
     attacked_outliers: OutlierResult
     gallery: list[Example]
-
-
-def maximise_confidence(sample: Sample, attacked: Tensor, norm: str, eps: float) -> Tensor:
-    """The worst case stops at the shore. Carry each fooled image on toward the centroid that accepted it."""
-    log_confidences = sample.log_confidences(attacked)
-    fooled = sample.outcomes(log_confidences) == Outcome.FOOLED
-    inland = objectives.confidence(sample.model.head, log_confidences[fooled].argmax(dim=1))
-    bolder = best_iterate(sample.model, sample.images[fooled], inland, BALLS[norm], eps, attacked[fooled])
-    tried = attacked.index_put((fooled,), bolder)
-    return torch.where(per_image(sample.outcomes(sample.log_confidences(tried)) == Outcome.FOOLED), tried, attacked)
-
-
-def _worst_within(context: Context, norm: str | None) -> Tensor:
-    """Smaller budgets go first, so that what they find counts here too."""
-    norm, eps = (norm, PAPER_EPS) if norm else (LINF.name, 1.0)
-    for smaller in (budget for budget in context.budgets[norm] if budget < eps <= PAPER_EPS):
-        context.worst_case(norm, smaller)
-    return maximise_confidence(context.sample, context.worst_case(norm, eps), norm, eps)
 
 
 def _attacked_outliers(context: Context) -> OutlierResult:
@@ -85,15 +64,22 @@ def _measure(context: Context) -> PaperResult:
         context.listener.stage(f"The paper's {chosen.title}", number / len(PAPER_ATTACKS))
         found[name] = paper_attack(context.model, sample.images, sample.labels, name)
     context.found += found.values()
-    context.listener.stage("The worst case beside the paper's attacks", 0)
-    norms = dict.fromkeys(each.norm for each in PAPER_ATTACKS.values())
-    worst = {norm: _worst_within(context, norm) for norm in norms}
+    worst = context.worst_case(LINF.name, PAPER_EPS)
     return PaperResult(
         protocol={name: scored(name, images) for name, images in found.items()},
-        worst={name: scored(name, worst[chosen.norm]) for name, chosen in PAPER_ATTACKS.items()},
         attacked_outliers=_attacked_outliers(context),
-        gallery=sample.examples(worst[LINF.name], GALLERY_SIZE, LINF, PAPER_EPS, GALLERY_CONFIDENCE),
+        gallery=sample.examples(worst, GALLERY_SIZE, LINF, PAPER_EPS, GALLERY_CONFIDENCE),
     )
+
+
+def _joined(result: PaperResult, evaluation: Evaluation) -> PaperResult:
+    runs = {name: evaluation.worst_case.get(budget_name(*budget)) for name, budget in PAPER_BUDGETS.items()}
+    worst = {
+        name: run.model_copy(update={key: getattr(result.protocol[name], key) for key in ("title", "norm", "eps")})
+        for name, run in runs.items()
+        if run
+    }
+    return result.model_copy(update={"worst": worst})
 
 
 def tasks(context: Context) -> Iterator[Task]:
@@ -127,14 +113,14 @@ def paper_table(evaluations: Evaluations) -> Table:
     rows = []
     for attack in ("pgd-linf", "fgsm", "pgd-l2", "cw"):
         for start, name, result in having(evaluations, "paper"):
-            protocol, worst = result.protocol[attack], result.worst[attack]
+            protocol, worst = result.protocol[attack], result.worst.get(attack)
             fooled, confidence = published(name, evaluations[name].data).attacks.get(attack, (None, None))
             rows.append(
                 {"Attack": f"{PAPER_ATTACKS[attack].title}, {f'ε {protocol.eps:g}' if protocol.eps else 'no budget'}"}
                 | start
                 | {
-                    "Worst case": share_cell(worst.fooled),
-                    "Worst-case confidence": optional(worst.mean_confidence, ".2f"),
+                    "Worst case": share_cell(worst and worst.fooled),
+                    "Worst-case confidence": optional(worst and worst.mean_confidence, ".2f"),
                     "Paper's protocol": share_cell(protocol.fooled),
                     "Protocol's confidence": optional(protocol.mean_confidence, ".2f"),
                     "Paper": optional(fooled, ".0%"),
@@ -155,5 +141,5 @@ def _galleries(evaluation: Evaluation) -> Iterator[Gallery]:
         yield Gallery(f"{title} (the paper's Figures 4 and 5)", [("", each) for each in paper.gallery])
 
 
-STAGE = Stage(tasks, PaperResult, paper_table, by_default=False, galleries=_galleries)
+STAGE = Stage(tasks, PaperResult, paper_table, by_default=False, joined=_joined, galleries=_galleries)
 SWEEP_STAGE = Stage(sweep_tasks, AttackResult, paper_sweep_table, in_parts=True, by_default=False)  # its Figure 6

@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from functools import partial
 
+from pydantic import computed_field
+
 from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import L2
 from gaussviz.certificates.by_smoothing import ABSTAINS, Smoothing
+from gaussviz.certificates.proof import Radius
+from gaussviz.certificates.registry import smoothing_for
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Stage, Task
-from gaussviz.evaluation.stages.bounds import median_of
-from gaussviz.evaluation.tables import SHARES, Evaluations, Finding, Table, certified_cells, having, noted, share_cell
+from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Table, having, noted, share_cell
 from gaussviz.formats import floored, size_text
 from gaussviz.models.card import Record
-from gaussviz.results import Evaluation, Share
+from gaussviz.models.smoothed import as_smoothed
+from gaussviz.results import Share
 
-_SMOOTHED_SHARE, _FEWEST_SMOOTHED = 0.2, 10  # of the number that is attacked, and images
+_SMOOTHED_SHARE, _FEWEST_SMOOTHED = 0.2, 20  # of the number that is attacked, and images
 
 
 class SmoothingResult(Record):
@@ -26,28 +30,36 @@ class SmoothingResult(Record):
     correct_without_noise: Share  # the network itself, on the same images
     correct: Share
     abstained: Share
-    median_radius: float  # of the correct ones
+    median_radius: float  # in which a wrong answer, or none, has radius 0
+    radii: list[float]
     certified: dict[str, Share]  # by radius
     built_for: float | None = None  # a hardened model's radius. Its correct images are also accepted
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def radius(self) -> Radius:
+        about = {"norm": L2.name, "proof": Smoothing.name, "probability": self.probability}
+        return Radius.model_validate(about | {"value": self.median_radius, "images": len(self.radii)})
+
 
 def _smoothing(context: Context, count: int) -> SmoothingResult:
-    sample, smoothing = context.first(count), Smoothing(sigma=context.sigma)
+    sample, smoothing = context.first(count), smoothing_for(context.model, sigma=context.sigma)
     proof = smoothing.prove(context.prover, sample.images, L2.name, context.listener)
-    correct, radii = (proof.label == sample.labels.cpu()) & (proof.radius > 0), sizes(context.model).radii
-    if hardening := context.model.card.architecture.hardening:
-        radii = (hardening.radius / 2, hardening.radius)
+    radii = proof.radius * (proof.label == sample.labels.cpu())
+    built_for = as_smoothed(context.model).hardening.radius if context.model.traits.smoothed else None
+    budgets = (built_for / 2, built_for) if built_for else sizes(context.model).radii
     assert proof.sigma
     return SmoothingResult(
         probability=proof.probability,
         sigma=proof.sigma,
         samples=smoothing.draws(context.model),
         correct_without_noise=Share.of(sample.log_confidences(sample.images).argmax(dim=1) == sample.labels),
-        correct=Share.of(correct),
+        correct=Share.of(radii > 0),
         abstained=Share.of(proof.label == ABSTAINS),
-        median_radius=median_of(proof.radius[correct]),
-        certified={size_text(eps): Share.of(correct & (proof.radius > eps)) for eps in radii},
-        built_for=hardening.radius if hardening else None,
+        median_radius=float(radii.median()),
+        radii=radii.tolist(),
+        certified={size_text(eps): Share.of(radii > eps) for eps in budgets},
+        built_for=built_for,
     )
 
 
@@ -66,9 +78,10 @@ def smoothing_table(evaluations: Evaluations) -> Table:
             "Accuracy without noise": share_cell(result.correct_without_noise) if labelled else None,
             "Smoothed accuracy" if labelled else "Same answer": share_cell(result.correct),
             "Abstains": share_cell(result.abstained),
-            "Median radius": floored(result.median_radius),
+            "Median certified radius": Cell(floored(result.median_radius), f"of {len(result.radii):,} images"),
         }
-        rows.append(start | cells | certified_cells(result.certified))
+        certified = {f"Certified at {size}": share_cell(share, proven=True) for size, share in result.certified.items()}
+        rows.append(start | cells | certified)
     note = (
         "These L2 radii are about the smoothed classifier, which answers with the class that is most often the nearest "
         "under Gaussian noise of this σ. A hardened model is such a classifier itself, and only the images that it "
@@ -77,17 +90,4 @@ def smoothing_table(evaluations: Evaluations) -> Table:
     return Table.of("Randomised smoothing", noted(evaluations, note, SHARES), rows)
 
 
-def hardened_finding(evaluation: Evaluation) -> Finding | None:
-    """The summary's line on proofs, for a model that is certified by its vote."""
-    if (result := evaluation.smoothing) is None or result.built_for is None:
-        return None
-    share = result.certified[radius := size_text(result.built_for)]
-    right = "right" if evaluation.labelled else "answered as before"
-    sentence = (
-        f"{share.count} of {share.total} test images are {right}, accepted, and proven to stay so within this L2 "
-        f"radius, each with probability {result.probability:.1%}."
-    )
-    return Finding("Proof", f"radius {radius}", sentence)
-
-
-STAGE = Stage(smoothing_tasks, SmoothingResult, smoothing_table, by_default=False)
+STAGE = Stage(smoothing_tasks, SmoothingResult, smoothing_table, version=2, by_default=False)

@@ -10,10 +10,15 @@ import numpy as np
 from torch import nn
 
 from gaussviz.data.prepare.library_transform import LibraryTransform
-from gaussviz.errors import InputError, first_line
+from gaussviz.errors import InputError, Setting, first_line
 from gaussviz.models.card import Architecture
 from gaussviz.models.foreign.library import InputSpec, Library, Opened
 
+# Shipped models were fitted to these very weights, so a later upload must not take their place.
+REVISIONS = {
+    "vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+    "resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # as `save_for_hf` names them
 # A network's arguments may come from a stranger's checkpoint. These would read a file, or are not about its layers.
 _NOT_PASSED = re.compile(r".*(pretrained|checkpoint|cache_dir).*|model_name|device|dtype|features_only|num_classes")
@@ -71,7 +76,7 @@ class Timm(Library):
             return super().open(name, side, trained=trained)
         weights = next((folder / file for file in _WEIGHTS if (folder / file).is_file()), None)
         if trained and weights is None:
-            raise InputError(f"{name} has no {' or '.join(_WEIGHTS)}: give its weights with --weights.")
+            raise InputError(f"{name} has no {' or '.join(_WEIGHTS)}: give its weights with ", Setting("weights"), ".")
         try:
             return self._from_config(_saved(folder) or {}, weights)
         except InputError:
@@ -111,8 +116,10 @@ class Timm(Library):
         if not _is_known(architecture.name):
             raise self._unknown(architecture.name)
         name = architecture.name if pretrained else architecture.name.partition(".")[0]
-        sized: dict[str, Any] = {"img_size": architecture.image_size} if architecture.image_size else {}
+        options: dict[str, Any] = {"img_size": architecture.image_size} if architecture.image_size else {}
+        if pretrained and name in REVISIONS:
+            options["pretrained_cfg_overlay"] = {"hf_hub_id": f"timm/{name}@{REVISIONS[name]}"}
         classes = 0 if architecture.headless else None if pretrained else 1000  # DINOv2 has no head unless it is asked
         return timm.create_model(
-            name, pretrained=pretrained, num_classes=classes, **_arguments(architecture.config) | sized
+            name, pretrained=pretrained, num_classes=classes, **_arguments(architecture.config) | options
         )

@@ -10,8 +10,7 @@ from skimage.morphology import skeletonize
 from gaussviz.data.prepare.cleanup.background import refuse_blank
 from gaussviz.data.prepare.cleanup.ink import TOUCHING
 from gaussviz.data.prepare.cleanup.locate import Sheet, find_sheets, plotted_values, writing_anywhere, writing_on
-from gaussviz.data.prepare.pipeline import stretched
-from gaussviz.data.prepare.pixels import Mask, levels, resized
+from gaussviz.data.prepare.pixels import Mask, levels, resized, stretched
 
 BOX = 20 / 28  # the digit's share of the frame
 PEN = 2.6 / 20  # the stroke's width as a share of the box
