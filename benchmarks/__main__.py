@@ -20,6 +20,7 @@ NAMES = [
     "workflow",
     "adoption",
     "release",
+    "groups",
     "archipelago",
     "harden",
     "explore",

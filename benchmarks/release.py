@@ -21,9 +21,10 @@ from torch import Tensor
 import gaussviz
 from benchmarks.networks import MEAN, STD, photos
 from gaussviz.adoption.frozen import download_backbone
+from gaussviz.data.images import rank_in_class
 from gaussviz.detectors.risk_control import promising_threshold
 from gaussviz.inference.features import score_set
-from gaussviz.inference.label_errors import LIKELY_WRONG, doubts
+from gaussviz.inference.label_errors import LIKELY_WRONG, doubts, to_change
 from gaussviz.models.pretrained import PRETRAINED, USUAL
 
 ERROR, DRAWS, MAPIE_DRAWS = 0.02, 1000, 100
@@ -81,6 +82,22 @@ def _labels(title: str, features: Tensor, truth: Tensor, rate: float) -> None:
     print(f"| {title} | {rate:.0%} |", " | ".join(pairs), "|", flush=True)
 
 
+def _false_changes(title: str, features: Tensor, truth: Tensor, few: int) -> None:
+    """Every label is right, and each class in turn keeps only a `few` images. Counts those that would be relabelled."""
+    classes, counts = int(truth.max()) + 1, np.zeros((3, 2))
+    for rare in range(classes):
+        kept = (truth != rare) | (rank_in_class(truth) < few)
+        points, labels, is_rare = features[kept], truth[kept], (truth[kept] == rare).numpy()
+        found = doubts(points, labels, torch.zeros(len(labels), classes), torch.ones(len(labels), dtype=torch.bool))
+        ours = to_change(found.suspicion, labels).numpy()
+        fit = LogisticRegression(C=3, max_iter=200)
+        folds = cross_val_predict(fit, F.normalize(points).numpy(), labels.numpy(), method="predict_proba")
+        for row, marked in enumerate((np.ones_like(ours), ours, find_label_issues(labels.numpy(), folds, n_jobs=1))):
+            counts[row] += marked[is_rare].sum(), marked[~is_rare].sum()
+    cells = (f"{counts[1, k]:.0f} / {counts[2, k]:.0f} of {counts[0, k]:,.0f}" for k in range(2))
+    print(f"| {title} | rare and common images changed, ours / cleanlab's |", " | ".join(cells), "|", flush=True)
+
+
 def _ranking(name: str) -> None:
     model = gaussviz.load(name)
     test = score_set(model, model.weights_hash(), model.card.data)
@@ -104,3 +121,4 @@ def main(_runs: int) -> None:
             features = torch.cat([network((batch - mean) / std) for batch in images.split(16)])
         for rate in (0.04, 0.15):
             _labels(f"`{name}/test`, {len(images)}", features, labels, rate)
+        _false_changes(f"`{name}/test`, {len(images)}", features, labels, 8)

@@ -40,4 +40,14 @@ class _Silent(Listener):
         pass
 
 
+class KeptNotes(Listener):
+    """For notes that are shown later, or not at all."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+
 QUIET, SILENT = Listener(), _Silent()

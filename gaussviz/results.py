@@ -98,8 +98,10 @@ class Unreadable(Record):
 class Coverage(Record):
     """Which images the figures rest on. `LeftOut` says what each count means."""
 
-    used: int
+    used: int  # one of each independent group
+    repeats: int = 0
     seen: int = 0
+    like_seen: int = 0
     unsure: int = 0
     gone: int = 0
     unreadable: list[Unreadable] = []
@@ -132,6 +134,12 @@ class Evaluation(Record):
     def stage(self, name: str) -> Any:
         return getattr(self, field_of(name))
 
+    @property
+    def recall(self) -> dict[str, Share]:
+        """By class, for those that have test images. A rejected image counts as missed."""
+        counts = zip(self.classes, self.accuracy.class_counts if self.accuracy else (), strict=False)
+        return {name: Share(count=right, total=total) for name, (right, total, _) in counts if total}
+
     def sweep(self, norm: str) -> list[AttackResult]:
         """The worst cases in one norm, by rising budget. L∞ 1 is no limit at all, and would squash a curve."""
         runs = (run for name, run in self.worst_case.items() if run.norm == norm and name != "linf.1")
@@ -144,7 +152,8 @@ class Evaluation(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """What `gaussviz evaluate --json` prints: every figure, without pictures and per-image lists."""
-        return _figures(self.model_dump(mode="json"))
+        recall = {name: share.model_dump(mode="json") for name, share in self.recall.items()}
+        return _figures(self.model_dump(mode="json")) | {"recall": recall}
 
 
 def _figures(value: Any) -> Any:

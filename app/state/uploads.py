@@ -22,8 +22,9 @@ from app.state.model_cache import Model, cached_for_images
 from gaussviz import InputError
 from gaussviz.data.images import ImageSet, LeftOut, Split, shuffled
 from gaussviz.data.prepare import Prepared, saved_model
+from gaussviz.data.sources.annotations import without_annotations
 from gaussviz.data.sources.classes import distinct
-from gaussviz.data.sources.files import existing_folder, is_image_name, read_file
+from gaussviz.data.sources.files import existing_folder, is_image_name, packed_sentence, read_file
 from gaussviz.data.sources.folders import loose_images
 from gaussviz.inference import file_verdicts
 from gaussviz.listener import Listener
@@ -167,9 +168,9 @@ def _check_count(count: int) -> None:
         raise InputError(f"The app takes {MAX_FILES:,} files at a time; `gaussviz inspect` has no such limit.")
 
 
-def from_folder(text: str) -> Batch:
+def from_folder(text: str, listener: Listener) -> Batch:
     """The images under a folder on this computer, read where they lie."""
-    scan = loose_images(existing_folder(text), MAX_FILES + 1)
+    scan = loose_images(existing_folder(text), listener, MAX_FILES + 1)
     _check_count(len(scan.items))
     visits.note_images()
     return Batch([File(scan.name_of(path), str(path), path) for path in natsorted(item.path for item in scan.items)])
@@ -180,9 +181,18 @@ def release(files: list[UploadedFile]) -> None:
         release_upload(file)
 
 
-def from_uploads(files: list[UploadedFile], *, whole_folder: bool) -> Batch:
-    wanted = [file for file in files if not whole_folder or is_image_name(Path(file.name))]
+def _photos_among(files: list[UploadedFile], listener: Listener) -> list[UploadedFile]:
+    """Of an uploaded folder, as of one on this computer."""
+    named = {Path("/", file.name): file for file in files}
+    packed, images = packed_sentence(named), [path for path, file in named.items() if is_image_name(Path(file.name))]
+    if not images:
+        raise InputError(packed or "There are no image files in that folder.")
+    if packed:
+        listener.note(packed)
+    return [named[path] for path in without_annotations(images, Path("/"), listener, lambda at: named[at].getvalue())]
+
+
+def from_uploads(files: list[UploadedFile], listener: Listener, *, whole_folder: bool) -> Batch:
+    wanted = _photos_among(files, listener) if whole_folder else files
     _check_count(len(wanted))
-    if not wanted:
-        raise InputError("There are no image files in that folder.")
     return spooled((file.name, file.getvalue()) for file in natsorted(wanted, key=lambda file: file.name))

@@ -19,6 +19,7 @@ from gaussviz import InputError
 from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import ImageSet
 from gaussviz.data.prepare.file_formats import MAX_PIXELS
+from gaussviz.listener import KeptNotes, Listener
 
 _HINTS = {
     "strokes": "A photo of a digit on paper works.",
@@ -48,13 +49,14 @@ def _open_with_their_model(batch: uploads.Batch, shown: str) -> None:
         )
 
 
-def _receive(make: Callable[[], uploads.Batch], replaceable: str | None) -> None:
+def _receive(make: Callable[[Listener], uploads.Batch], replaceable: str | None) -> None:
     """Note what has arrived, for `read_arrivals`. Callbacks run before the page and so cannot draw.
 
     replaceable: the name of the model on the page, if the files may ask for another.
     """
     try:
-        batch = make()
+        batch = make(kept := KeptNotes())
+        st.session_state["arrival_notice"] = " ".join(kept.notes)
         if waiting := st.session_state.get("arrived"):  # these were still being read
             batch = uploads.Batch([*waiting.new.files, *batch.files]) if waiting.whole else batch
         st.session_state["arrived"] = _Arrival(batch, uploads.with_current(batch))

@@ -12,7 +12,7 @@ from gaussviz.adoption import checks, inputs, preprocessing
 from gaussviz.adoption.frozen import tune_linear
 from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands
 from gaussviz.data.images import Description, Split, TrainingData, rank_in_class
-from gaussviz.data.sources import DataSource, open_source, splitting
+from gaussviz.data.sources import DataSource, Groups, open_source, splitting, with_groups
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache, forget_decoded
 from gaussviz.device import choose_device, full_precision
@@ -47,6 +47,7 @@ def adopt(
     std: Sequence[float] | None = None,
     builder: str | None = None,
     epochs: int = 0,
+    groups: Groups = None,
     force: bool = False,
     device: str | torch.device | None = None,
     listener: Listener = QUIET,
@@ -65,12 +66,13 @@ def adopt(
         publisher has stated them, the usual ones are tried on some labelled images.
     builder: the `module:function` that makes such a module again. By default its class.
     epochs: train the last layer on the labels for so long, and keep that if more validation images come out right.
+    groups: a table's column, or an id for each image, that says which are not independent; "none" if all are.
     """
     path, chosen = place_for(name, force), choose_device(device)
     if not 0 <= epochs <= _MOST_EPOCHS:
         raise InputError(f"The number of epochs cannot be {epochs}: it runs from 0 to {_MOST_EPOCHS:,}.")
     resize = resize and check_choice("resize", resize, preprocessing.RESIZES)
-    sides, source = inputs.sides_of(size), open_source(data, listener)
+    sides, source = inputs.sides_of(size), open_source(with_groups(data, groups), listener)
     listener.stage("Opening the network", 0)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
@@ -191,7 +193,8 @@ def _labelled(
         images = images if role == Role.TEST else images.at_most(FITTED_IMAGES)
         features = extract(model, images, f"Placing the {role.name.lower()} images", listener).penultimate
         labels = model.logits(features).argmax(dim=1).cpu() if outputs is None else outputs[images.labels]
-        splits[role], parts[role] = replace(images, labels=labels), Features(features, labels.to(model.device))
+        splits[role] = replace(images, labels=labels)
+        parts[role] = Features.of(features, splits[role])
     described, (training, validation, test) = _renamed(data, splits, outputs is None), splits.values()
     return replace(data, description=described, training=training, validation=validation, test=test), parts
 
@@ -229,7 +232,7 @@ def _tuned(
         listener.note("Without labels there is nothing to train on, so the network was kept as it is.")
         return None
     listener.stage(f"Training the last layer for {epochs} epochs", 0)
-    tuned, (features, labels) = tune_linear(linear, *parts[Role.TRAINING], epochs), parts[Role.VALIDATION]
+    tuned, (features, labels, _) = tune_linear(linear, *parts[Role.TRAINING][:2], epochs), parts[Role.VALIDATION]
     before, after = (layer(features).argmax(dim=1) == labels for layer in (linear, tuned))
     better = preprocessing.clearly_better(after, before, 1.5)
     listener.note(

@@ -13,6 +13,7 @@ from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, 
 from gaussviz.data.images import TrainingData
 from gaussviz.device import full_precision
 from gaussviz.inference.card_results import measure
+from gaussviz.inference.features import ScoredFeatures
 from gaussviz.listener import Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
@@ -180,18 +181,20 @@ def can_leave_classes_out(model: Classifier) -> bool:
     return is_frozen(model) and model.reference is not None and len(model.reference.labels.unique()) >= 3
 
 
-def leave_classes_out(model: Classifier, test: Features, listener: Listener) -> dict[int, tuple[Tensor, Tensor]]:
+def leave_classes_out(
+    model: Classifier, test: Features | ScoredFeatures, listener: Listener
+) -> dict[int, tuple[Tensor, Tensor]]:
     """By class: which of its `test` images a model of the other classes rejects, and which plain kNN does.
 
     That is what to expect of a new class which is like the known ones. Of many classes, ten are spread over the list.
     """
     assert model.reference
-    features, labels = model.reference.features.to(model.device).float(), model.reference.labels.to(model.device)
+    features, labels, groups = (part.to(model.device) for part in model.reference)
     tested, found = test.labels.unique().tolist(), {}
     for number, left in enumerate(chosen := tested[:: math.ceil(len(tested) / _MOST_LEFT_OUT)]):
         listener.stage("Leaving each class out in turn", number / len(chosen))
         classes, renumbered = labels[labels != left].unique(return_inverse=True)
-        others = Features(features[labels != left], renumbered)
+        others = Features(features[labels != left].float(), renumbered, groups[labels != left])
         strange = test.penultimate[test.labels == left].to(model.device)
         with full_precision():
             found[left] = rejects_without(model, partial(_fitted_to, others, len(classes)), others, strange)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gaussviz.adoption.deployed_formats import program_refusal, refuse_program
 from gaussviz.adoption.preprocessing import Unsaid, resize_of, resized_by
 from gaussviz.adoption.weights import load_weights
 from gaussviz.data.images import TrainingData
@@ -43,11 +44,16 @@ def open_network(
     sides: tuple[int, int] | None,
     listener: Listener,
 ) -> Opened:
+    if isinstance(model, torch.jit.ScriptModule):
+        raise program_refusal("The network", "a TorchScript program")
+    if isinstance(model, torch.export.ExportedProgram):
+        raise program_refusal("The network", "a torch.export program")
     if not isinstance(model, str | Path | nn.Module):
         raise InputError(f"The network must be a name or an nn.Module, not {type(model).__name__}.")
     if not isinstance(weights, str | Path | None):
         raise InputError(f"The weights must be a file's path, not {type(weights).__name__}: load those yourself.")
     if not isinstance(model, nn.Module) and Path(model).suffix and Path(model).expanduser().is_file():
+        refuse_program(Path(model).expanduser())
         raise InputError(
             f"{Path(model).name} is a file: name its network, such as resnet18, and give it as ",
             Setting("weights"),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.data.images import Split, rank_in_class
+from gaussviz.data.images import Split, first_of_each, rank_in_class
 from gaussviz.data.synthetic_outliers import flat_colours, shuffled_values, smooth_noise
 from gaussviz.detectors.knn import knn_distances
 from gaussviz.detectors.shore import REJECTED, conformal_threshold, set_shore
@@ -33,6 +33,14 @@ _FAR_OUT = 2  # times the shore's log-confidence: new outliers that all lie beyo
 class Features(NamedTuple):
     penultimate: Tensor  # (N, d)
     labels: Tensor  # (N,)
+    groups: Tensor  # (N,): a number that images share if they are not independent
+
+    @classmethod
+    def of(cls, penultimate: Tensor, images: Split) -> "Features":
+        return cls(penultimate, images.labels.to(penultimate.device), images.groups.to(penultimate.device))
+
+    def take(self, rows: Tensor) -> "Features":
+        return Features(*(part[rows] for part in self))
 
 
 class _HeldOut(NamedTuple):
@@ -49,7 +57,7 @@ def extract(model: Classifier, images: Split, title: str, listener: Listener) ->
     features = extract_features(model, images, title, listener).to(model.device)
     if not features.isfinite().all():
         raise InputError("The network's outputs are not finite numbers on these images.")
-    return Features(features, images.labels.to(features.device))
+    return Features.of(features, images)
 
 
 def _stored(features: Tensor, unit: Tensor) -> Tensor:
@@ -60,17 +68,17 @@ def _stored(features: Tensor, unit: Tensor) -> Tensor:
 def _sample(training: Features, rows: Tensor) -> Features:
     """As many of these rows as a model keeps, from each class in turn."""
     kept = rows[rank_in_class(training.labels[rows]).argsort(stable=True)]
-    return Features(*(part[kept[: Reference.capacity(training.penultimate.shape[1])]] for part in training))
+    return training.take(kept[: Reference.capacity(training.penultimate.shape[1])])
 
 
 def _layer(linear: nn.Linear, training: Features, rows: Tensor) -> IslandFeatures:
     """With what it learns from these rows of the training images."""
-    features, labels = _sample(training, rows)
+    features, labels, groups = _sample(training, rows)
     with torch.random.fork_rng(devices=[]):
         layer = IslandFeatures(linear.in_features, 1, IslandSizes(bank=1, outliers=1, held_out=1)).to(features.device)
     layer.linear, layer.unit = linear, features.norm(dim=1).mean().clamp(min=1e-12)
     layer.bank = _stored(features, layer.unit)
-    layer.coverage.fill_(min(1, math.sqrt(len(labels) / len(labels.unique()) / _COVERING)))
+    layer.coverage.fill_(min(1, math.sqrt(len(groups.unique()) / len(labels.unique()) / _COVERING)))
     return layer.eval().requires_grad_(False)
 
 
@@ -116,18 +124,21 @@ def _synthetic(model: Classifier, images: Split, count: int, rng: torch.Generato
     return torch.cat(parts).nan_to_num(0, 0, 0)
 
 
-def _folds(labels: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The rows that each fold keeps, and those that it leaves out."""
-    order = labels.argsort(stable=True)
-    folds = torch.arange(len(order), device=order.device) % _FOLDS
-    parts = [(order[folds != fold], order[folds == fold]) for fold in range(min(_FOLDS, len(order)))]
+def _folds(training: Features) -> list[tuple[Tensor, Tensor]]:
+    """The rows that each fold keeps, and one row of each group that it leaves out."""
+    order = training.labels.argsort(stable=True)
+    groups = training.groups[order].unique(return_inverse=True)[1]
+    first = first_of_each(groups)
+    turns = torch.arange(int(first.sum()), device=order.device) % _FOLDS
+    folds = torch.empty_like(turns).scatter_(0, groups[first], turns)[groups]
+    parts = [(order[folds != fold], order[(folds == fold) & first]) for fold in range(min(_FOLDS, len(turns)))]
     return [(kept, left) for kept, left in parts if len(kept)]
 
 
 def _cross_fitted(
     linear_for: LinearFor, training: Features, folds: list[tuple[Tensor, Tensor]] | None = None
 ) -> list[tuple[IslandFeatures, Tensor]]:
-    folds = folds or _folds(training.labels)
+    folds = folds or _folds(training)
     return [(_layer(linear_for(kept), training, kept), training.penultimate[left]) for kept, left in folds]
 
 
@@ -208,19 +219,19 @@ def refit_islands(
     validation: Tensor,
     cross_fitted: Tensor,
     rejected: float,
-) -> tuple[Classifier, Tensor]:
+) -> tuple[Classifier, Tensor, Tensor]:
     """`model` with new islands, whose shore leaves the share `rejected` of familiar images at sea.
 
     The shore is set from the `validation` features and from the training images that are true in `cross_fitted` (N,).
-    Also gives those images' log-confidences (M, c), each from a layer that was fitted without it.
+    Also gives the rows (M,) of one such image of each group, and their log-confidences (M, c) from a fit without it.
     """
     everything = torch.arange(len(training.labels), device=validation.device)
-    layer, folds = _layer(linear_for(everything), training, everything), _folds(training.labels)
+    layer, folds = _layer(linear_for(everything), training, everything), _folds(training)
     pairs = _cross_fitted(linear_for, training, [(kept, left[cross_fitted[left]]) for kept, left in folds])
     head, held = _refitted(model, layer, [*pairs, (layer, validation)], rejected)
     rows = torch.cat([left[cross_fitted[left]] for _, left in folds])
-    scores = head(layer.place(*held))[: len(rows)][rows.argsort()]
-    return _assembled(model, layer, head, Reference.of(*_sample(training, everything)), rejected), scores
+    scores = head(layer.place(*held))[: len(rows)]
+    return _assembled(model, layer, head, Reference.of(*_sample(training, everything)), rejected), rows, scores
 
 
 @torch.no_grad()

@@ -83,6 +83,4 @@ def unpickled(path: Path) -> Any:
                 f"open it in your own code and {CONVERT}."
             ) from error
         except Exception as error:  # a broken archive fails in many ways
-            raise InputError(
-                f"{path.name} is damaged, or is not a state dict but a program such as TorchScript: {CONVERT}."
-            ) from error
+            raise InputError(f"{path.name} is damaged, or is not a PyTorch state dict: {CONVERT}.") from error

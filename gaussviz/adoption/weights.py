@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from gaussviz.adoption.deployed_formats import refuse_program
 from gaussviz.adoption.pickles import CONVERT, unpickled
 from gaussviz.errors import InputError, Message, settings
 from gaussviz.formats import listed
@@ -39,6 +40,7 @@ def _flattened(content: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Every tensor in the file. The keys of nested dicts are joined with dots, as in state_dict.model.fc.weight."""
+    refuse_program(path)
     try:
         content = unpickled(path) if path.name.lower().endswith(PICKLES) else safetensors.torch.load_file(path)
     except OSError as error:

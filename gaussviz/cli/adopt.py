@@ -8,7 +8,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Device, Force, Json, Name, Output, chosen_destination, listening, print_result, say
+from gaussviz.cli.console import (
+    Device,
+    Force,
+    Group,
+    Json,
+    Name,
+    Output,
+    chosen_destination,
+    listening,
+    print_result,
+    say,
+)
 from gaussviz.errors import InputError
 
 
@@ -51,6 +62,7 @@ def adopt(
     mean: Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], such as 0.485,0.456,0.406.")] = None,
     std: Annotated[str | None, Option(help="What they are then divided by.")] = None,
     epochs: Annotated[int, Option(help="Train the last layer on your labels, and keep that if it does better.")] = 0,
+    group: Group = None,
     name: Name = None,
     output: Output = None,
     force: Force = False,
@@ -78,6 +90,7 @@ def adopt(
             mean=_numbers(mean),
             std=_numbers(std),
             epochs=epochs,
+            groups=group,
             force=force,
             device=device,
             listener=listener,

@@ -5,7 +5,19 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from gaussviz.cli.console import NOT_MET, Device, Force, Json, listening, out, print_json, print_table, printable, say
+from gaussviz.cli.console import (
+    NOT_MET,
+    Device,
+    Force,
+    Group,
+    Json,
+    listening,
+    out,
+    print_json,
+    print_table,
+    printable,
+    say,
+)
 from gaussviz.filesystem import claiming, write_atomically
 
 _SHOWN = 15  # rows of each table
@@ -20,6 +32,7 @@ def compare(
         Option(help="Exit with status 3 unless NEW is shown to lose no more accuracy than this, such as 2%."),
     ] = None,
     table: Annotated[Path | None, Option("--csv", help="Write every image's two verdicts to this file.")] = None,
+    group: Group = None,
     force: Force = False,
     as_json: Json = False,
     device: Device = None,
@@ -32,7 +45,7 @@ def compare(
 
     allowed = None if margin is None else parse_share(margin, "margin", zero=True)
     with claiming(table, force), listening() as listener:
-        found = comparison.compare(load(old, device), load(new, device), data, listener=listener)
+        found = comparison.compare(load(old, device), load(new, device), data, groups=group, listener=listener)
         if table:
             records = [pair.record() for pair in found.pairs]
             write_atomically(table, to_csv(records, list(records[0])))

@@ -24,6 +24,10 @@ ModelArgument = Annotated[str, Argument(metavar="MODEL", help="A name from `gaus
 Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Clean = Annotated[bool, Option(help="Prepare images as the model expects them, or only resize them.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: GAUSSVIZ_DEVICE, else CUDA, else the CPU.")]
+Group = Annotated[
+    str | None,
+    Option(help="The column of --data that names each image's patient, part or clip; none takes all for independent."),
+]
 Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Device, Force, Json, print_json, say
+from gaussviz.cli.console import Device, Force, Group, Json, print_json, say
 from gaussviz.errors import InputError
 from gaussviz.filesystem import check_free, claiming, write_atomically
 
@@ -31,12 +31,14 @@ def evaluate(
     report: Annotated[Path | None, Option(help="Write this HTML file, and a .json file beside it.")] = None,
     table: Annotated[Path | None, Option("--csv", help="Write every test image's verdict to this file.")] = None,
     recompute: Annotated[bool, Option("--recompute", help="Ignore stored results.")] = False,
+    group: Group = None,
     force: Force = False,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
     """Measure accuracy, outliers, everyday damage, the worst case and certificates. Each stage is stored as it ends."""
     from gaussviz.cli.evaluations import as_plain_data, gate, measure, parse_budgets, print_stage
+    from gaussviz.data.sources import with_groups
     from gaussviz.evaluation.comparison import verdict_records
     from gaussviz.evaluation.gate import Requirement
     from gaussviz.evaluation.pipeline import EvaluateOptions
@@ -51,7 +53,7 @@ def evaluate(
         check_free(path, force)
     required, stages = [Requirement.parse(text) for text in require or ()], ",".join(only) if only else None
     options = EvaluateOptions(
-        data, stages, outliers, parse_budgets(eps or []), images, sigma, full, recompute, required
+        with_groups(data, group), stages, outliers, parse_budgets(eps or []), images, sigma, full, recompute, required
     )
     models, evaluations = {name: load(name, device) for name in names}, {}
     for name, model in models.items():
@@ -69,7 +71,9 @@ def evaluate(
             write_atomically(report, page.encode())
             write_atomically(report.with_suffix(".json"), json.dumps(as_plain_data(evaluations, verdicts)).encode())
     if table:
-        records = [{"model": name} | each for name, model in models.items() for each in verdict_records(model, data)]
+        records = [
+            {"model": name} | each for name, model in models.items() for each in verdict_records(model, options.data)
+        ]
         with claiming(table, force):
             write_atomically(table, to_csv(records, list(records[0])))
     gate(verdicts)

@@ -28,7 +28,7 @@ def parse_budgets(texts: list[str]) -> dict[str, list[float]] | None:
 
 
 def print_stage(stage: str, evaluations: tables.Evaluations) -> None:
-    if (table := STAGES[stage].table(evaluations)).rows:
+    for table in STAGES[stage].tables(evaluations):
         print_table(({heading: str(cell) for heading, cell in row.items()} for row in table.rows), table.title)
         lacking = tables.lacking(evaluations, stage)
         note = f"{table.note} Not measured for {', '.join(lacking)}." if lacking else table.note

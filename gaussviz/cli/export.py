@@ -17,7 +17,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
-    from gaussviz.export.preprocessing import READER, preprocessing
+    from gaussviz.export.preprocessing import READER, preprocessing, reader_source
     from gaussviz.export.to_onnx import INPUT, export_onnx
     from gaussviz.inference.prediction import Answers
     from gaussviz.store.catalogue import load
@@ -27,8 +27,8 @@ def export(
         raise InputError(f"The export is an ONNX file, so its name must end in .onnx, not '{path.name}'.")
     with claiming(path, force), listening() as listener:
         model = load(name, "cpu")
-        reader = path.with_name(READER.name) if preprocessing(model.card) else None
-        if reader and not (reader.is_file() and reader.read_bytes() == READER.read_bytes()):
+        reader = path.with_name(READER) if preprocessing(model.card) else None
+        if reader and not (reader.is_file() and reader.read_bytes() == reader_source()):
             check_free(reader, force)
         checked = export_onnx(model, path, listener)
     if not model.head.has_sea:

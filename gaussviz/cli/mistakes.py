@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gaussviz.cli.console import Device, Force, Json, ModelArgument, listening, print_json, print_table, say
+from gaussviz.cli.console import Device, Force, Group, Json, ModelArgument, listening, print_json, print_table, say
 from gaussviz.errors import InputError
 from gaussviz.filesystem import claiming, write_atomically
 
@@ -51,12 +51,14 @@ def mistakes(
     corrected: Annotated[
         Path | None, Option(help="Write a table for --data in which the likely wrong labels are replaced.")
     ] = None,
+    group: Group = None,
     force: Force = False,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
     """List the images that a model gets wrong, with likely label errors first."""
-    from gaussviz.evaluation.mistakes import corrected_table, mistakes_in
+    from gaussviz.data.sources import with_groups
+    from gaussviz.evaluation.mistakes import corrected_table, held_out_rows, likely_wrong, mistakes_in
     from gaussviz.inference.label_errors import LIKELY_WRONG
     from gaussviz.store.catalogue import load
 
@@ -64,12 +66,14 @@ def mistakes(
     if corrected and not data:
         raise InputError("A corrected table lists a folder's files, so name that with --data.")
     with claiming(corrected, force), listening() as listener:
-        images, found = mistakes_in(model, data, listener)
-        if corrected and data:
-            likely = [each for each in found if each.suspicion >= LIKELY_WRONG]
-            write_atomically(corrected, corrected_table(data, images, likely))
+        images, found = mistakes_in(model, given := with_groups(data, group), listener)
+        if corrected:
+            likely = likely_wrong(found, images, held_out_rows(model, given, images))
+            write_atomically(corrected, corrected_table(given, images, likely))
             listener.note(
-                f"{corrected} has {len(likely):,} labels replaced: those with a suspicion of {LIKELY_WRONG} or more."
+                f"{corrected} has {len(likely):,} labels replaced: those of training images with a suspicion of "
+                f"{LIKELY_WRONG} or more, and no larger a share of a rare class than of the others. "
+                "Look at the rows that have an old_label before you train on it."
             )
     records = [_record(images, mistake) for mistake in found[: top or (None if as_json else _SHOWN)]]
     if as_json:
@@ -77,4 +81,6 @@ def mistakes(
         return
     print_table(map(_row, records))
     more = f" These are the first {len(records):,}; --top lists more." if len(records) < len(found) else ""
-    say(f"Wrong, or unlike their neighbours: {len(found):,} of {len(images.images):,} images.{more}")
+    count, groups = len(images.images), len(images.images.groups.unique())
+    grouping = f", which form {groups:,} independent groups" if groups < count else ""
+    say(f"Wrong, or unlike their neighbours: {len(found):,} of {count:,} images{grouping}.{more}")

@@ -4,7 +4,18 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Device, Force, Json, Name, Output, Size, chosen_destination, listening, print_result
+from gaussviz.cli.console import (
+    Device,
+    Force,
+    Group,
+    Json,
+    Name,
+    Output,
+    Size,
+    chosen_destination,
+    listening,
+    print_result,
+)
 from gaussviz.errors import InputError
 from gaussviz.listener import SILENT
 
@@ -35,6 +46,7 @@ def train(
     epochs: Annotated[int | None, Option(help="Not counting the softmax warm start.")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak, of the warm start too.")] = None,
     batch_size: Annotated[int | None, Option(help="Over all processes together.")] = None,
+    group: Group = None,
     seed: int | None = None,
     name: Name = None,
     output: Output = None,
@@ -44,6 +56,7 @@ def train(
     device: Device = None,
 ) -> None:
     """Train from a recipe, or on your own images. Once interrupted, the same command resumes from the last epoch."""
+    from gaussviz.data.sources import with_groups
     from gaussviz.data.sources.splitting import name_for
     from gaussviz.device import choose_device
     from gaussviz.inference.card_results import summary
@@ -55,7 +68,9 @@ def train(
     if recipe_name and (method or backbone):
         raise InputError("A recipe has its own method and backbone; those options are for --data.")
     options = TrainOptions(method or "gauss", backbone, pretrained, size, dim, epochs)
-    request = TrainingRequest(recipe_name, folder, options, learning_rate, batch_size, flip, noise, seed)
+    request = TrainingRequest(
+        recipe_name, with_groups(folder, group), options, learning_rate, batch_size, flip, noise, seed
+    )
     usual = name_for(folder, recipe_name or options.method, dim) if folder else f"my-{recipe_name}"
     path, chosen = chosen_destination(name, output, usual, force), choose_device(device)
     if not distributed.is_main():

@@ -24,7 +24,7 @@ from gaussviz.formats import floored
 from gaussviz.inference.calibration import promise
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.inference.prediction import Predictor, answer_word, headline_radius
-from gaussviz.listener import Listener
+from gaussviz.listener import QUIET, Listener
 from gaussviz.store.catalogue import catalogue, load
 
 
@@ -148,7 +148,7 @@ def _saved_for(content: bytes) -> str | None:
 def _files_at(path: Path) -> list[Path]:
     """Anything but a folder of images stands for itself, and reading it says what is wrong."""
     with suppress(InputError):
-        return natsorted(item.path for item in loose_images(path).items)
+        return natsorted(item.path for item in loose_images(path, QUIET).items)
     return [path]
 
 

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress
+from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,18 @@ class Labelled(NamedTuple):
         return Labelled(self.images[index], self.labels[index])
 
 
+UNGROUPED = "none"  # in place of a column's name: every image counts as independent
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Which images are not independent of each other. Its tensors are (M,), by row of the pixels."""
+
+    setting: str | None = None  # the column that the user named, or UNGROUPED
+    ids: Tensor | None = None  # a hash of the id that the user gave each, or 0 for none
+    numbers: Tensor | None = None  # of each one's group, once `groups.grouped` has found them
+
+
 @dataclass(frozen=True)
 class Split:
     """Some rows of `pixels`, which may be mapped from a file. Only the images that are taken become floats."""
@@ -37,6 +49,7 @@ class Split:
     pixels: Tensor  # (M, C, H, W): bytes, or floats in [0, 1]
     labels: Tensor  # (N,)
     rows: Tensor  # (N,)
+    grouping: Grouping = Grouping()
 
     @classmethod
     def of(cls, pixels: Tensor, labels: Tensor) -> "Split":
@@ -46,7 +59,16 @@ class Split:
         return len(self.labels)
 
     def part(self, index: Tensor | slice) -> "Split":
-        return Split(self.pixels, self.labels[index], self.rows[index])
+        return replace(self, labels=self.labels[index], rows=self.rows[index])
+
+    @property
+    def groups(self) -> Tensor:
+        """(N,): a number that the images of a group share. Until groups have been found, each has its own."""
+        return self.rows if self.grouping.numbers is None else self.grouping.numbers[self.rows]
+
+    @property
+    def ids(self) -> Tensor:
+        return torch.zeros_like(self.rows) if self.grouping.ids is None else self.grouping.ids[self.rows]
 
     def take(self, index: Tensor | slice = slice(None), device: torch.device | None = None) -> Labelled:
         parts = (self.pixels[self.rows[index]], self.labels[index])
@@ -71,7 +93,10 @@ class Split:
 
 
 def joined(*splits: Split) -> Split:
-    """One after another, in a file without a name, so that they need not fit in memory."""
+    """One after another, in a file without a name, so that they need not fit in memory. No group spans two."""
+    starts = accumulate((len(split.pixels) for split in splits), initial=0)
+    numbers = torch.cat([start + split.groups for start, split in zip(starts, splits, strict=False)])
+    grouping = Grouping(splits[0].grouping.setting, torch.cat([split.ids for split in splits]), numbers)
     if len({split.pixels.dtype for split in splits}) > 1:
         splits = tuple(Split.of(images.float(), labels) for images, labels in map(Split.take, splits))
     like, labels = splits[0].pixels, torch.cat([split.labels for split in splits])
@@ -81,9 +106,8 @@ def joined(*splits: Split) -> Split:
             for rows in split.rows.split(256):
                 file.write(split.pixels[rows].contiguous().numpy().data)
         file.flush()
-        return Split.of(
-            torch.from_numpy(np.memmap(file, np.uint8, "r+")).view(like.dtype).view(-1, *like.shape[1:]), labels
-        )
+        pixels = torch.from_numpy(np.memmap(file, np.uint8, "r+")).view(like.dtype).view(-1, *like.shape[1:])
+    return Split(pixels, labels, torch.arange(len(labels)), grouping)
 
 
 def rank_in_class(labels: Tensor) -> Tensor:
@@ -91,6 +115,11 @@ def rank_in_class(labels: Tensor) -> Tensor:
     ordered, order = labels.sort(stable=True)
     ranks = torch.arange(len(labels), device=labels.device) - torch.searchsorted(ordered, ordered)
     return torch.empty_like(ranks).scatter_(0, order, ranks)
+
+
+def first_of_each(groups: Tensor) -> Tensor:
+    """(N,): true for one image of each group."""
+    return rank_in_class(groups) == 0
 
 
 def spread_over_classes(labels: Tensor) -> Tensor:
@@ -123,7 +152,8 @@ class TrainingData:
     validation: Split
     test: Split
     files: tuple[str, ...] = ()  # by row of the splits' pixels, relative to the source; none if it has no files
-    test_copies: int = 0  # how many test images were left out, as they have the pixels of a training image
+    test_copies: int = 0  # how many test images were left out, as they are in the group of a training image
+    test_pool: int = 0  # how many were held out for the test, which has one of each group
     validation_given: bool = False  # the user set the validation images apart
     origin: Path | None = None  # the folder or table that the images came from
     cache_key: str = ""  # where their decoded pixels are cached
@@ -134,6 +164,8 @@ class LeftOut:
     """The images that belong to a set, and are not in it."""
 
     seen: int = 0  # a model was fitted to them, or its shore was set on them
+    like_seen: int = 0  # they are near copies of those, or have the same id
+    repeats: int = 0  # another image of their group stands for them
     unsure: int = 0  # they lie among those that an old model was fitted to, which cannot tell whether it has seen them
     gone: int = 0  # they were too many to keep with the model, and their files are no longer there
     unreadable: tuple[tuple[str, str], ...] = ()  # each file's name, and the reason

@@ -1,7 +1,7 @@
 """`compare`: two models on the same images. Which did the new one fix, which did it break, and is it worse?"""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,20 +9,32 @@ from pathlib import Path
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from gaussviz.data.images import NO_CLASS, ImageSet
-from gaussviz.data.sources import DataSource, open_source
+from gaussviz.data.sources import DataSource, Groups, open_source, with_groups
 from gaussviz.detectors.risk_control import DOUBT
 from gaussviz.errors import DATA, InputError
 from gaussviz.evaluation.gate import too_many_unreadable
+from gaussviz.formats import interval, listed, percent
 from gaussviz.inference.features import ScoredFeatures, familiar_images, score_image_set
-from gaussviz.inference.user_images import held_out_part, images_to_test, left_out_sentences, unseen, with_any_classes
+from gaussviz.inference.user_images import (
+    group_sentences,
+    held_out_part,
+    images_to_test,
+    independent,
+    left_out_sentences,
+    own_test_hashes,
+    unseen,
+    with_any_classes,
+)
 from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.store.catalogue import load
 
 _CONTINUITY = 0.5
+_NAMED = 3  # classes
 
 
 class Answer(NamedTuple):
@@ -30,6 +42,10 @@ class Answer(NamedTuple):
     confidence: float
     outlier: bool
     right: bool  # it is the true class; or, if the model lacks that, the image is rejected
+
+    @property
+    def held(self) -> bool:
+        return self.right and not self.outlier
 
     def __str__(self) -> str:
         return f"{self.label} ({'rejected' if self.outlier else f'{self.confidence:.2f}'})"
@@ -113,13 +129,42 @@ class Comparison:
             "Images": "images",
             "Old right": "old_right",
             "New right": "new_right",
+            "Old recall": "old_held",
+            "New recall": "new_held",
             "Fixed": "fixed",
             "Broken": "broken",
         }
         return [
-            {"Class": name} | {heading: f"{counts[key]:,}" for heading, key in columns.items()}
+            {"Class": name}
+            | {
+                heading: percent(counts[key], counts["images"]) if "recall" in heading else f"{counts[key]:,}"
+                for heading, key in columns.items()
+            }
             for name, counts in self.classes().items()
         ]
+
+    def worse_classes(self, margin: float = 0) -> list[str]:
+        """Those that lose more than the margin, beyond chance: by McNemar's one-sided test, with Bonferroni's rule."""
+        from scipy.special import bdtr
+
+        classes = self.classes()
+        return [
+            name
+            for name, each in classes.items()
+            if each["broken"] - each["fixed"] > margin * each["images"]
+            and bdtr(each["fixed"], each["fixed"] + each["broken"], 0.5) < DOUBT / len(classes)
+        ]
+
+    def _loss_of(self, name: str) -> str:
+        counts = self.classes()[name]
+        taken = Counter(
+            pair.new.label for pair in self.pairs if pair.label == name and not (pair.new.right or pair.new.outlier)
+        )
+        where = "".join(f", and accepts {count:,} as {other}" for other, count in taken.most_common(1))
+        return (
+            f"It is clearly worse on {name}: it gets {counts['new_right']:,} of {counts['images']:,} right where the "
+            f"old one gets {counts['old_right']:,}{where}."
+        )
 
     def sentences(self) -> list[str]:
         counts = _counts(self.pairs)
@@ -131,9 +176,15 @@ class Comparison:
             f"Of {counts['images']:,} images of {self.images.title}, the old one gets {counts['old_right']:,} right "
             f"and rejects {counts['old_rejected']:,}; the new one {counts['new_right']:,} "
             f"and {counts['new_rejected']:,}.",
-            f"With 95% confidence, the change in accuracy is {100 * self.least_gain:+.1f} points or better.",
+            f"Accuracy goes from {self._accuracy(counts['old_right'])} to {self._accuracy(counts['new_right'])}. "
+            f"With 95% confidence, the change is {100 * self.least_gain:+.1f} points or better.",
+            *map(self._loss_of, self.worse_classes()[:_NAMED]),
             *self.notes,
         ]
+
+    def _accuracy(self, right: int) -> str:
+        low, high = interval(right, len(self.pairs))
+        return f"{percent(right, len(self.pairs))} ({100 * low:.1f}–{100 * high:.1f})"
 
     def shortfall(self, margin: float) -> str:
         """Why the new model is not shown to be within this much of the old one's accuracy. Empty if it is."""
@@ -142,12 +193,14 @@ class Comparison:
             return fault
         if len(self.broken) - len(self.fixed) > margin * count:
             return "the figure itself falls short"
+        if worse := self.worse_classes(margin):
+            return f"it is clearly worse on {listed(worse, _NAMED)}"
         return "" if self.least_gain >= -margin else "the evidence falls short, so give more images or a wider margin"
 
     def to_dict(self) -> dict[str, Any]:
         """What `gaussviz compare --json` prints."""
         files = {"fixed": [pair.file for pair in self.fixed], "broken": [pair.file for pair in self.broken]}
-        tests = {"p_value": self.p_value, "least_gain": self.least_gain}
+        tests = {"p_value": self.p_value, "least_gain": self.least_gain, "worse_classes": self.worse_classes()}
         return _counts(self.pairs) | files | tests | {"classes": self.classes(), "notes": self.notes}
 
 
@@ -156,6 +209,8 @@ def _counts(pairs: list[Pair]) -> dict[str, int]:
         "images": len(pairs),
         "old_right": sum(pair.old.right for pair in pairs),
         "new_right": sum(pair.new.right for pair in pairs),
+        "old_held": sum(pair.old.held for pair in pairs),
+        "new_held": sum(pair.new.held for pair in pairs),
         "old_rejected": sum(pair.old.outlier for pair in pairs),
         "new_rejected": sum(pair.new.outlier for pair in pairs),
         "fixed": sum(pair.new.right > pair.old.right for pair in pairs),
@@ -165,31 +220,49 @@ def _counts(pairs: list[Pair]) -> dict[str, int]:
 
 def _paired(images: ImageSet, old: dict[str, Answer], new: dict[str, Answer]) -> Iterator[Pair]:
     for position, (file, label) in enumerate(zip(images.files, images.images.labels.tolist(), strict=True)):
-        if file in old:
-            yield Pair(file, images.classes[label], old[file], new[file], position)
+        yield Pair(file, images.classes[label], old[file], new[file], position)
 
 
 def compare(
-    old: Classifier | str | Path, new: Classifier | str | Path, data: DataSource, *, listener: Listener = QUIET
+    old: Classifier | str | Path,
+    new: Classifier | str | Path,
+    data: DataSource,
+    *,
+    groups: Groups = None,
+    listener: Listener = QUIET,
 ) -> Comparison:
     """Both models on the labelled images of `data` that neither has seen. Their classes and input sizes may differ.
 
     An image is right if its nearest class is the true one. One of a class that a model lacks must be rejected.
+    groups: a table's column, or an id for each image, that says which are not independent; "none" if all are.
     """
-    (source, title, split), found, notes = held_out_part(open_source(data, listener)), [], []
-    for side, given in (("old", old), ("new", new)):
-        model = given if isinstance(given, Classifier) else load(given)
-        images, outputs = with_any_classes(model, source, title, listener)
-        images = unseen(model, images, split=split)
-        scored = score_image_set(model, "", images.key, images, listener, renew=True, store=False)
-        found.append(dict(zip(images.files, answers(model, scored, outputs[images.images.labels]), strict=True)))
-        notes += [f"For the {side} model: {sentence}" for sentence in left_out_sentences(model, images)]
-    if not (pairs := list(_paired(images, *found))):
+    source, title, split = held_out_part(open_source(with_groups(data, groups), listener))
+    models, sets, outputs, notes = (
+        [each if isinstance(each, Classifier) else load(each) for each in (old, new)],
+        [],
+        [],
+        [],
+    )
+    for side, model in zip(("old", "new"), models, strict=True):
+        given, numbers = with_any_classes(model, source, title, listener)
+        sets.append(unseen(model, given, split=split))
+        outputs.append(numbers)
+        notes += [f"For the {side} model: {sentence}" for sentence in left_out_sentences(model, sets[-1])]
+    if not (both := _among(sets[1], sets[0])).images:
         raise InputError("One model or the other has seen each of these images: give others with ", DATA, ".")
-    return Comparison(images, pairs, notes)
+    both, found = independent(both, own_test_hashes(models[1])), []
+    for model, images, numbers in zip(models, (_among(sets[0], both), both), outputs, strict=True):
+        scored = score_image_set(model, "", images.key, images, listener, renew=True, store=False)
+        found.append(dict(zip(images.files, answers(model, scored, numbers[images.images.labels]), strict=True)))
+    return Comparison(both, list(_paired(both, *found)), notes + group_sentences(both))
 
 
-def verdict_records(model: Classifier, data: DataSource | None) -> list[dict[str, Any]]:
+def _among(images: ImageSet, others: ImageSet) -> ImageSet:
+    names = set(others.files)
+    return images.part(torch.tensor([file in names for file in images.files]))
+
+
+def verdict_records(model: Classifier, data: DataSource | Tensor | None) -> list[dict[str, Any]]:
     """For each image that an evaluation tests."""
     images = images_to_test(model, data, SILENT) or familiar_images(model)
     scored = score_image_set(model, model.weights_hash(), images.key, images, store=False)

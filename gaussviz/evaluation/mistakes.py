@@ -9,13 +9,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gaussviz.data.groups import grouped
 from gaussviz.data.images import ImageSet, image_hashes
 from gaussviz.data.sources import DataSource, open_source
 from gaussviz.data.sources.folders import FolderScan
+from gaussviz.data.sources.layout import Role
 from gaussviz.errors import DATA, InputError
 from gaussviz.inference.features import ScoredFeatures, familiar_images, logits_of, score_image_set
-from gaussviz.inference.label_errors import doubts
-from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_images, seen_by
+from gaussviz.inference.label_errors import doubts, to_change
+from gaussviz.inference.user_images import images_for, left_out_sentences, own_test_hashes, own_test_images, seen_by
 from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.classifier import Classifier
 
@@ -34,7 +36,9 @@ class Mistake(NamedTuple):
 
 
 @torch.no_grad()
-def find_mistakes(model: Classifier, scored: ScoredFeatures, seen: Tensor | None = None) -> list[Mistake]:
+def find_mistakes(
+    model: Classifier, scored: ScoredFeatures, seen: Tensor | None = None, groups: Tensor | None = None
+) -> list[Mistake]:
     """Every image that is predicted wrongly or that most of its neighbours contradict, the most suspect first.
 
     seen: (N,), whether the model was fitted to each.
@@ -42,7 +46,7 @@ def find_mistakes(model: Classifier, scored: ScoredFeatures, seen: Tensor | None
     if not len(scored):
         return []
     seen = torch.zeros_like(scored.outlier) if seen is None else seen
-    found = doubts(scored.penultimate, scored.labels, logits_of(model, scored), seen)
+    found = doubts(scored.penultimate, scored.labels, logits_of(model, scored), seen, groups)
     order = found.suspicion.argsort(descending=True, stable=True)
     order = order[found.contradicted[order]]
     confidence = found.probability.where(found.probability > 0, scored.confidence)
@@ -74,8 +78,30 @@ def mistakes_in(
     for sentence in left_out_sentences(model, images) if data is None else ():
         listener.note(sentence)
     scored = score_image_set(model, model.weights_hash(), images.key, images, listener, store=data is None)
-    seen = torch.isin(image_hashes(images.images), torch.cat(seen_by(model)))
-    return replace(images, classes=model.classes), find_mistakes(model, scored, seen)
+    images = replace(images, images=grouped(images.images))
+    seen = torch.isin(image_hashes(images.images), seen_by(model).all.hashes)
+    return replace(images, classes=model.classes), find_mistakes(model, scored, seen, images.images.groups)
+
+
+def held_out_rows(model: Classifier, data: DataSource, images: ImageSet) -> Tensor:
+    """(N,), for the `images` of `mistakes_in`: the data's own validation and test splits, and the model's test images.
+
+    A model that has a say in their labels raises its own score.
+    """
+    scan = open_source(data, SILENT)
+    assert isinstance(scan, FolderScan)
+    split_off = {scan.name_of(item.path) for item in scan.items if item.role != Role.TRAINING}
+    tested = images.images.groups[torch.isin(image_hashes(images.images), own_test_hashes(model))]
+    return torch.tensor([file in split_off for file in images.files]) | torch.isin(images.images.groups, tested)
+
+
+def likely_wrong(found: list[Mistake], images: ImageSet, held_out: Tensor) -> list[Mistake]:
+    """The labels that are changed unless the user declines."""
+    suspicion, changed = torch.zeros(len(held_out)), torch.zeros_like(held_out)
+    suspicion[[each.index for each in found]] = torch.tensor([each.suspicion for each in found])
+    if not held_out.all():
+        changed[~held_out] = to_change(suspicion[~held_out], images.images.labels[~held_out])
+    return [each for each in found if changed[each.index]]
 
 
 def _label_cell(name: str) -> str:
@@ -84,19 +110,23 @@ def _label_cell(name: str) -> str:
 
 
 def corrected_table(data: DataSource, images: ImageSet, accepted: Iterable[Mistake]) -> bytes:
-    """A CSV table that `--data` reads: every file of `data`, with its split, and these suggestions as their labels.
+    """A CSV table that `--data` reads: every file of `data`, with these suggestions as their labels.
 
-    `images` are from `mistakes_in`. The table names whole paths, so it can be saved anywhere.
+    `images` are from `mistakes_in`. A changed row has its `old_label`. The table names whole paths, so it can be saved
+    anywhere.
     """
     scan = open_source(data, SILENT)
     assert isinstance(scan, FolderScan)
     labels = {file: images.classes[k] for file, k in zip(images.files, images.images.labels.tolist(), strict=True)}
-    labels |= {images.files[each.index]: images.classes[each.suggestion] for each in accepted}
-    has_splits, text = len({item.role for item in scan.items}) > 1, io.StringIO()
-    rows = [
-        (item.path.absolute(), _label_cell(labels[name]), _SPLITS[item.role])
-        for item in scan.items
-        if (name := scan.name_of(item.path)) in labels
-    ]
-    csv.writer(text).writerows(row[: 2 + has_splits] for row in (("file", "label", "split"), *rows))
+    changed = {images.files[each.index]: images.classes[each.suggestion] for each in accepted}
+    headings = ["file", "label", *["split"] * (len({item.role for item in scan.items}) > 1)]
+    headings += [*["group_id"] * any(item.group for item in scan.items), "old_label"]
+    writer = csv.DictWriter(text := io.StringIO(), headings, extrasaction="ignore")
+    writer.writeheader()
+    for item in scan.items:
+        if (name := scan.name_of(item.path)) in labels:
+            cells = {"label": changed.get(name, labels[name]), "group_id": item.group}
+            cells["old_label"] = labels[name] if name in changed else ""
+            row = {"file": item.path.absolute(), "split": _SPLITS[item.role]}
+            writer.writerow(row | {heading: _label_cell(cell) for heading, cell in cells.items()})
     return text.getvalue().encode("utf-8-sig", errors="surrogateescape")

@@ -16,7 +16,7 @@ from gaussviz.attacks.worst_case import UntrustedSearchError, needs_thorough_sea
 from gaussviz.certificates.by_smoothing import Smoothing
 from gaussviz.certificates.registry import certifier
 from gaussviz.data.images import ImageSet
-from gaussviz.data.sources import DataSource
+from gaussviz.data.sources import DataSource, Groups, with_groups
 from gaussviz.errors import InputError, check_choice
 from gaussviz.evaluation.cache import assemble, empty_evaluation, largest, stored_entries, valid_entries
 from gaussviz.evaluation.context import Context
@@ -24,7 +24,7 @@ from gaussviz.evaluation.gate import Requirement
 from gaussviz.evaluation.stages import STAGES, default_stages
 from gaussviz.evaluation.stages.base import Task
 from gaussviz.inference.features import STAND_IN, familiar_images, images_of, usual_outlier_sets
-from gaussviz.inference.user_images import images_for, images_to_test, left_out_sentences
+from gaussviz.inference.user_images import group_sentences, images_for, images_to_test, independent, left_out_sentences
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.paper.protocol import PAPER_BUDGETS
@@ -96,7 +96,7 @@ def _context(model: Classifier, options: EvaluateOptions, listener: Listener, st
     whole = options.data is None and not (test and test.left_out.seen)
     strange: dict[str, ImageSet | None] = {}
     if options.outliers is not None:
-        own = images_for(model, options.outliers, listener, labelled=False)
+        own = independent(images_for(model, options.outliers, listener, labelled=False))
         strange = {own.key: own, "noise": images_of(model, "noise")}
     elif {"outliers", "detectors"} & set(stages):
         strange = {key: images_of(model, key) for key in usual_outlier_sets(model.card).values() if key != STAND_IN}
@@ -179,6 +179,10 @@ def _coverage(context: Context) -> Coverage:
     test, notes = context.test_set, left_out_sentences(context.model, context.test_set)
     strange = [each for found in context.outlier_sets.values() if found for each in found.left_out.unreadable]
     notes += [f"Files of strange images that could not be read: {len(strange):,}."] if strange else []
+    sets = filter(None, context.outlier_sets.values())
+    notes += [
+        f"Strange images: {sentence[0].lower()}{sentence[1:]}" for each in sets for sentence in group_sentences(each)
+    ]
     for sentence in notes:
         context.listener.note(sentence)
     files = {"unreadable": test.left_out.unreadable, "unreadable_outliers": strange}
@@ -239,6 +243,7 @@ def evaluate(
     sigma: float | None = None,
     full: bool = False,
     recompute: bool = False,
+    groups: Groups = None,
     listener: Listener = QUIET,
 ) -> Evaluation:
     """Measure a model, as `gaussviz evaluate` does. Work that is stored is not done again, unless `recompute`.
@@ -251,8 +256,9 @@ def evaluate(
     images: how many of the test images are attacked.
     sigma: the noise of randomised smoothing.
     full: every stage and budget, and the thorough search.
+    groups: a table's column, or an id for each image of `data`, that says which are not independent; "none" if all are.
     """
-    options = EvaluateOptions(data, only, outliers, eps, images, sigma, full, recompute)
+    options = EvaluateOptions(with_groups(data, groups), only, outliers, eps, images, sigma, full, recompute)
     if isinstance(model, str | Path):
         model, store = load(model), True
     elif isinstance(model, Classifier):

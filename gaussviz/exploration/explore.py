@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gaussviz.data.images import ImageSet, Split, rank_in_class
+from gaussviz.data.groups import grouped
+from gaussviz.data.images import ImageSet, Split, first_of_each
 from gaussviz.data.sources import DataSource
 from gaussviz.data.sources.files import existing_source
 from gaussviz.exploration import groups, looks
@@ -51,19 +52,15 @@ def _members(numbers: Tensor) -> list[Tensor]:
     return [(numbers == number).nonzero()[:, 0] for number in numbers.unique() if number != groups.NO_GROUP]
 
 
-def _with_the_rest(features: Tensor, known: Tensor, kinds: Tensor, bursts: Tensor) -> tuple[Tensor, Tensor]:
-    """The `kinds` and `bursts` (n,) of the first images, for all N."""
-    sample, all_kinds, all_bursts = comparable(features[: len(kinds)]), [kinds], [bursts]
-    voters, votes = torch.cat([sample, known]), torch.cat([kinds, torch.full((len(known),), groups.NO_GROUP)])
-    for part in features[len(kinds) :].split(_AT_ONCE):
-        points, burst = comparable(part), torch.full((len(part),), groups.NO_GROUP)
-        for rows in _members(bursts):
-            middle = sample[rows].mean(dim=0)
-            burst[(points - middle).norm(dim=1) <= (sample[rows] - middle).norm(dim=1).max() + 1e-3] = bursts[rows[0]]
-        all_kinds.append(groups.extended(voters, votes, points) if votes.max() >= 0 else burst.clamp(max=-1))
-        all_bursts.append(burst)
-    bursts = torch.cat(all_bursts)
-    return torch.cat(all_kinds).masked_fill(bursts != groups.NO_GROUP, groups.NO_GROUP), bursts
+def _kinds_of_all(features: Tensor, known: Tensor, first: Tensor, kinds: Tensor) -> Tensor:
+    """(N,), from the `kinds` (n,) of the images in the rows `first`."""
+    found = torch.full((len(features),), groups.NO_GROUP)
+    if kinds.max() > groups.NO_GROUP:
+        voters = torch.cat([comparable(features[first]), known])
+        votes = torch.cat([kinds, torch.full((len(known),), groups.NO_GROUP)])
+        for rows in torch.arange(len(features)).index_fill(0, first, -1).unique()[1:].split(_AT_ONCE):
+            found[rows] = groups.extended(voters, votes, comparable(features[rows]))
+    return found.index_put((first,), kinds)
 
 
 def _group(
@@ -113,11 +110,10 @@ def explore_images(
     features, answers = _placed(model, images.images, listener)
     listener.stage("Comparing them with familiar images", 0)
     known, sample = comparable(familiar.features), comparable(features[:SAMPLE])
-    known_sketches = looks.sketches(familiar.pixels) if familiar.pixels else None
-    families = groups.copy_families(sample, looks.sketches(images.images.part(slice(SAMPLE))), known, known_sketches)
-    first = (rank_in_class(families) == 0).nonzero()[:, 0]  # copies count once
+    first = first_of_each(families := grouped(images.images).groups)[:SAMPLE].nonzero()[:, 0]  # copies count once
     p_value, kinds = compare_features(known, familiar.labels, familiar.fair, sample[first])
-    kinds, bursts = _with_the_rest(features, known, kinds[families], groups.bursts(families))
+    bursts = groups.bursts(families)
+    kinds = _kinds_of_all(features, known, first, kinds).masked_fill(bursts != groups.NO_GROUP, groups.NO_GROUP)
 
     cause_of = looks.Causes(familiar.pixels, images.images, path_of and (lambda row: path_of(images.file(row))))
     parts = [*_by_cause(kinds, cause_of), *((rows, looks.NEAR_COPIES) for rows in _members(bursts))]

@@ -14,7 +14,6 @@ _JOINING = 3  # of an image's neighbours
 _ROUNDS = 4
 _SLACK = 1.1  # times its distance to the nearest class, within which it must be of its group
 _VOTERS = 5
-_CLOSE = 0.1  # the quantile of the distance between nearest familiar images that is the unit for copies
 
 
 def _components(linked: Tensor) -> Tensor:
@@ -65,21 +64,6 @@ def new_kinds(pool: Pool) -> Tensor:
         groups = _grown(pool, groups)
     groups = _linked_groups(pool, groups != NO_GROUP)  # two parts of one kind may have grown together
     return _grown(pool, _grown(pool, groups))[pool.is_new]
-
-
-def _usual_gap(familiar: Tensor) -> Tensor:
-    gaps = torch.cdist(familiar, familiar).fill_diagonal_(torch.inf).amin(dim=1)
-    return gaps.nan_to_num(posinf=0).quantile(_CLOSE).clamp(min=1e-2)
-
-
-def copy_families(points: Tensor, sketches: Tensor, familiar: Tensor, familiar_sketches: Tensor | None) -> Tensor:
-    """(N,): a number that near copies share. They are far closer than familiar images get, in features and in pixels.
-
-    Features alone would take all noise for copies, and pixels alone would miss a copy that has moved a little.
-    """
-    pixels = torch.cdist(sketches, sketches) / (0.5 if familiar_sketches is None else _usual_gap(familiar_sketches))
-    features = torch.cdist(points, points) / _usual_gap(familiar)
-    return _components((pixels < 0.25) | ((pixels < 1) & (features * pixels < 0.4)))
 
 
 def bursts(families: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import median
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from gaussviz.data.images import Split
@@ -17,18 +16,11 @@ from gaussviz.errors import InputError
 NEAR_COPIES = "near copies"
 _LOOKED_AT = 200  # images
 _FILES = 9  # that are opened for their size
-_SKETCH = 16
 _RARE = 0.05  # the share of familiar images that may be as extreme as a group's median
 
 
 def _grey(images: Split) -> Tensor:
     return torch.cat([batch.mean(dim=1) for batch, _ in images.part(slice(_LOOKED_AT)).batches(50)])
-
-
-def sketches(images: Split) -> Tensor:
-    """(N, 256): tiny grey copies of length 1, in which exposure and compression change little."""
-    small = torch.cat([F.adaptive_avg_pool2d(batch.mean(dim=1), _SKETCH).flatten(1) for batch, _ in images.batches(64)])
-    return F.normalize(small - small.mean(dim=1, keepdim=True), dim=1, eps=0.2)
 
 
 def _brightness_and_sharpness(images: Split) -> Tensor:

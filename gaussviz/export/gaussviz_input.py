@@ -1,37 +1,21 @@
-"""A photo's file becoming the input of a model that gaussviz has exported. It needs only Pillow and NumPy.
+"""A photo becoming the input of a model that gaussviz has exported.
 
     recipe = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
     label, confidence, outlier = session.run(None, {"images": read_photo("bird.jpg", recipe)[None]})
 
-It takes opaque files of 8 bits a sample. Each step matters: another filter or crop changes answers.
+It needs NumPy and Pillow 11.3 or later; HEIC files need pillow-heif too, and those of more than 8 bits a sample need
+imagecodecs and tifffile. Each step matters: another filter or crop changes answers.
 """
 
-import io
 import math
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 
-
-def _decoded(file: str | Path | IO[bytes], recipe: dict[str, Any]) -> Image.Image:
-    """Upright and in RGB. A large picture is reduced by a whole factor, a JPEG while it is decoded."""
-
-    def factor(picture: Image.Image) -> int:
-        return max(1, math.isqrt(picture.width * picture.height // recipe["kept_pixels"]))
-
-    with Image.open(file) as source:
-        source.draft(None, (max(1, source.width // factor(source)), max(1, source.height // factor(source))))
-        picture = source.convert("RGB")
-        if recipe["srgb"] and (profile := source.info.get("icc_profile")):
-            colours, srgb = source if source.mode in ("CMYK", "L") else picture, ImageCms.createProfile("sRGB")
-            with suppress(ImageCms.PyCMSError):
-                picture = ImageCms.profileToProfile(colours, io.BytesIO(profile), srgb, outputMode="RGB") or picture
-        picture = picture.reduce(factor(picture))
-        picture.info = source.info
-    return ImageOps.exif_transpose(picture)
+from gaussviz.data.prepare.decode import decode_frame, decode_image
+from gaussviz.data.prepare.pixels import flatten, is_saved_input
 
 
 def _resized_size(width: int, height: int, recipe: dict[str, Any]) -> tuple[int, int]:
@@ -58,7 +42,18 @@ def _fitted(picture: Image.Image, recipe: dict[str, Any]) -> Image.Image:
     return result
 
 
-def read_photo(file: str | Path | IO[bytes], recipe: dict[str, Any]) -> np.ndarray:
-    """Float32 (C, H, W) from 0 to 1. `recipe` is the export's metadata `preprocessing`."""
-    picture = _fitted(_decoded(file, recipe), recipe).convert(recipe["mode"])
+def read_photo(photo: str | Path | IO[bytes] | np.ndarray, recipe: dict[str, Any]) -> np.ndarray:
+    """Float32 (C, H, W) from 0 to 1. `recipe` is the export's metadata `preprocessing`.
+
+    photo: a file, or a frame (H, W) or (H, W, C) in RGB order, whose samples are read as a TIFF file's would be.
+    """
+    kept, sample_range = recipe["kept_pixels"], recipe.get("sample_range") and tuple(recipe["sample_range"])
+    if isinstance(photo, np.ndarray):
+        picture = decode_frame(photo, kept, sample_range)
+    else:
+        content = Path(photo).read_bytes() if isinstance(photo, str | Path) else photo.read()
+        picture = decode_image(content, kept, sample_range, recipe["srgb"])
+    exact = is_saved_input(picture) and picture.size == tuple(recipe["size"])
+    picture = flatten(picture) if picture.mode == "RGBA" else picture
+    picture = (picture if exact else _fitted(picture, recipe)).convert(recipe["mode"])
     return np.atleast_3d(np.asarray(picture)).transpose(2, 0, 1).astype(np.float32) / 255

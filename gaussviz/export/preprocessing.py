@@ -1,9 +1,10 @@
 """How a photo becomes a model's input, as the data that `gaussviz_input` follows, and files to try that on."""
 
+import inspect
 import io
 import math
+import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from gaussviz.data.builtin import sample_photos
+from gaussviz.data.prepare import decode, deep_samples, file_formats, pixels
 from gaussviz.data.prepare.library_transform import LibraryTransform, follows_profiles, library_transform
 from gaussviz.data.prepare.pipeline import kept_pixels
 from gaussviz.errors import InputError
@@ -18,9 +20,20 @@ from gaussviz.export import gaussviz_input
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.models.card import Card
 
-READER = Path(gaussviz_input.__file__)
+READER = "gaussviz_input.py"
 _LEVELS = 2.01  # transformers resizes tensors, whose rounding differs from Pillow's by so much
 _TURNED = 6  # the EXIF orientation of a phone that is held upright
+
+
+def reader_source() -> bytes:
+    """`gaussviz_input` as one file that stands alone, with the very code that decodes a model's images here."""
+    parts: tuple[Any, ...] = (file_formats, deep_samples, decode, pixels.flatten, pixels.is_saved_input, gaussviz_input)
+    code = re.sub(r"(?m)^from gaussviz\..*\n", "", "\n\n".join(map(inspect.getsource, parts)))
+    given = (
+        f"SampleRange = {pixels.SampleRange}\nINPUT_MARK = {pixels.INPUT_MARK!r}\n\n\nclass InputError(ValueError): ..."
+    )
+    header = f'"""{gaussviz_input.__doc__}"""\n'
+    return f"{header}\n{given}\n\n\n{code.replace(header, '')}".encode()
 
 
 def _by_library(transform: LibraryTransform, size: tuple[int, int]) -> dict[str, Any]:
@@ -49,6 +62,7 @@ def preprocessing(card: Card) -> dict[str, Any] | None:
     decoding = {
         "srgb": follows_profiles(crop),
         "kept_pixels": kept_pixels(crop),
+        "sample_range": card.sample_range,
     }
     if transform := library_transform(crop):
         return recipe | decoding | _by_library(transform, (width, height))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.errors import InputError, first_line
-from gaussviz.export.preprocessing import READER, checked_photos, preprocessing
+from gaussviz.export.preprocessing import READER, checked_photos, preprocessing, reader_source
 from gaussviz.filesystem import write_atomically
 from gaussviz.inference.features import images_of
 from gaussviz.inference.prediction import Answers
@@ -177,6 +177,6 @@ def export_onnx(model: Classifier, path: Path, listener: Listener = QUIET) -> Ch
     listener.stage("Checking it with ONNX Runtime", 0)
     checked = check_export(model, content, images)
     if preprocessing(model.card):
-        write_atomically(path.with_name(READER.name), READER.read_bytes())
+        write_atomically(path.with_name(READER), reader_source())
     write_atomically(path, content)
     return checked

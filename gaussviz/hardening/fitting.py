@@ -150,12 +150,12 @@ def fit_hardened(
         features = progress.each(f"Placing noisy copies of the {part} images", images, work)
         if not features.isfinite().all():
             raise InputError("The network's outputs are not finite numbers on noisy copies of these images.")
-        return Features(features.to(bare.device), images.labels.to(bare.device))
+        return Features.of(features.to(bare.device), images)
 
     with evaluating(bare):
         training, validation = placed("training", copies), placed("validation", min(copies, _COPIES))
         linear_for = _last_layer(own, training, validation, len(card.classes)) if complete else _kept(own)
-        singles = Features(training.penultimate[:, 0], training.labels)
+        singles = training._replace(penultimate=training.penultimate[:, 0])
         held_out, rejected = validation.penultimate[:, 0], card.recipe["rejected"]
         return fit_islands(
             bare, linear_for, singles, held_out, data.training, listener, cross_fit=True, rejected=rejected

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gaussviz.data import sets
+from gaussviz.data.groups import grouped
 from gaussviz.data.images import Description, ImageSet, Split, TrainingData, image_hashes, joined, spread_over_classes
 from gaussviz.data.sources import DataSource, Source, open_source, splitting
 from gaussviz.data.sources.files import existing_source
@@ -16,12 +17,13 @@ from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import PixelCache
 from gaussviz.errors import DATA, InputError, Message
 from gaussviz.formats import listed
-from gaussviz.inference.features import extract_features, images_of, score_features
+from gaussviz.inference.features import extract_features, familiar_images, images_of, score_features
 from gaussviz.inference.own_files import own_files
-from gaussviz.inference.user_images import classes_lacking, images_for, own_test_hashes
+from gaussviz.inference.user_images import classes_lacking, images_for, own_test_hashes, seen_by
 from gaussviz.listener import SILENT, Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.seen import Traces
 from gaussviz.store import origins, samples
 
 _NAMED = 6  # classes that a message lists
@@ -64,14 +66,20 @@ def _divided(model: Classifier, data: DataSource, listener: Listener) -> tuple[T
 
 
 def _training_part(model: Classifier, data: DataSource, validation: Split, listener: Listener) -> Split:
+    """Not the model's held-out images, nor any of their groups."""
     _, images, roles = _read(model, data, listener)
-    held_out = torch.cat([own_test_hashes(model), image_hashes(validation)])
-    return images.part((roles == Role.TRAINING) & ~torch.isin(image_hashes(images), held_out))
+    images, test = grouped(images), familiar_images(model).images
+    hashes, traces = image_hashes(images), Traces.of(test).joined(Traces.of(validation))
+    held_out = torch.isin(
+        images.groups, images.groups[torch.isin(hashes, torch.cat([own_test_hashes(model), traces.hashes]))]
+    )
+    fitted = torch.isin(hashes, seen_by(model).fitted.hashes) & ~torch.isin(hashes, traces.hashes)
+    return images.part((roles == Role.TRAINING) & (fitted | ~(held_out | traces.are_like(images))))
 
 
 def _with_more(training: Split, more: Split | None) -> Split:
     more = more and more.part(~torch.isin(image_hashes(more), image_hashes(training)))
-    return joined(training, more) if more else training
+    return joined(training, grouped(more)) if more else training
 
 
 def _with_own_held_out(
@@ -115,7 +123,7 @@ def hardening_data(model: Classifier, data: DataSource | None, listener: Listene
     if data is None and card.data in sets.DATA_SETS:
         return sets.training_data(card.data), False
     test, validation = images_of(model, card.data), samples.validation_set(card.data, card.shape)
-    first = [origin for origin in origins.present(card, model.weights_hash()) if not origin.added_class]
+    first = [origin for origin in origins.present(card, model.weights_hash()) if not origin.added]
     if (own := own_files(card, first)) and data is None:
         listener.note(f"The images are those of {first[0].path}, which the model was made from.")
     if test and validation:

@@ -2,15 +2,17 @@
 
 import copy
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from gaussviz.data import sets
+from gaussviz.data.groups import grouped
 from gaussviz.data.images import ImageSet, Split, image_hashes
 from gaussviz.data.sources import DataSource
 from gaussviz.detectors.risk_control import fewest_images, least_promise, promising_threshold
@@ -29,7 +31,9 @@ from gaussviz.inference.features import (
 )
 from gaussviz.inference.user_images import (
     classes_lacking,
+    group_sentences,
     images_for,
+    independent,
     left_out_sentences,
     own_test_hashes,
     seen_by,
@@ -39,6 +43,7 @@ from gaussviz.listener import QUIET, Listener
 from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Card, EarlierShore
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.seen import Seen, Traces
 from gaussviz.models.smoothed import as_smoothed
 from gaussviz.store.catalogue import load, locate
 from gaussviz.store.runs import check_idle, check_unreserved
@@ -48,6 +53,8 @@ from gaussviz.store.samples import validation_set
 # classes counts for more, and they rank mistakes about as well as the network's softmax does.
 _FOR_MISTAKES = 10
 _LACKS = "lacks "  # in the record of a promise, before the name of each class that had no image
+_BY_THE_SHORE = re.compile(r"\w+_(rejected|undecided)$|certified$|test_(recall|images)\.")  # among a card's results
+_NEVER = 1e9  # a score beyond every threshold
 _NAMED = 6  # classes that a message lists
 
 
@@ -58,6 +65,8 @@ class Calibration:
     images: int
     rejected: int
     accepted_right: int | None  # None without true labels
+    errors: str = ""  # where its errors among the accepted images fall, in a sentence
+    kept: bool = False  # it kept a promise as it was
 
     def figures(self) -> dict[str, float]:
         (low, high), accepted = interval(self.rejected, self.images), self.images - self.rejected
@@ -79,7 +88,7 @@ class Calibration:
         )
         if "accepted_accuracy" in found:
             text += f" Of those that it accepts, {found['accepted_accuracy']:.2%} are right."
-        return text
+        return f"{text} {self.errors}".strip()
 
 
 def parse_share(text: str, what: str = "share to reject", *, zero: bool = False) -> float:
@@ -134,15 +143,23 @@ def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
     return score_images(model, found).log_confidences.amax(dim=1)
 
 
-def _shore_images(model: Classifier, data: DataSource, listener: Listener) -> ImageSet:
-    """Not those that it was fitted to, which it finds too familiar. Its test images stay for the test, if others do."""
+def _shore_images(model: Classifier, moved: Classifier, data: DataSource, listener: Listener) -> ImageSet:
+    """Not those that it was fitted to, which it finds too familiar. Its test images stay for the test, if others do.
+
+    They are one of each group, and `moved` is told that it has seen them all.
+    """
     given = unseen(model, images_for(model, data, listener), for_shore=True)
     for sentence in left_out_sentences(model, given):
         listener.note(sentence.replace(" or they set its shore", ""))
-    tested = torch.isin(image_hashes(given.images), own_test_hashes(model))
+    given = replace(given, images=grouped(given.images))
+    groups = given.images.groups
+    tested = torch.isin(groups, groups[torch.isin(image_hashes(given.images), own_test_hashes(model))])
     if tested.any() and not tested.all():
         listener.note(f"{int(tested.sum()):,} images were left out, as they are the model's test images.")
-        return given.part(~tested)
+        given = given.part(~tested)
+    moved.seen, given = seen_by(model).with_shore(given.images), independent(given)
+    for sentence in group_sentences(given):
+        listener.note(sentence)
     return given
 
 
@@ -171,7 +188,7 @@ def _with_temperature(model: Classifier, times: float) -> Classifier:
 def _measured(model: Classifier, moved: Classifier, test: ScoredFeatures, record: dict[str, float]) -> Classifier:
     """`moved`, with a card that is up to date and keeps the shore of `model`. `test` is as `moved` scores it."""
     card = model.card
-    results = {key: value for key, value in card.results.items() if not key.endswith(("_rejected", "certified"))}
+    results = {key: value for key, value in card.results.items() if not _BY_THE_SHORE.match(key)}
     if len(test):
         measured = held_out_results(moved, "test", test)
         whole = len(test) == card.results.get("test_images")
@@ -179,7 +196,7 @@ def _measured(model: Classifier, moved: Classifier, test: ScoredFeatures, record
             measured
             if whole
             else {"test_rejected": measured["test_rejected"]}
-            | {key: value for key, value in measured.items() if key not in results}
+            | {key: value for key, value in measured.items() if key not in results and "." not in key}
         )
     earlier = EarlierShore(
         weights_hash=model.weights_hash(),
@@ -215,7 +232,23 @@ def with_earlier_shore(model: Classifier) -> Classifier:
 
 def _counted(moved: Classifier, kind: str, scored: ScoredFeatures, labelled: bool) -> Calibration:
     right = int((~scored.outlier & (scored.predicted == scored.labels)).sum())
-    return Calibration(moved, kind, len(scored), int(scored.outlier.sum()), right if labelled else None)
+    counted = Calibration(moved, kind, len(scored), int(scored.outlier.sum()), None)
+    return replace(counted, accepted_right=right, errors=_where_errors_fall(moved, scored)) if labelled else counted
+
+
+def _where_errors_fall(model: Classifier, scored: ScoredFeatures) -> str:
+    """A rate over all the images can hide a rare class that is mostly misread."""
+    if not (wrong := ~scored.outlier & (scored.predicted != scored.labels)).any():
+        return ""
+    totals = scored.labels.bincount()
+    counts = scored.labels[wrong].bincount(minlength=len(totals))
+    worst = int((counts / (totals + 1)).argmax())
+    taken_for = scored.predicted[wrong & (scored.labels == worst)].unique()
+    other = model.classes[int(taken_for)] if len(taken_for) == 1 else "another class"
+    return (
+        f"Its errors fall most on {model.classes[worst]}: {int(counts[worst]):,} of those {int(totals[worst]):,} "
+        f"images are accepted as {other}."
+    )
 
 
 @torch.no_grad()
@@ -223,7 +256,8 @@ def calibrate(
     model: Classifier, rejected: float, data: DataSource | None = None, listener: Listener = QUIET
 ) -> Calibration:
     """A copy whose shore leaves this share of familiar images at sea, going by `data` or its validation images."""
-    moved, given = _with_temperature(model, 1), None if data is None else _shore_images(model, data, listener)
+    moved = _with_temperature(model, 1)
+    given = None if data is None else _shore_images(model, moved, data, listener)
     own, test = images_of(model, model.card.data), _test_scores(model, listener)
     scored = test.take(slice(0))
     if given and model.traits.smoothed:
@@ -234,11 +268,10 @@ def calibrate(
         top = kept
     elif len(test):
         listener.note("No validation images were kept with this model, so its test images set the shore.")
-        top, moved.seen = _top(moved, scored := test), seen_by(model).with_shore(own_test_hashes(model))
+        tested = Seen(Traces(), Traces(own_test_hashes(model)))
+        top, moved.seen = _top(moved, scored := test), seen_by(model).joined(tested)
     else:
         raise _no_held_out_images()
-    if given:
-        moved.seen = seen_by(model).with_shore(image_hashes(given.images))
     if (len(top) + 1) * rejected < 1:
         few = (
             f"{len(top):,} held-out images can promise no less than {1 / (len(top) + 1):.1%}, so the shore lies just "
@@ -268,10 +301,10 @@ def _no_held_out_images() -> InputError:
     return InputError("This model's held-out images are not on this computer: give some images with ", DATA, ".")
 
 
-def _labelled_for_shore(model: Classifier, data: DataSource | None, listener: Listener) -> ImageSet:
+def _labelled_for_shore(model: Classifier, moved: Classifier, data: DataSource | None, listener: Listener) -> ImageSet:
     card = model.card
     if data is not None:
-        given = _shore_images(model, data, listener)
+        given = _shore_images(model, moved, data, listener)
     elif own := _validation_images(card):
         given = ImageSet("", "the validation images", () if card.model_labelled else card.classes, own)
     else:
@@ -303,28 +336,38 @@ def calibrate_error(
     """A copy that accepts as many images as it can while, with 95% confidence, at most `error` of those are wrong.
 
     That holds for images like those of `data`, by default its validation images, and says nothing of new classes.
+    It never accepts an image that the model rejects, so that no promise switches off its "I don't know".
     """
     if model.traits.smoothed:
         cause = "Each noisy copy is tested against the threshold, so a hardened model cannot promise an error rate"
         raise InputError(cause, ": use ", Setting("reject"), ".")
-    moved, given = _with_temperature(model, _FOR_MISTAKES), _labelled_for_shore(model, data, listener)
+    moved = _with_temperature(model, _FOR_MISTAKES)
+    given = _labelled_for_shore(model, moved, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False)
-    test, hashes = score_set(model, model.weights_hash(), model.card.data, listener), image_hashes(given.images)
-    if len(test) and not torch.isin(hashes, own_test_hashes(model)).any():
-        guide = -_top(moved, test)
+    test = score_set(model, model.weights_hash(), model.card.data, listener)
+    if len(test) and not torch.isin(image_hashes(given.images), own_test_hashes(model)).any():
+        guide = _tightening_scores(model, moved, test)
     elif model.reference:
-        guide = score_features(moved, model.reference.features.float()).score
+        guide = _tightening_scores(model, moved, score_features(model, model.reference.features.float()))
     else:
         guide = -model.head.log_tau * torch.linspace(0, 1, 100)
-    scores, wrong = -_top(moved, scored), scored.predicted != scored.labels
+    scores, wrong = _tightening_scores(model, moved, scored), scored.predicted != scored.labels
     if (threshold := promising_threshold(scores, wrong, error, guide)) is None:
         raise _no_promise(scores, wrong, error, guide)
-    moved.head.scale_islands(-model.head.log_tau / threshold)
-    moved.seen = seen_by(model).with_shore(hashes)
+    if kept := bool((scores <= threshold).sum() == (~scored.outlier).sum()):
+        moved = moved.with_parts(head=model.head, backbone=model.backbone)
+    else:
+        moved.head.scale_islands(max(1, -model.head.log_tau / threshold))
     record = {"error": error, "shore_images": len(scores)}
     record |= {_LACKS + name: 1 for name in classes_lacking(model, given.images)}
     moved = _measured(model, moved, _rescored(moved, test, None, listener), record)
-    return _counted(moved, "calibration", _rescored(moved, scored, given, listener), True)
+    return replace(_counted(moved, "calibration", _rescored(moved, scored, given, listener), True), kept=kept)
+
+
+def _tightening_scores(model: Classifier, moved: Classifier, scored: ScoredFeatures) -> Tensor:
+    """(N,), whose thresholds are the choices: any shore of `moved` up to its present one, and last `model` as it is."""
+    scores, shore = -_top(moved, scored), -model.head.log_tau
+    return scores.where(scores <= shore, 2 * shore).masked_fill(scored.outlier, _NEVER)
 
 
 def _promised(card: Card) -> dict[str, float] | None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import TrainingData
-from gaussviz.formats import listed
+from gaussviz.formats import interval, listed, percent
 from gaussviz.inference.features import ScoredFeatures, logits_of, score_features, score_images
 from gaussviz.inference.label_errors import LIKELY_WRONG, doubts
 from gaussviz.listener import Listener
@@ -20,6 +20,7 @@ _OUTLIERS = (20, 200)  # images of each kind: the fewest, for a large network, a
 _HELD_OUT = ("validation", "test")
 _NOISY = 0.01  # the share of doubtful labels that is worth a word
 _NAMED_CLASSES = 12
+_BEYOND_GUESSING = 0.2  # of the way from a guess's mean recall to no mistakes
 _COMMON = 0.9  # the share of the test images on one class at which a model has collapsed
 
 
@@ -35,6 +36,9 @@ def held_out_results(model: Classifier, name: str, scored: ScoredFeatures) -> di
         "images": len(scored),
     }
     shares |= {"undecided": _share(scored.undecided)} if model.traits.smoothed else {}
+    if name == "test" and not model.card.model_labelled:
+        for label, (held, total, _) in zip(model.classes, scored.class_counts(), strict=True):
+            shares |= {f"recall.{label}": held / total, f"images.{label}": total} if total else {}
     return {f"{name}_{key}": value for key, value in shares.items()}
 
 
@@ -59,12 +63,14 @@ def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Ten
     results |= outlier_results(model) | held_out_results(model, "test", tested)
     results["test_commonest_class"] = int(data.test.labels.bincount().max()) / len(data.test)
     results["test_commonest_answer"] = int(tested.predicted.bincount().max()) / len(data.test)
+    by_class = tested.labels.bincount((tested.predicted == tested.labels).float()) / tested.labels.bincount()
+    results["test_balanced_accuracy"] = float(by_class.nanmean())
+    if data.test_pool > len(data.test):
+        results["test_pool"] = data.test_pool
     if data.test_copies:
         results["test_copies"] = data.test_copies
     model.card, seen = model.card.model_copy(update={"results": model.card.results | results}), Seen.of(data)
-    model.seen = (
-        Seen(*(torch.cat(pair).unique() for pair in zip(model.seen, seen, strict=True))) if model.seen else seen
-    )
+    model.seen = model.seen.joined(seen) if model.seen else seen
     for sentence in (*_faults(model.card), *_signs_of_learning(model.card, data), *_signs_of_wrong_labels(model, data)):
         listener.note(sentence)
 
@@ -78,7 +84,29 @@ def _accuracy_sentence(card: Card) -> str:
     if card.model_labelled:
         return f"Its {count} test images are model-labelled, so its accuracy is unknown."
     unseen = "" if card.provenance.adopted is None else " If the network was trained on them, that flatters it."
-    return f"Test accuracy {results['test_accuracy']:.2%} on {count} images.{unseen}"
+    total = int(results["test_images"])
+    right = round(results["test_accuracy"] * total)
+    pool = (
+        f", one from each independent group of the {results['test_pool']:,.0f} held out"
+        if "test_pool" in results
+        else ""
+    )
+    low, high = interval(right, total)
+    figure = f"{percent(right, total)}, with a 95% interval of {low:.1%} to {high:.1%},"
+    return f"Test accuracy {figure} on {count} images{pool}.{unseen}"
+
+
+def _recall_sentences(card: Card) -> list[str]:
+    results = card.results
+    tested = [name for name in card.classes if f"test_recall.{name}" in results]
+    recalls = sorted((results[f"test_recall.{name}"], int(results[f"test_images.{name}"]), name) for name in tested)
+    each = [f"{name} {round(recall * total):,} of {total:,}" for recall, total, name in recalls]
+    sentences = [f"Recall, as test images that their own class accepts: {listed(each, _NAMED_CLASSES)}."] * bool(each)
+    if tested and len(tested) < len(card.classes):
+        sentences.append(
+            f"There is no test image of {listed([n for n in card.classes if n not in tested], _NAMED_CLASSES)}."
+        )
+    return sentences
 
 
 def _rejection_sentences(card: Card) -> list[str]:
@@ -104,7 +132,7 @@ def _rejection_sentences(card: Card) -> list[str]:
                 f"so it may reject {1 / (count + 1):.0%} of such; for {100 * rejected:g}%, give "
                 f"`gaussviz calibrate --data` at least {math.ceil(1 / rejected) - 1}"
             )
-        sentences.append(f"The shore was set on {count:,.0f} held-out images, {aim}.")
+        sentences.append(f"The shore was set on {count:,.0f} independent held-out images, {aim}.")
     return sentences
 
 
@@ -119,9 +147,11 @@ def _faults(card: Card) -> list[str]:
     results, adopted, found = card.results, card.provenance.adopted is not None, []
     remedy = "check the order of classes, size, mean and std" if adopted else "try more images or a lower learning rate"
     accuracy, commonest = results.get("test_accuracy", math.inf), results["test_commonest_class"]
+    tested = sum(key.startswith("test_recall.") for key in results)
+    guessing = results["test_balanced_accuracy"] <= (1 + _BEYOND_GUESSING * (tested - 1)) / max(tested, 1)
     if results["test_commonest_answer"] >= _COMMON > commonest + 0.2:
         found.append(f"This model has collapsed: it gives nearly every test image the same class; {remedy}.")
-    elif accuracy <= commonest < 1:
+    elif accuracy <= commonest < 1 and guessing:
         found.append(f"This model is useless: it does no better than always guessing one class; {remedy}.")
     elif adopted and accuracy < 0.5:
         found.append(f"Under half of the test images come out right: {remedy}.")
@@ -156,9 +186,11 @@ def _signs_of_wrong_labels(model: Classifier, data: TrainingData) -> list[str]:
     """Among the training images whose features the model keeps, where those came from a user's files."""
     if not (model.reference and data.files) or model.card.model_labelled:
         return []
-    features, labels = model.reference.features.float(), model.reference.labels
+    features, labels, groups = model.reference.features.float(), model.reference.labels, model.reference.groups
     logits = logits_of(model, score_features(model, features))
-    count = int((doubts(features, labels, logits, torch.ones_like(labels).bool()).suspicion >= LIKELY_WRONG).sum())
+    count = int(
+        (doubts(features, labels, logits, torch.ones_like(labels).bool(), groups).suspicion >= LIKELY_WRONG).sum()
+    )
     if count < max(2, _NOISY * len(labels)):
         return []
     return [
@@ -169,7 +201,12 @@ def _signs_of_wrong_labels(model: Classifier, data: TrainingData) -> list[str]:
 
 def summary(card: Card) -> list[str]:
     """Of a model that `measure` has measured."""
-    sentences = [_classes_sentence(card.classes), _accuracy_sentence(card), *_rejection_sentences(card)]
+    sentences = [
+        _classes_sentence(card.classes),
+        _accuracy_sentence(card),
+        *_recall_sentences(card),
+        *_rejection_sentences(card),
+    ]
     if (compared := card.results.get("compared_images")) and not card.provenance.epochs:
         sentences.append(f"It gives the network's own answer on all {compared:,.0f} images that were compared.")
     return sentences

@@ -58,6 +58,12 @@ class ScoredFeatures:
         classes = self.log_confidences.shape[1]
         return (self.labels * classes + self.predicted).bincount(minlength=classes**2).view(classes, classes)
 
+    def class_counts(self) -> list[tuple[int, int, int]]:
+        """For each class: the images that it rightly accepts, those that it should, and those that it does."""
+        accepted, classes = self.predicted[~self.outlier], self.log_confidences.shape[1]
+        columns = accepted[accepted == self.labels[~self.outlier]], self.labels, accepted
+        return list(zip(*(column.bincount(minlength=classes).tolist() for column in columns), strict=True))
+
     def most_confused(self) -> tuple[int, int]:
         """Where none are confused, the two commonest classes."""
         confusions = self.confusions().double()
@@ -125,7 +131,7 @@ def extract_features(model: Classifier, images: Split, title: str, listener: Lis
     """The penultimate features (N, d) on the CPU, with progress under this title."""
     parts: list[Tensor] = []
     for batch in images.batches(model.batch, model.device):
-        listener.stage(title, len(parts) * model.batch / len(images))
+        listener.stage(title, len(parts) * model.batch / max(len(images), 1))
         parts.append(model.trunk.embed_all(batch.images).cpu())
     return torch.cat(parts)
 

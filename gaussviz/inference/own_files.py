@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from gaussviz.data.images import NO_CLASS
-from gaussviz.data.sources import open_source
-from gaussviz.data.sources.folders import FolderScan, Item
+from gaussviz.data.sources import open_source, with_groups
+from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role
 from gaussviz.errors import InputError
 from gaussviz.inference.user_images import known_outputs
@@ -16,12 +16,12 @@ from gaussviz.store.origins import Origin
 
 def _scan(card: Card, origin: Origin, added_as: Role) -> FolderScan:
     """Without any class that the folder has gained since."""
-    scan = open_source(origin.path, SILENT, labelled=origin.added_class is None)
+    scan = open_source(with_groups(origin.path, origin.group_setting), SILENT, labelled=origin.label is None)
     assert isinstance(scan, FolderScan)
-    if origin.added_class is not None:
-        return replace(
-            scan, items=[Item(item.path, card.classes.index(origin.added_class), added_as) for item in scan.items]
-        )
+    if origin.added:
+        scan = replace(scan, items=[item._replace(role=added_as) for item in scan.items])
+    if origin.label is not None:
+        return replace(scan, items=[item._replace(label=card.classes.index(origin.label)) for item in scan.items])
     if card.model_labelled:
         return replace(scan, classes=())
     outputs = known_outputs(card, scan, SILENT).tolist() if scan.classes else [NO_CLASS]
@@ -40,7 +40,7 @@ def own_files(card: Card, origins: list[Origin], *, for_testing: bool = False) -
         with suppress(InputError):  # it is gone, or holds other things now
             scans += [scan] if (scan := _scan(card, origin, role)).items else []
     if not scans or card.model_labelled:
-        return scans[0] if scans and not origins[0].added_class else None
+        return scans[0] if scans and not origins[0].added else None
     items = list({item.path: item for scan in scans for item in scan.items}.values())
     filled = {card.classes[item.label] for item in items}
     return replace(scans[0], classes=card.classes, items=items, empty=frozenset(card.classes) - filled)

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gaussviz.data.images import NO_CLASS, ImageSet, LeftOut, Split, image_hashes, joined, shuffled
+from gaussviz.data.groups import grouped
+from gaussviz.data.images import NO_CLASS, ImageSet, LeftOut, Split, first_of_each, image_hashes, joined, shuffled
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.sources import DataSource, Source, open_source, splitting
 from gaussviz.data.sources.classes import match_classes, unknown_classes
@@ -21,7 +22,7 @@ from gaussviz.inference.features import images_of
 from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.seen import Seen
+from gaussviz.models.seen import Seen, Traces
 from gaussviz.store import samples
 
 _NAMED = 6  # classes that a message lists
@@ -70,10 +71,10 @@ def images_for(
     labelled: read their labels, which then number the model's outputs. A set without any has no `classes`.
     """
     source = open_source(data, listener, labelled=labelled)
-    return _read(model, source, splitting.title_of(source), _outputs(model.card, source, listener), listener)
+    return read_for(model, source, splitting.title_of(source), _outputs(model.card, source, listener), listener)
 
 
-def _read(model: Classifier, source: Source, title: str, outputs: Tensor | None, listener: Listener) -> ImageSet:
+def read_for(model: Classifier, source: Source, title: str, outputs: Tensor | None, listener: Listener) -> ImageSet:
     card = model.card
     read = build_pixel_cache(source, card.shape, card.crop, listener, card.sample_range, card.preparation)
     labels = torch.zeros_like(read.images.labels) if outputs is None else outputs[read.images.labels]
@@ -94,7 +95,7 @@ def seen_by(model: Classifier) -> Seen:
     """A checkpoint before format 4 does not say. Its validation images may be here, and the rest is not known."""
     card = model.card
     kept = None if model.seen or card.data in DATA_SETS else samples.validation_set(card.data, card.shape)
-    return model.seen or Seen(_hashes_of(None), _hashes_of(kept))
+    return model.seen or Seen(Traces(), Traces(_hashes_of(kept)))
 
 
 def own_test_hashes(model: Classifier) -> Tensor:
@@ -107,33 +108,51 @@ def _unsure(model: Classifier, hashes: Tensor, seen: Seen) -> Tensor:
 
     Where most of both its test and its validation images are among these, so are the rest of its data.
     """
-    if len(seen.fitted) or model.card.data in DATA_SETS:
+    if len(seen.fitted.hashes) or model.card.data in DATA_SETS:
         return torch.zeros_like(hashes, dtype=torch.bool)
-    parts = [part for part in (own_test_hashes(model), seen.shore) if len(part)]
+    parts = [part for part in (own_test_hashes(model), seen.shore.hashes) if len(part)]
     own = parts and all(2 * torch.isin(part, hashes).sum() > len(part) for part in parts)
     others = ~torch.isin(hashes, torch.cat([hashes[:0], *parts]))
     return others & bool(own and others.sum() > len(parts[-1]))
 
 
-def unseen(model: Classifier, given: ImageSet, *, for_shore: bool = False, split: bool = False) -> ImageSet:
+def unseen(
+    model: Classifier, given: ImageSet, *, for_shore: bool = False, split: bool = False, near: bool = True
+) -> ImageSet:
     """Without the images that the model was fitted to and, unless they are `for_shore`, those that set its shore.
 
     split: the user has set these images apart, so that even an old model was not fitted to them.
+    near: also without the groups of those images. The model's own test images are known to lie in none of them.
     """
     hashes, seen = image_hashes(given.images), seen_by(model)
-    known = torch.isin(hashes, seen.fitted if for_shore else torch.cat(seen))
+    traces = seen.fitted if for_shore else seen.all
+    known = torch.isin(hashes, traces.hashes)
     unsure = torch.zeros_like(known) if split else _unsure(model, hashes, seen)
-    if (known | unsure).all():
-        raise InputError(
-            f"The model has seen all {len(hashes):,} images of {given.title}, in being fitted or in setting its shore: "
-            "give it others with ",
-            DATA,
-            ".",
-        )
-    if not (known | unsure).any():
+    like = torch.zeros_like(known)
+    if near and (len(traces.signs) or len(traces.ids)):
+        given = replace(given, images=grouped(given.images))
+        groups, tested = given.images.groups, torch.isin(hashes, own_test_hashes(model))
+        like[~known] = traces.are_like(given.images.part(~known))
+        like = (like | torch.isin(groups, groups[known])) & ~known & ~torch.isin(groups, groups[tested])
+    if (gone := known | unsure | like).all():
+        near_copies = ", or near copies of them" if like.any() else ""
+        cause = f"The model has seen all {len(hashes):,} images of {given.title}{near_copies}"
+        raise InputError(cause, ", in being fitted or in setting its shore: give it others with ", DATA, ".")
+    if not gone.any():
         return given
     left_out = replace(given.left_out, seen=int(known.sum()), unsure=int(unsure.sum()))
-    return _keyed(given.part(~(known | unsure), left_out=left_out))
+    return _keyed(given.part(~gone, left_out=replace(left_out, like_seen=int((like & ~unsure).sum()))))
+
+
+def independent(given: ImageSet, preferred: Tensor | None = None) -> ImageSet:
+    """One image of each group: any whose hash is `preferred`, or else the first. The images must be shuffled."""
+    groups = grouped(given.images).groups
+    if (first := first_of_each(groups)).all():
+        return given
+    if preferred is not None:
+        order = torch.isin(image_hashes(given.images), preferred).argsort(descending=True, stable=True)
+        first[order] = first_of_each(groups[order])
+    return _keyed(given.part(first, left_out=replace(given.left_out, repeats=int((~first).sum()))))
 
 
 def _rest_read_again(model: Classifier, rest: samples.Rest, listener: Listener) -> ImageSet | None:
@@ -150,9 +169,8 @@ def _rest_read_again(model: Classifier, rest: samples.Rest, listener: Listener) 
     samples.note_decoded(card.data, read.cache_key)
     rows = {found: row for row, found in enumerate(image_hashes(read.images).tolist()) if found in labels}
     here = [found for found in rest.hashes if found in rows]
-    images = Split(
-        read.images.pixels, *(torch.tensor([each[found] for found in here]).long() for each in (labels, rows))
-    )
+    kept_labels, kept_rows = (torch.tensor([each[found] for found in here]).long() for each in (labels, rows))
+    images = Split(read.images.pixels, kept_labels, kept_rows)
     return ImageSet("", "", (), images, tuple(read.files[rows[found]] for found in here)) if here else None
 
 
@@ -165,17 +183,19 @@ def own_test_images(model: Classifier, listener: Listener = QUIET) -> ImageSet |
         kept = replace(
             kept, key=f"{kept.key}-all", images=joined(kept.images, more.images), files=kept.files + more.files
         )
-    gone = max(0, int(model.card.results.get("test_images", 0)) - len(kept.images))
-    return replace(kept, left_out=LeftOut(gone=gone))
+    tested = int(model.card.results.get("test_images", 0))
+    repeats = int(model.card.results.get("test_pool", tested)) - tested
+    return replace(kept, left_out=LeftOut(gone=max(0, tested - len(kept.images)), repeats=repeats))
 
 
 def images_to_test(model: Classifier, data: DataSource | Tensor | None, listener: Listener = QUIET) -> ImageSet | None:
     """What a figure may rest on: the images of `data`, by default the model's own test images, less any it has seen."""
     if data is None:
         own = own_test_images(model, listener)
-        return own and unseen(model, own, split=True)
+        return own and unseen(model, own, split=True, near=False)
     source, title, split = held_out_part(open_source(data, listener))
-    return unseen(model, _read(model, source, title, _outputs(model.card, source, listener), listener), split=split)
+    given = read_for(model, source, title, _outputs(model.card, source, listener), listener)
+    return independent(unseen(model, given, split=split), own_test_hashes(model))
 
 
 def held_out_part(source: Source) -> tuple[Source, str, bool]:
@@ -191,7 +211,7 @@ def with_any_classes(model: Classifier, source: Source, title: str, listener: Li
     if not source.classes:
         raise InputError("These images have no labels: put them in a folder for each class, or in a table.")
     outputs = known_outputs(model.card, source, listener)
-    found = _read(model, source, title, torch.arange(len(source.classes)), listener)
+    found = read_for(model, source, title, torch.arange(len(source.classes)), listener)
     return replace(found, classes=source.classes), outputs
 
 
@@ -202,12 +222,18 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
         sentences.append(
             f"{left_out.seen:,} images were left out, as the model was fitted to them or they set its shore."
         )
+    if left_out.like_seen:
+        sentences.append(
+            f"{left_out.like_seen:,} images were left out, as they are near copies of images that the model has seen, "
+            "or have the id of one."
+        )
+    sentences += group_sentences(found)
     if left_out.unsure:
         sentences.append(
             f"{left_out.unsure:,} images were left out, as they lie among those that the model was made from, and its "
             "checkpoint is too old to tell which it has seen: adopt or train it again."
         )
-    elif not len(seen_by(model).fitted) and not found.key.startswith(model.card.data):
+    elif not len(seen_by(model).fitted.hashes) and not found.key.startswith(model.card.data):
         sentences.append("This checkpoint does not say which images it was fitted to, so any of those here flatter it.")
     if left_out.gone:
         gone = f"{left_out.gone:,} more test images were too many to keep, and cannot be read again"
@@ -217,6 +243,12 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
     if found.classes == model.classes and not model.card.model_labelled:
         sentences += coverage_sentences(classes_lacking(model, found.images))
     return sentences
+
+
+def group_sentences(found: ImageSet) -> list[str]:
+    count, repeats = len(found.images), found.left_out.repeats
+    groups = "1 independent group" if count == 1 else f"{count:,} independent groups"
+    return [f"The {count + repeats:,} images form {groups}, and the figures rest on one image of each."] * bool(repeats)
 
 
 def classes_lacking(model: Classifier, images: Split) -> list[str]:

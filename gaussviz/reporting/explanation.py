@@ -1,6 +1,10 @@
 """An explanation as pictures."""
 
 import io
+import lzma
+import unicodedata
+from functools import cache
+from importlib.resources import files
 
 import torch
 from PIL import Image, ImageDraw, ImageFont
@@ -28,20 +32,37 @@ def evidence_pictures(explanation: Explanation) -> dict[str, Tensor]:
     }
 
 
+@cache
+def _font_of_all_scripts() -> ImageFont.FreeTypeFont:
+    """It is sharp only at this size."""
+    packed = files("gaussviz.reporting").joinpath("fonts/unifont.otf.xz").read_bytes()
+    return ImageFont.truetype(io.BytesIO(lzma.decompress(packed)), 16)
+
+
+def _lettering(text: str, width: int, size: int = 15) -> Image.Image:
+    """One line, as a mask. What is too wide for it is cut short."""
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    font = ImageFont.load_default(size) if text.isascii() else _font_of_all_scripts()
+    shortened = (text if end == len(text) else f"{text[:end]}…" for end in range(min(len(text), width), -1, -1))
+    line = Image.new("L", (width, _LINE))
+    ImageDraw.Draw(line).text((0, 0), next(each for each in shortened if font.getlength(each) <= width), 255, font)
+    return line
+
+
 def explanation_png(explanation: Explanation) -> bytes:
     """The reason, the image and its two maps, and a row of its nearest training images."""
     large = {"The image": explanation.image} | evidence_pictures(explanation)
     small = [(each.label, each.image) for each in explanation.neighbours]
     width, below = _GAP + max(3 * (_SIDE + _GAP), len(small) * (_SMALL + _GAP)), _SIDE + 3 * _LINE + 2 * _GAP
     sheet = Image.new("RGB", (width, below + (_SMALL + _LINE + _GAP if small else _GAP)), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(15)
-    pen.text((_GAP, _GAP), explanation.reason, "black", ImageFont.load_default(18))
-    pen.text((_GAP, below - _LINE), explanation.note or "Its nearest training images", "black", font)
+    sheet.paste("black", (_GAP, _GAP), _lettering(explanation.reason, width - _GAP, 18))
+    heading = explanation.note or "Its nearest training images"
+    sheet.paste("black", (_GAP, below - _LINE), _lettering(heading, width - _GAP))
     for pictures, side, top in ((large.items(), _SIDE, _GAP + _LINE + 6), (small, _SMALL, below)):
         for number, (caption, image) in enumerate(pictures):
             left, scale = _GAP + number * (side + _GAP), side / max(image.shape[1:])
             size = max(1, round(image.shape[2] * scale)), max(1, round(image.shape[1] * scale))
             sheet.paste(to_picture(image).resize(size, Image.Resampling.BICUBIC), (left, top))
-            pen.text((left, top + side + 4), caption[: side // 8], "#555", font)
+            sheet.paste("#555", (left, top + side + 4), _lettering(caption, side + _GAP // 2))
     sheet.save(file := io.BytesIO(), "PNG")
     return file.getvalue()

@@ -44,7 +44,6 @@ def html_report(
     environment = Environment(
         loader=PackageLoader("gaussviz.reporting", "."), autoescape=True, undefined=StrictUndefined
     )
-    measured = {name: stage.table(evaluations) for name, stage in STAGES.items()}
     return environment.get_template("report.html.jinja").render(
         evaluations=evaluations,
         verdicts=verdicts,
@@ -54,7 +53,11 @@ def html_report(
             for data in dict.fromkeys(claims_about)
             if (listed := claims(data))
         ],
-        tables=[(table, tables.lacking(evaluations, stage)) for stage, table in measured.items() if table.rows],
+        tables=[
+            (table, tables.lacking(evaluations, stage))
+            for stage in STAGES
+            for table in STAGES[stage].tables(evaluations)
+        ],
         balls=BALLS,
         curves=curves,
         summary=summary,

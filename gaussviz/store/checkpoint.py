@@ -59,7 +59,7 @@ class _MemoryLimit(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _LARGEST_INPUT = 3 * 1024 * 1024  # values of one image
 SUFFIX = ".safetensors"
 _KEY = "gaussviz"

@@ -21,7 +21,9 @@ from gaussviz.store import checkpoint, derived, runs, samples
 
 class Origin(NamedTuple):
     path: Path  # of a folder or a table
-    added_class: str | None = None  # all its images are of this class; otherwise its own labels say
+    added: bool = False  # to a model that existed already
+    label: str | None = None  # of all its images; otherwise its own labels say
+    group_setting: str | None = None
 
 
 _HELD = LRUCache[str, list[Origin]](12)
@@ -33,7 +35,7 @@ def _file(key: str) -> Path:
 
 def save(key: str, origins: list[Origin]) -> None:
     if origins:
-        write_atomically(_file(key), json.dumps([(str(path), added) for path, added in origins]).encode())
+        write_atomically(_file(key), json.dumps([(str(path), *rest) for path, *rest in origins]).encode())
 
 
 def hold(key: str, origins: list[Origin]) -> None:
@@ -56,7 +58,7 @@ def _before_the_record(card: Card, weights_hash: str) -> Iterator[Path]:
 def recorded(card: Card, weights_hash: str) -> list[Origin]:
     """Whether or not they are still there. Images that came from memory or were uploaded have none."""
     with suppress(OSError, ValueError, TypeError):
-        return [Origin(Path(path), added) for path, added in json.loads(_file(card.data).read_bytes())]
+        return [Origin(Path(path), *rest) for path, *rest in json.loads(_file(card.data).read_bytes())]
     if card.data in _HELD:
         return _HELD[card.data]
     return [Origin(path) for path in _before_the_record(card, weights_hash) if path.exists()][:1]

@@ -46,10 +46,10 @@ def _added_key(key: str) -> str:
 
 @dataclass(frozen=True)
 class AddedData(TrainingData):
-    """Of a model that has gained a class. Its `training` images are only those of that class."""
+    """Of a model that has gained images, which alone are its `training` images."""
 
     earlier_thumbnails: ImageSet | None = None
-    added: Split | None = None  # training images of every class that it has gained, which may come from no folder
+    added: Split | None = None  # the training images that it has gained, now and before, which may come from no folder
 
 
 class Rest(NamedTuple):
@@ -84,8 +84,8 @@ def _thumbnails(data: TrainingData) -> ImageSet:
     pixels = [(255 * F.adaptive_avg_pool2d(images.cpu(), size)).round().byte() for images, _ in kept.batches(64)]
     labels, files = [kept.labels.cpu()], _files(data, kept)
     if isinstance(data, AddedData) and (earlier := data.earlier_thumbnails):
-        pixels, labels = [earlier.images.pixels, *pixels], [earlier.images.labels, *labels]
-        files = (*map(earlier.file, range(len(earlier.images))), *files)
+        pixels, labels = [*pixels, earlier.images.pixels], [*labels, earlier.images.labels]
+        files = (*files, *map(earlier.file, range(len(earlier.images))))
     images, title = Split.of(torch.cat(pixels), torch.cat(labels)), f"{described.title or described.data} training"
     return ImageSet(_training_key(described.data), title, described.classes, images, files)
 

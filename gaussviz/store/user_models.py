@@ -47,9 +47,8 @@ def place_for(name: str | Path | None, force: bool) -> Path | None:
     return path
 
 
-def _origins(data: TrainingData, inherited: Sequence[Origin]) -> list[Origin]:
-    added = data.description.classes[-1] if isinstance(data, samples.AddedData) else None
-    return [*inherited, *([Origin(data.origin, added)] if data.origin else [])]
+def _origins(data: TrainingData, given: Sequence[Origin]) -> list[Origin]:
+    return [*given, *([Origin(data.origin, group_setting=data.training.grouping.setting)] if data.origin else [])]
 
 
 def save_model(
@@ -58,7 +57,7 @@ def save_model(
     force: bool,
     data: TrainingData | None = None,
     listener: Listener = QUIET,
-    inherited: Sequence[Origin] = (),
+    other_origins: Sequence[Origin] = (),
 ) -> None:
     """Save it, with some of its `data` and their origins. Without a `path`, those are only held in this process.
 
@@ -67,21 +66,21 @@ def save_model(
     key = model.card.data
     data = None if key in sets.DATA_SETS else data
     if path is None:
-        _hold(data, inherited)
+        _hold(data, other_origins)
         return
     with changing(path), _whole_store():
         replaced, elsewhere = entry_at(place_for(path, force) or path), not _is_in_folder(path)
         try:
             if data:
                 samples.save_samples(data)
-                origins.save(key, _origins(data, inherited))
+                origins.save(key, _origins(data, other_origins))
             if elsewhere:
                 samples.note(key, "users", bytes(path.resolve()))
         except OSError as error:
             if not elsewhere:
                 raise
             listener.note(f"Its test images are not kept, as the models folder cannot be written: {error.strerror}.")
-            _hold(data, inherited)
+            _hold(data, other_origins)
         checkpoint.save(model, path)
         if replaced:
             _discard_unused(replaced)
@@ -92,10 +91,10 @@ def save_model(
                 runs.forget(job)
 
 
-def _hold(data: TrainingData | None, inherited: Sequence[Origin]) -> None:
+def _hold(data: TrainingData | None, other_origins: Sequence[Origin]) -> None:
     if data:
         samples.hold_samples(data)
-        origins.hold(data.description.data, _origins(data, inherited))
+        origins.hold(data.description.data, _origins(data, other_origins))
 
 
 def _is_in_folder(path: Path) -> bool:

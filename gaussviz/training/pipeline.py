@@ -30,7 +30,7 @@ from gaussviz.training.resume import check_progress
 
 def reference_of(model: Classifier, training: Split) -> Reference:
     sample = training.at_most(Reference.capacity(model.penultimate_dim))
-    return Reference.of(distributed.features(model, sample), sample.labels)
+    return Reference.of(distributed.features(model, sample), sample.labels, sample.groups)
 
 
 def finish(model: Classifier, data: TrainingData, listener: Listener) -> Tensor:

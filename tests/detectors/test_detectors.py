@@ -32,7 +32,7 @@ def test_scores_of_the_logits(name, kind, offset, softmax, images):
 
 
 def test_scores_of_the_training_features(softmax, images):
-    features, (known, labels) = softmax.embed(images), softmax.reference
+    features, (known, labels, _) = softmax.embed(images), softmax.reference
     knn = theirs.KNN(None, k=2).fit_features(known.float(), labels).predict_features(features)
     assert torch.allclose(gaussviz.outlier_score(softmax, images, "knn"), knn.float(), atol=1e-3)
 

@@ -66,9 +66,9 @@ def test_figures_by_hand_for_a_model_that_is_only_in_memory(toy, models_folder):
         "l2.0.05": [1, 2, 0, 1],
         "l2.0.35": [0, 2, 1, 1],
     }
-    assert found.certificates.median_radius == pytest.approx(0.21)  # of 0.3, 0.21 and 0.1
+    assert sorted(found.certificates.radii) == pytest.approx([0, 0, 0.21, 0.3], abs=0.01)  # one wrong, one rejected
+    assert found.certificates.median_radius == found.bounds["l2"].median_radius == 0
     assert found.certificates.median_smallest_attack == pytest.approx(0.21, rel=0.01)
-    assert 0.2 < found.bounds["l2"].median_radius <= 0.21 + 1e-7
     assert {size: share.count for size, share in found.bounds["linf"].certified.items()} == {"0.05": 3, "0.1": 2}
     assert (found.outliers, found.damage, found.paper) == ({}, {}, None)
     assert list(models_folder.iterdir()) == []
@@ -85,8 +85,9 @@ def test_smoothing_stays_below_a_linear_networks_true_radius_and_states_its_prob
 def test_without_a_proof_the_smallest_attack_is_still_shown(toy):
     toy.backbone.append(torch.nn.Softshrink(0))
     (row,) = STAGES["certificates"].table({"toy": gaussviz.evaluate(toy, POINTS, "certificates")}).rows
-    assert list(row) == ["L", "Median smallest attack"]
-    assert (row["L"].text, float(row["Median smallest attack"].text)) == ("no proof", pytest.approx(0.21, rel=0.02))
+    assert list(row) == ["Median certified radius", "Median smallest attack"]
+    proof, attack = (cell.text for cell in row.values())
+    assert (proof, float(attack)) == ("no proof", pytest.approx(0.21, rel=0.02))
 
 
 def test_damage_and_detectors_agree_with_the_public_calls(mine):
@@ -226,7 +227,10 @@ def test_tables_and_curves_have_the_best_proof(gauss, digits):
     evaluation, (images, labels) = gaussviz.evaluate(gauss, only="certificates"), digits.take(slice(3))
     best = gaussviz.certify(gauss, images, method="best")
     assert torch.equal(best.label, labels)
-    assert evaluation.certificates.best().radii[:3] == pytest.approx(best.radius.tolist(), abs=1e-4)
+    assert evaluation.certificates.radii[:3] == pytest.approx(best.radius.tolist(), abs=1e-4)
     (row,) = STAGES["certificates"].table({"gauss": evaluation}).rows
-    assert float(row["Median certified radius"].text) > 10 * evaluation.certificates.median_radius
+    assert (
+        float(row["Median certified radius"].text)
+        > 10 * gaussviz.certify(gauss, images, method="lipschitz").radius.max()
+    )
     assert certified_curves(evaluation)[0].y[2] > 0.5

@@ -133,10 +133,10 @@ def test_test_images_that_were_too_many_to_keep_are_read_again_or_said_to_be_gon
 
 def test_adoption_says_what_the_shore_rests_on(run, code, tmp_path):
     printed = run("adopt", "colour_net:Net", "--data", plant(tmp_path / "few", each(4)), "--name", "few")[1]
-    assert ("as if it had been trained on them" in printed, "to reject 5%" in printed) == (True, False)
+    assert ("as if it had been trained on them" in printed, "to reject 5%" in printed) == (False, False)
     plant(tmp_path / "d" / "train"), plant(tmp_path / "d" / "val", each(30), seed=500)
     printed = run("adopt", "colour_net:Net", "--data", tmp_path / "d", "--name", "apart")[1]
-    assert ("as if it had been" in printed, "45 held-out images, to reject 5%" in printed) == (False, True)
+    assert ("as if it had been" in printed, "45 independent held-out images, to reject 5%" in printed) == (False, True)
 
 
 @pytest.mark.parametrize("edit", ["images.flip(1).mean", "(images.flip(1) if images.shape[0] > 3 else images).mean"])
@@ -209,7 +209,8 @@ def test_the_gate_counts_a_radius_only_for_an_image_that_is_right_and_accepted()
     model.head.centroids.data, model.head.gamma.data = torch.tensor([[-1.0, 0], [2, 0]]), torch.full((2,), 0.5)
     data = pixels(*[(0, 0)] * 10, *[(0, 1)] * 30), torch.zeros(40).long()
     found = gaussviz.evaluate(model, data, "accuracy,certificates")
-    assert (found.accuracy.rejected.count, found.certificates.median_radius) == (30, pytest.approx(0.5, rel=1e-3))
+    assert (found.accuracy.rejected.count, found.certificates.median_radius) == (30, 0)
+    assert max(found.certificates.radii) == pytest.approx(0.5, rel=0.02)
     assert Requirement.parse("median_radius>=0.4").check(found).value == 0
 
 

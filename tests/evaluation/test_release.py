@@ -15,7 +15,7 @@ from gaussviz.data.sets import training_data
 from gaussviz.data.sources import open_source
 from gaussviz.detectors.risk_control import fewest_images, promising_threshold, risk_curve
 from gaussviz.evaluation.comparison import compare, least_gain
-from gaussviz.inference.label_errors import _left_out_fit
+from gaussviz.inference.label_errors import _left_out_fit, doubts, to_change
 from gaussviz.listener import SILENT
 from tests.helpers.standins import Heard
 from tests.helpers.trees import COLOURS, picture, plant
@@ -130,8 +130,10 @@ def test_the_same_score_on_other_images_shows_and_a_margin_needs_evidence(run, m
 @pytest.mark.parametrize(("fixing", "breaking", "total"), [(0.02, 0.05, 300), (0.1, 0.1, 100), (0.001, 0.021, 500)])
 def test_the_bound_on_the_gain_holds_about_95_times_in_100(fixing, breaking, total):
     draws = np.random.default_rng(0).multinomial(total, [fixing, breaking, 1 - fixing - breaking], 2000)
-    assert 0.93 <= np.mean([least_gain(fixed, broken, total) <= fixing - breaking for fixed, broken, _ in draws]) < 0.99
-    assert least_gain(0, 0, total) == pytest.approx(-(1.6449**2) / (total + 1.6449**2), rel=1e-3)
+    assert (
+        0.945 <= np.mean([least_gain(fixed, broken, total) <= fixing - breaking for fixed, broken, _ in draws]) < 0.995
+    )
+    assert (1 + least_gain(0, 0, total)) ** total < 0.05  # the chance that such a loss would break no image
 
 
 def test_a_class_can_be_gated_and_every_verdict_saved(run, mine, tmp_path):
@@ -153,7 +155,7 @@ def test_each_left_out_fit_is_a_ridge_regression_without_that_image():
     rng = torch.Generator().manual_seed(0)
     points, labels = torch.randn(30, 4, generator=rng).double(), torch.randint(3, (30,), generator=rng)
     fitted = torch.arange(30) % 5 > 0
-    found = _left_out_fit(points, labels, 3, fitted)
+    found = _left_out_fit(points, labels, 3, fitted.double(), torch.arange(30))
     for row in range(30):
         others = fitted & (torch.arange(30) != row)
         ridge = Ridge(1.0, fit_intercept=False).fit(points[others], torch.eye(3)[labels[others]])
@@ -200,3 +202,28 @@ def test_labels_that_were_learnt_by_heart_get_a_suggestion_and_a_corrected_table
     table = open_source(tmp_path / "right.csv", SILENT)
     labels = [table.classes[item.label] for item in table.items if item.path.name.startswith("odd")]
     assert (table.classes, len(table.items), labels.count("red") >= len(learnt)) == (scan.classes, 120, True)
+
+
+def test_a_rare_class_is_relabelled_no_more_readily_than_a_common_one():
+    """Every label is right, and the classes overlap."""
+    changed = torch.zeros(3)
+    for seed in range(10):
+        labels = torch.arange(3).repeat_interleave(torch.tensor([300, 300, 20]))
+        features = torch.randn(620, 12, generator=torch.Generator().manual_seed(seed)) + 2.2 * torch.eye(3, 12)[labels]
+        found = doubts(features, labels, torch.zeros(620, 3), torch.ones(620, dtype=torch.bool))
+        changed += labels.bincount(to_change(found.suspicion, labels).float()) / labels.bincount() / 10
+    assert changed[2] <= changed[:2].mean() < 0.03
+    suspicion, labels = torch.tensor([0.9] * 5 + [0.1] * 5 + [0.85, 0.95]), torch.tensor([0] * 10 + [1] * 2)
+    assert to_change(suspicion, labels).nonzero()[:, 0].tolist() == [0, 1, 2, 3, 4, 11]
+
+
+def test_a_corrected_table_keeps_test_labels_and_marks_each_change(run, tmp_path, models_folder, monkeypatch):
+    for split in ("train", "test"):
+        folder = plant(tmp_path / "d" / split)
+        (folder / "red" / "0.png").rename(folder / "blue" / "odd.png")
+    monkeypatch.setenv("GAUSSVIZ_TRUST", "tests.helpers.trees:colour_means")
+    gaussviz.adopt("tests.helpers.trees:colour_means", tmp_path / "d", name="mine", listener=SILENT)
+    run("mistakes", "mine", "--data", tmp_path / "d", "--corrected", tmp_path / "right.csv")
+    rows = list(csv.DictReader((tmp_path / "right.csv").read_text("utf-8-sig").splitlines()))
+    odd = {(row["split"], row["label"], row["old_label"]) for row in rows if "odd" in row["file"] or row["old_label"]}
+    assert odd == {("train", "red", "blue"), ("test", "blue", "")}

@@ -141,7 +141,7 @@ def test_a_stopped_evaluation_goes_on_from_its_last_stage(mine, computed):
             break
     assert computed == [("accuracy", ""), ("worst-case", "linf.0.01")]
     assert gaussviz.evaluate(mine, only=options.only, eps=[0.01, 0.02]).certificates
-    assert computed[2:] == [("worst-case", "linf.0.02"), ("certificates", "")]
+    assert computed[2:] == [("worst-case", "linf.0.02"), ("bounds", "l2"), ("certificates", "")]
 
 
 def test_a_larger_budget_is_never_shown_milder_than_a_smaller_one_from_another_run(mine):
@@ -180,10 +180,7 @@ def test_a_released_evaluation_opens_with_the_same_figures_and_only_for_its_own_
         assert {name: run.fooled.count for name, run in found.paper.protocol.items()} == {
             name: run["ends"].count("f") for name, run in old["protocol"].items()
         }
-        assert [run.fooled.count for run in found.sweep("l2")] == [
-            run["ends"].count("f") for run in old["sweeps"]["l2"]
-        ]
-        assert found.certificates.smallest_attacks == old["certificates"]["smallest_attacks"]
+    assert stored_evaluation(model.card, other).worst_case == {}  # an earlier search's results are withdrawn
     assert stored_evaluation(model.card.model_copy(update={"classes": model.classes[::-1]}), other) is None
     own_labels = model.card.model_copy(update={"recipe": {"model_labelled": True}})
     assert stored_evaluation(own_labels, other).accuracy.correct is None

@@ -3,20 +3,25 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from itertools import cycle
+from types import ModuleType
+from unittest.mock import patch
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageCms
 
 import gaussviz
 from gaussviz.data.prepare.library_transform import LibraryTransform, own_crop
 from gaussviz.export.gaussviz_input import read_photo
-from gaussviz.export.preprocessing import photo_files, preprocessing
+from gaussviz.export.preprocessing import photo_files, preprocessing, reader_source
 from gaussviz.export.to_onnx import export_onnx
 from gaussviz.inference.file_verdicts import prepare_for
 from tests.helpers.standins import untrained
@@ -109,3 +114,22 @@ def test_an_export_replaces_no_edited_reader(run, tmp_path):
     (tmp_path / "gaussviz_input.py").write_text("mine")
     assert "exists already" in run("export", "cifar10-gauss", "--out", tmp_path / "model.onnx")[1]
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("sample_range", [None, (0, 4095)])
+def test_the_written_reader_stands_alone_and_reads_every_depth_and_a_frame(sample_range):
+    source, reader = reader_source().decode(), ModuleType("reader")
+    assert not re.search(r"(?m)^\s*(from|import) (gaussviz|torch)", source)
+    with patch.dict(sys.modules, reader=reader):
+        exec(source, vars(reader))
+    changes = {"shape": (3, 24, 24), "crop": 1.0, "preparation": "photo", "sample_range": sample_range}
+    card, rng = untrained().card.model_copy(update=changes), np.random.default_rng(0)
+    recipe, noise = json.loads(json.dumps(preprocessing(card))), rng.random((30, 50, 4))
+    levels, deep = (255 * noise).astype(np.uint8), (4000 * noise).astype(np.uint16)
+    for frame in (levels, levels[..., :3], levels[..., 0], deep[..., 0], deep[..., :3], noise[..., 0].astype("f4")):
+        frame, file = np.ascontiguousarray(frame), io.BytesIO()
+        tifffile.imwrite(file, frame, photometric="rgb" if frame.ndim == 3 else "minisblack")
+        expected = prepare_for(card, file.getvalue()).image.numpy()
+        contents = [file.getvalue(), *([] if frame.dtype.kind == "f" else [imagecodecs.png_encode(frame)])]
+        for given in (frame, *map(io.BytesIO, contents)):
+            assert np.array_equal(reader.read_photo(given, recipe), expected)

@@ -80,8 +80,8 @@ def test_a_checkpoint_gives_the_same_answers_and_knows_what_was_seen(hard, paren
     checkpoint.save(hard, tmp_path / "hard.safetensors")
     opened = gaussviz.load(tmp_path / "hard.safetensors", module=network())
     assert torch.equal(opened(mixed), hard(mixed))
-    assert torch.isin(parent.seen.fitted, opened.seen.fitted).all()
-    assert not torch.isin(image_hashes(familiar_images(hard).images), opened.seen.fitted).any()
+    assert torch.isin(parent.seen.fitted.hashes, opened.seen.fitted.hashes).all()
+    assert not torch.isin(image_hashes(familiar_images(hard).images), opened.seen.fitted.hashes).any()
 
 
 def test_new_images_are_added_to_those_seen_and_the_original_is_left_alone():
@@ -89,7 +89,9 @@ def test_new_images_are_added_to_those_seen_and_the_original_is_left_alone():
     before, card = parent.weights_hash(), parent.card
     grey = gaussviz.harden(parent, more, radius=0.25, listener=SILENT)
     assert (parent.weights_hash(), parent.card, parent.traits.smoothed) == (before, card, False)
-    assert torch.isin(torch.cat([parent.seen.fitted, image_hashes(Split.of(*more))]), grey.seen.fitted).all()
+    assert torch.isin(
+        torch.cat([parent.seen.fitted.hashes, image_hashes(Split.of(*more))]), grey.seen.fitted.hashes
+    ).all()
     images, labels = striped(4, seed=1, channels=1)
     assert gaussviz.predict(grey, images).label.tolist() == labels.tolist()
 

@@ -82,4 +82,4 @@ def test_the_hardened_model_proves_that_a_cat_is_no_flower(model):
     image = prepare_for(model.card, to_png(photo(data.chelsea()))).image[None]
     assert gaussviz.predict(model, image).outlier.item()
     assert gaussviz.certify(model, image, samples=30).outlier_radius.item() > 0.2
-    assert len(model.seen.fitted) > 500
+    assert len(model.seen.fitted.hashes) > 500

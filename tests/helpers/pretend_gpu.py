@@ -14,7 +14,7 @@ _INDEXING = {"__getitem__", "__setitem__"}
 
 
 def is_on_device(tensor):
-    return getattr(tensor.untyped_storage(), "pretends", False)
+    return not tensor.is_sparse and getattr(tensor.untyped_storage(), "pretends", False)
 
 
 class PretendGpu(TorchFunctionMode):

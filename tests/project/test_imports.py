@@ -29,6 +29,8 @@ LAYERS = {
     "gaussviz.data": [
         {"prepare"},
         {"images"},
+        {"near_copies"},
+        {"groups"},
         {"sources", "augment", "downloads"},
         {"sets", "synthetic_outliers"},
         {"builtin"},

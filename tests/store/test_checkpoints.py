@@ -176,7 +176,9 @@ def test_a_models_folder_of_format_3_keeps_its_answers_samples_and_results(model
     def within(old, new):
         return all(within(old[key], new[key]) for key in old) if isinstance(old, dict) else old == new
 
-    assert within(then, stored_evaluation(model.card, model.weights_hash(), behaviour(model)).to_dict())
+    now = stored_evaluation(model.card, model.weights_hash(), behaviour(model)).to_dict()
+    assert within({key: then[key] for key in then.keys() - {"worst_case", "certificates"}}, now)
+    assert (now["worst_case"], now["certificates"]) == ({}, None)  # the search has changed since
     assert within(
         then["accuracy"]["correct"], gaussviz.evaluate(model, only="accuracy").to_dict()["accuracy"]["correct"]
     )

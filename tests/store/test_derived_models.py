@@ -264,7 +264,7 @@ def mapped(folder):
 @pytest.mark.skipif(not hasattr(psutil.Process, "memory_maps"), reason="this system does not list mapped files")
 def test_an_open_model_keeps_no_checkpoint_mapped_and_a_removed_one_no_samples(base, models_folder):
     model = gaussviz.load("base")
-    assert len(model.seen.fitted)
+    assert len(model.seen.fitted.hashes)
     assert mapped(user_path("base")) == []
     assert len(familiar_images(model).images)
     assert mapped(models_folder / "samples")  # the control

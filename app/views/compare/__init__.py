@@ -154,6 +154,8 @@ def _tables(evaluations: Evaluations, *stages: str, optional: Sequence[str] = ()
     """An `optional` stage is left out where no model has it."""
     for stage in (*stages, *(each for each in optional if tables.lacking(evaluations, each) != list(evaluations))):
         _table(evaluations, stage)
+        for table in STAGES[stage].tables(evaluations)[1:]:
+            _table({}, stage, table)
 
 
 def _charts(key: str, drawn: dict[str, list[curves.Curve]], x: str, y: str = "share of images") -> None:

@@ -14,7 +14,8 @@ from app.widgets import map_panel, model_picker
 from gaussviz import InputError
 from gaussviz.data.sources.splitting import slug
 from gaussviz.errors import AlreadyExistsError
-from gaussviz.exploration.add_class import add_images, addition_summary, check_label, refusal
+from gaussviz.exploration.add_class import add_images, addition_summary, refusal
+from gaussviz.exploration.added_labels import as_one_class, check_label
 from gaussviz.store.catalogue import user_path
 from gaussviz.store.user_models import place_for
 
@@ -61,19 +62,21 @@ def _tiles(study: Study) -> None:
 
 def _form(study: Study) -> None:
     with st.form("new_class", border=False):
-        label = st.text_input("Name of the class", max_chars=80)
+        label = st.text_input(
+            "Name of the class", max_chars=80, help="A class that the model has already gains these images."
+        )
         name = st.text_input("Save the new model as", placeholder="This model's name and the class's").strip()
         if not st.form_submit_button("Add the class", type="primary", icon=":material/landscape:"):
             return
     model, images = study.model, study.found.images
     chosen = images.part(torch.isin(torch.arange(len(images.images)), torch.tensor(study.ticked, dtype=torch.long)))
     try:
-        label = check_label(model.network, label)
+        label = check_label(label)
         name = name or f"{model.name}-{slug(label)}"
         path = user_path(name.removesuffix(".safetensors"))  # a name is never a path
         place_for(path.stem, force=False)
         with html.progress_bar() as listener:
-            add_images(model.network, chosen, label, path, False, listener)
+            add_images(model.network, as_one_class(model.network, chosen, label), path, False, listener)
         study.saved_as = path.stem
     except AlreadyExistsError:
         html.notice("A model of that name exists already: choose another.", "problem")

@@ -8,8 +8,7 @@ from app.state.model_cache import Model
 from app.views.islands import label_errors
 from app.widgets.table import Column, Table
 from gaussviz.data.images import ImageSet
-from gaussviz.evaluation.mistakes import Mistake, corrected_table, mistakes_in
-from gaussviz.inference.label_errors import LIKELY_WRONG
+from gaussviz.evaluation.mistakes import Mistake, corrected_table, held_out_rows, likely_wrong, mistakes_in
 from gaussviz.inference.own_files import own_files
 from gaussviz.inference.user_images import classes_lacking, coverage_sentences
 
@@ -54,7 +53,7 @@ def show(model: Model, chosen_classes: list[int]) -> None:
             return
         with html.progress_bar() as listener:
             images, found = mistakes_in(model.network, files, listener)
-        likely = {row.index for row in found if row.suspicion >= LIKELY_WRONG}
+        likely = {row.index for row in likely_wrong(found, images, held_out_rows(model.network, files, images))}
         st.session_state["relabel"] = model.key, files, images, found, likely
     _, files, images, found, accepted = st.session_state["relabel"]
     for sentence in coverage_sentences(classes_lacking(model.network, images.images)):
@@ -66,7 +65,8 @@ def show(model: Model, chosen_classes: list[int]) -> None:
     with words:
         html.note(
             f"Of {len(images.images):,} images, training images included, {len(found):,} have a doubtful label. "
-            f"Click a row to accept or decline its suggestion: {len(accepted):,} are accepted. "
+            f"Click a row to accept or decline its suggestion: {len(accepted):,} are accepted, and "
+            "those of test images only if you click them. "
             "Your files stay as they are; give the saved table to the Train page in place of the folder."
         )
     action.download_button(

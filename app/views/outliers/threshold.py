@@ -19,6 +19,7 @@ from gaussviz.detectors.risk_control import risk_curve
 from gaussviz.errors import Message
 from gaussviz.evaluation.separation import Separation
 from gaussviz.inference import calibration
+from gaussviz.inference.outliers_caught import caught_sentence, outliers_caught
 from gaussviz.maps import filters
 from gaussviz.models.classifier import Classifier
 from gaussviz.reporting.curves import risk_curves
@@ -75,21 +76,38 @@ def slider(found: Separation) -> float:
     return value
 
 
-def _save(model: Model, move: Callable[[Classifier], calibration.Calibration]) -> None:
+def _change(model: Model, change: Callable[[Classifier], tuple[Classifier, str]]) -> None:
+    """`change` gives the model to save, and what to say of it."""
     frontend.ask_to_reveal()
     try:
         with calibration.opened_to_change(model.name, path := free_destination(model.name), False, "cpu") as now:
             if now.weights_hash() != model.weights_hash:
                 raise InputError(f"{model.name} has been changed since this page was drawn.")
-            moved = move(now)
-            save_model(moved.model, path, force=True)
+            moved, words = change(now)
+            caught = outliers_caught(now, moved)
+            save_model(moved, path, force=True)
     except (InputError, OSError) as error:
         st.session_state[_SAVED] = Message("It could not be saved. ", str(error)), "problem"
         return
-    rescaled = f"Every confidence was rescaled, so that the new shore is again at {model.tau:.2g}."
-    st.session_state[_SAVED] = f"Saved as {path.stem}. {moved.sentence()} {rescaled}", "proof"
+    kind = "caution" if any(each.after < each.before for each in caught) else "proof"
+    st.session_state[_SAVED] = f"Saved as {path.stem}. {words} {caught_sentence(caught)}", kind
     url_state.remember("model", path.stem)
     url_state.forget("threshold")
+
+
+def _save(model: Model, move: Callable[[Classifier], calibration.Calibration]) -> None:
+    def change(now: Classifier) -> tuple[Classifier, str]:
+        found = move(now)
+        if found.kept:
+            return found.model, f"It keeps that promise already, so its shore stays. {found.sentence()}"
+        rescaled = f"Every confidence was rescaled, so that the new shore is again at {model.tau:.2g}."
+        return found.model, f"{found.sentence()} {rescaled}"
+
+    _change(model, change)
+
+
+def _undo(now: Classifier) -> tuple[Classifier, str]:
+    return calibration.with_earlier_shore(now), "It has its earlier shore again."
 
 
 def saved_notice() -> None:
@@ -111,6 +129,8 @@ def save_button(model: Model, found: Separation, threshold: float) -> None:
             on_click=_save,
             args=(model, lambda now: calibration.move_shore(now, detector.score_at(threshold), model.familiar)),
         )
+        if not shipped and model.network.card.earlier_hashes(model.weights_hash):
+            st.button("Undo the last move", icon=":material/undo:", on_click=_change, args=(model, _undo))
 
 
 def error_rate(model: Model) -> None:

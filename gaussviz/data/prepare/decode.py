@@ -5,6 +5,7 @@ import math
 import threading
 from contextlib import nullcontext, suppress
 
+import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from gaussviz.data.prepare.deep_samples import DeepImage, Scaling, deep_picture, deep_png, deep_tiff
@@ -43,6 +44,15 @@ def decode_image(
     with suppress(Exception):  # damaged EXIF data is no reason to refuse the pixels
         ImageOps.exif_transpose(picture, in_place=True)
     return picture
+
+
+def decode_frame(frame: np.ndarray, kept_pixels: int, sample_range: SampleRange | None) -> Image.Image:
+    """As a file of these samples (H, W) or (H, W, C) would be."""
+    if frame.ndim not in (2, 3) or not frame.size or (samples := np.atleast_3d(frame)).shape[2] > 4:
+        raise InputError(f"A frame must have the shape (H, W) or (H, W, C), with up to 4 channels, not {frame.shape}.")
+    if samples.dtype != np.uint8:
+        return _scaled(DeepImage(samples), kept_pixels, sample_range)
+    return _reduced(Image.fromarray(samples[..., 0] if samples.shape[2] == 1 else samples), kept_pixels)
 
 
 def shown(picture: Image.Image, srgb: bool = False) -> Image.Image:

@@ -67,7 +67,7 @@ Shape = tuple[int, int, int]  # C, H, W
 SampleRange = tuple[float, float]  # the samples that stand for black and white, in files deeper than 8 bits
 
 
-_INPUT, _MODEL = "gaussviz-input", "gaussviz-model"  # the keys of its text chunks
+INPUT_MARK, _MODEL_MARK = "gaussviz-input", "gaussviz-model"  # the keys of its text chunks
 
 
 def to_png(image: Tensor, model: str | None = None) -> bytes:
@@ -76,15 +76,15 @@ def to_png(image: Tensor, model: str | None = None) -> bytes:
     model: the name of the model that it was made for.
     """
     text, file = PngInfo(), io.BytesIO()
-    text.add_text(_INPUT, "1")
+    text.add_text(INPUT_MARK, "1")
     if model:
-        text.add_text(_MODEL, model)
+        text.add_text(_MODEL_MARK, model)
     to_picture(image).save(file, "PNG", pnginfo=text)
     return file.getvalue()
 
 
 def is_saved_input(picture: Image.Image) -> bool:
-    return _INPUT in picture.info
+    return INPUT_MARK in picture.info
 
 
 def saved_model(content: bytes) -> str | None:
@@ -93,7 +93,7 @@ def saved_model(content: bytes) -> str | None:
         header = PngImageFile(io.BytesIO(content))
     except (SyntaxError, OSError, ValueError):
         return None
-    name = header.info.get(_MODEL)
+    name = header.info.get(_MODEL_MARK)
     return str(name) if name and is_saved_input(header) else None
 
 

@@ -47,7 +47,7 @@ def distinct(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"{name} ({k})" if counts[name] > 1 else name for k, name in enumerate(names))
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
     """The same for names that differ only in case, or in underscores for spaces."""
     return name.casefold().replace("_", " ")
 
@@ -73,12 +73,12 @@ def _spellings(names: Sequence[str], aliases: Sequence[str] | None) -> Iterator[
 
 def _first_name(name: str) -> str:
     """Of a class with several, such as "tench, Tinca tinca"."""
-    return _loosely(name.partition(",")[0])
+    return loosely(name.partition(",")[0])
 
 
 def _by_name(found: Sequence[str], names: Sequence[str], aliases: Sequence[str] | None) -> list[int] | None:
     for spelling in _spellings(names, aliases):
-        for read in (str, _loosely, _first_name):
+        for read in (str, loosely, _first_name):
             outputs, wanted = {read(name): index for index, name in enumerate(spelling)}, [*map(read, found)]
             apart = len(outputs) == len(spelling) and (read is not _first_name or len(set(wanted)) == len(found))
             if apart and outputs.keys() >= set(wanted):
@@ -110,5 +110,5 @@ def match_classes(
 
 def unknown_classes(source: Labels, names: Sequence[str]) -> list[str]:
     """For a message, where `match_classes` has found no match."""
-    known = set(map(_loosely, (*names, *source.empty)))
-    return [name for name in source.classes if _loosely(name) not in known] or list(source.classes)
+    known = set(map(loosely, (*names, *source.empty)))
+    return [name for name in source.classes if loosely(name) not in known] or list(source.classes)

@@ -34,6 +34,8 @@ class Examples:
     numbered: bool = False
     ordered: bool = False
     empty: frozenset[str] = frozenset()
+    group_setting: str | None = None
+    ids: tuple[str, ...] = ()  # of each example's group
 
     def __len__(self) -> int:
         return len(self.dataset)

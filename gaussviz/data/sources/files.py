@@ -3,13 +3,19 @@
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gaussviz.data.prepare.file_formats import MAX_BYTES, SUFFIXES
 from gaussviz.errors import InputError
+from gaussviz.formats import listed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".001")
+_CONTAINERS = (
+    *(".npy", ".npz", ".h5", ".hdf5", ".mat", ".pkl", ".pickle", ".parquet", ".arrow", ".tfrecord", ".tfrecords"),
+    *(".rec", ".mdb", ".nii", ".dcm", ".pdf", ".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".wmv"),
+)
 
 
 def read_file(path: Path) -> bytes:
@@ -33,9 +39,25 @@ def _typed(text: str | Path) -> str:
     return os.path.expanduser(text.strip().strip("\"'") if isinstance(text, str) else text)  # noqa: PTH111 (Path's raises on an unknown ~name)
 
 
+def packed_sentence(files: Iterable[Path]) -> str | None:
+    """About those of the files that may hold many images, and are not read."""
+    packed = sorted(
+        file
+        for file in files
+        if file.suffix.lower() in (*_ARCHIVES, *_CONTAINERS) and not file.name.endswith((".pth.tar", ".pt.tar"))
+    )
+    if not packed:
+        return None
+    names, it = listed([readable_name(file.name) for file in packed], 3), "it" if len(packed) == 1 else "them"
+    if all(file.suffix.lower() in _ARCHIVES for file in packed):
+        return f"The images in {names} are not read, as no archive is: unpack {it} into a folder."
+    return f"Any images in {names} are not read: unpack {it} into a folder, with a PNG or JPEG file for each image."
+
+
 def existing_folder(text: str | Path) -> Path:
     if not os.path.isdir(folder := _typed(text)):  # noqa: PTH112 (Path's raises on an overlong name)
-        raise InputError(f"There is no folder called '{readable_name(folder)}'.")
+        packed = os.path.isfile(folder) and packed_sentence([Path(folder)])  # noqa: PTH113
+        raise InputError(packed or f"There is no folder called '{readable_name(folder)}'.")
     return Path(folder)
 
 
@@ -46,6 +68,8 @@ def existing_source(text: str | Path) -> Path:
     if os.path.isfile(path):  # noqa: PTH113
         if is_table:
             return path
+        if packed := packed_sentence([path]):
+            raise InputError(packed)
         raise InputError(f"'{readable_name(path)}' is neither a folder nor a CSV, TSV or JSON Lines table.")
     if is_table and not os.path.isdir(path):  # noqa: PTH112
         raise InputError(f"There is no table called '{readable_name(path)}'.")

@@ -3,11 +3,12 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from gaussviz.data.sources.files import existing_folder, files_under, images_under, is_image_name, readable_name
+from gaussviz.data.prepare.file_formats import SUFFIXES
+from gaussviz.data.sources.annotations import without_annotations
+from gaussviz.data.sources.files import existing_folder, files_under, is_image_name, packed_sentence, readable_name
 from gaussviz.data.sources.layout import ClassFolder, Role, class_folders, splits_among, subfolders
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
@@ -17,6 +18,7 @@ class Item(NamedTuple):
     path: Path
     label: int
     role: Role
+    group: str = ""  # the id that a table gives it
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class FolderScan:
     items: list[Item]
     table: Path | None = None  # if the user named one
     empty: frozenset[str] = frozenset()  # the classes whose folders hold no image
+    group_setting: str | None = None  # the column that the user named, or UNGROUPED
 
     numbered = ordered = False
 
@@ -77,8 +80,25 @@ def _point_out_repeats(folders: list[ClassFolder], listener: Listener) -> None:
         )
 
 
+def _photos_under(root: Path, listener: Listener, most: int | None = None) -> tuple[list[Path], set[Path]]:
+    """The image files, and apart from them the annotations. The search ends after the `most`."""
+    images, others = list[Path](), list[Path]()
+    for file in files_under(root):
+        (images if file.suffix.lower() in SUFFIXES else others).append(file)
+        if len(images) == most:
+            return images, set()
+    packed = packed_sentence(others)
+    if not images:
+        raise InputError(packed or f"There are no image files in {readable_name(root)}.")
+    if packed:
+        listener.note(packed)
+    photos = without_annotations(images := sorted(images), root, listener)
+    return photos, set(images).difference(photos)
+
+
 def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
     root = existing_folder(folder)
+    annotations = _photos_under(root, listener)[1]
     folders, items, stray = class_folders(root, listener), [], 0
     names = _class_names(folders)
     labels = {name: label for label, name in enumerate(dict.fromkeys(names.values()))}
@@ -87,7 +107,7 @@ def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
         if (label := labels.get(names.get(path.name, readable_name(path.name)))) is None:
             listener.note(f"{readable_name(path.relative_to(root))} was left out: the training images lack its class.")
             continue
-        files = sorted(files_under(path))
+        files = sorted(file for file in files_under(path) if file not in annotations)
         images = _items(found, label, files)
         items += images
         stray += len(files) - len(images)
@@ -95,7 +115,7 @@ def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
         file
         for parent in sorted({root, *(path.parent for path, _ in folders)})
         for file in sorted(parent.iterdir())
-        if is_image_name(Path(file.name)) and file.is_file()
+        if is_image_name(Path(file.name)) and file.is_file() and file not in annotations
     ]
     _point_out_repeats(folders, listener)
     if stray:
@@ -112,8 +132,6 @@ def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
     )
 
 
-def loose_images(folder: Path, most: int | None = None) -> FolderScan:
-    """Every image under a folder, whatever its layout, and without a label. The search ends after the `most`."""
-    if not (paths := sorted(islice(images_under(folder), most))):
-        raise InputError(f"There are no image files in {readable_name(folder)}.")
-    return FolderScan(folder, (), [Item(path, 0, Role.TRAINING) for path in paths])
+def loose_images(folder: Path, listener: Listener, most: int | None = None) -> FolderScan:
+    """Every photo under a folder, whatever its layout, and without a label. The search ends after the `most`."""
+    return FolderScan(folder, (), [Item(path, 0, Role.TRAINING) for path in _photos_under(folder, listener, most)[0]])

@@ -26,6 +26,8 @@ class Tensors:
     classes: tuple[str, ...]
     numbered: bool = False
     title: str = "tensors"
+    group_setting: str | None = None
+    ids: tuple[str, ...] = ()  # of each image's group
     ordered, empty = False, frozenset[str]()
 
     def __len__(self) -> int:

@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from gaussviz.data.sources.annotations import without_annotation_folders
 from gaussviz.data.sources.files import images_under, is_hidden, leads_back, readable_name
 from gaussviz.errors import InputError
 from gaussviz.listener import Listener
@@ -69,7 +70,7 @@ def subfolders(folder: Path) -> list[Path]:
         children = [child for child in folder.iterdir() if not is_hidden(Path(child.name)) and child.is_dir()]
     except OSError as error:
         raise InputError(f"The folder {readable_name(folder)} cannot be opened: {error.strerror}.") from error
-    return sorted(child for child in children if not leads_back(child))
+    return without_annotation_folders(sorted(child for child in children if not leads_back(child)))
 
 
 def _filled(folders: Iterable[Path]) -> list[Path]:

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
 from statistics import median
@@ -22,7 +22,8 @@ from filelock import FileLock
 from PIL import Image
 from torch import Tensor
 
-from gaussviz.data.images import NO_CLASS, Split, shuffled
+from gaussviz.data.groups import id_hashes
+from gaussviz.data.images import NO_CLASS, Grouping, Split, shuffled
 from gaussviz.data.prepare.decode import decode_image, scaling_of, shown
 from gaussviz.data.prepare.deep_samples import Span
 from gaussviz.data.prepare.library_transform import Crop, follows_profiles
@@ -79,7 +80,7 @@ def _typical_of_files(scan: FolderScan) -> tuple[int, int]:
     sides: list[int] = []
     grey = True
     for position in shuffled(len(scan.items)).tolist():
-        path, label, _ = scan.items[position]
+        path, label, *_ = scan.items[position]
         if seen[label] < wanted and (grey or len(sides) < 60):
             with suppress(InputError):
                 picture = decode_image(read_file(path))
@@ -231,6 +232,7 @@ def build_pixel_cache(
         images = Split.of(source.images.contiguous(), source.labels)
     else:
         images = _converted(source, shape, crop, listener)
+    images = replace(images, grouping=Grouping(source.group_setting, id_hashes(source.ids)))
     digest = hashlib.sha256(images.pixels.numpy().data).hexdigest()
     if unlabelled := int((images.labels == NO_CLASS).sum()):
         listener.note(f"Images without a label, which -1 stands for, were left out: {unlabelled:,}.")
@@ -293,9 +295,10 @@ def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCac
         if not kept:
             raise InputError("None of the images in the folder can be read.")
         pixels = _mapped(file).view(len(kept), *target.shape)
-    labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:])
+    labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:3])
     files = tuple(scan.name_of(item.path) for item in kept)
-    images, sample_range = Split.of(pixels, labels), _shared_range(record, listener)
+    grouping = Grouping(scan.group_setting, id_hashes([item.group for item in kept]))
+    images, sample_range = replace(Split.of(pixels, labels), grouping=grouping), _shared_range(record, listener)
     return PixelCache(images, roles.long(), record["digest"], files, sample_range, unreadable, folder.name, origin)
 
 

@@ -9,11 +9,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from gaussviz.data.groups import grouped
 from gaussviz.data.images import (
+    UNGROUPED,
     VALIDATION_SHARE,
     Description,
     Split,
     TrainingData,
+    first_of_each,
     image_hashes,
     rank_in_class,
     shuffled,
@@ -25,12 +28,12 @@ from gaussviz.data.sources.files import existing_source, readable_name
 from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role, split_name
 from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
-from gaussviz.errors import InputError
+from gaussviz.errors import InputError, Setting
 from gaussviz.listener import QUIET, Listener
 
 TEST_SHARE = 1 / 6
 FEW = 5  # images, below which a class is pointed out
-_COPY = len(Role)  # the role of an image that is left out
+_LEFT_OUT = len(Role)  # in place of a role
 _USUAL_TABLES = ("labels", "data", "metadata", "annotations", "images", "index")
 
 
@@ -56,31 +59,36 @@ def name_for(data: str | Path, method: str, dim: int | None = None) -> str:
     return f"{slug(_title(existing_source(data)))}-{method}{'-2d' if dim == 2 else ''}"
 
 
-def _hold_out(roles: Tensor, groups: Tensor, role: Role, share: float) -> None:
-    """Give a share of each group's training images another role. A group keeps one, and a pair keeps both."""
+def _hold_out(roles: Tensor, strata: Tensor, groups: Tensor, role: Role, share: float) -> None:
+    """Give a share of each stratum's training groups another role. A stratum keeps one, and a pair keeps both."""
     rows = (roles == Role.TRAINING).nonzero()[:, 0]
-    sizes = groups[rows].bincount()[groups[rows]]
+    rows = rows[first_of_each(groups[rows])]
+    sizes = strata[rows].bincount()[strata[rows]]
     wanted = (sizes * share).round().clamp(min=1) * (sizes > 2)
-    roles[rows[rank_in_class(groups[rows]) < wanted]] = role
+    roles[(roles == Role.TRAINING) & torch.isin(groups, groups[rows[rank_in_class(strata[rows]) < wanted]])] = role
 
 
-def _copies(hashes: Tensor, roles: Tensor, role: Role) -> Tensor:
-    """(N,): the images of a held-out role that have the pixels of one with an earlier role."""
-    return (roles == role) & torch.isin(hashes, hashes[roles < role])
-
-
-def _leave_out_copies(hashes: Tensor, roles: Tensor, name: Callable[[int], str], listener: Listener) -> int:
-    """Those would flatter the figures, so they lose their role. Gives their number among the test images."""
+def _leave_out_shared(groups: Tensor, roles: Tensor, name: Callable[[int], str], listener: Listener) -> int:
+    """Held-out images in a group with an earlier role would flatter the figures. Gives their number in the test."""
     for role in (Role.VALIDATION, Role.TEST):
-        if (copies := _copies(hashes, roles, role)).any():
-            first = int(copies.nonzero()[0])
-            original = int(((hashes == hashes[first]) & (roles < role)).nonzero()[0])
+        if (shared := (roles == role) & torch.isin(groups, groups[roles < role])).any():
+            first = int(shared.nonzero()[0])
+            original = int(((groups == groups[first]) & (roles < role)).nonzero()[0])
             listener.note(
-                f"{int(copies.sum()):,} of the {int((roles == role).sum()):,} {role.name.lower()} images are copies of "
-                f"training images, and were left out: {name(first)}, for one, is a copy of {name(original)}."
+                f"{int(shared.sum()):,} of the {int((roles == role).sum()):,} {role.name.lower()} images are copies of "
+                f"training images or in a group with one, and were left out: {name(first)}, for one, goes with "
+                f"{name(original)}."
             )
-            roles[copies] = _COPY
-    return int(copies.sum())
+            roles[shared] = _LEFT_OUT
+    return int(shared.sum())
+
+
+def _too_few(images: Split) -> InputError:
+    cause = "There are too few images to hold some out for validation and test: a class needs 4 different ones"
+    if (count := len(images.groups.unique())) == len(images):
+        return InputError(f"{cause}.")
+    groups = f"{cause}, and these {len(images):,} form only {count:,} groups of near copies or shared ids; "
+    return InputError(groups, Setting("group", UNGROUPED), " takes them all for independent.")
 
 
 def divided(
@@ -93,34 +101,42 @@ def divided(
 ) -> TrainingData:
     """Splits that the folder lacks come out of its training images. A lone val folder is kept for the test.
 
+    A group stays in one split, and only one of its images stands for it in the validation or the test images.
     The key that `described` has is made unique to these images.
     """
     order = shuffled(len(found.images))
-    images, roles = found.images.part(order), found.roles[order]
-    groups = images.labels if by_class else torch.zeros_like(images.labels)
-    hashes, rows = image_hashes(images), images.rows.tolist()
+    listener.stage("Looking for near copies", 0)
+    images, roles = grouped(found.images.part(order)), found.roles[order]
+    strata = images.labels if by_class else torch.zeros_like(images.labels)
+    rows, groups = images.rows.tolist(), images.groups
+    if (count := len(groups.unique())) < len(images):
+        listener.note(
+            f"The {len(images):,} images form {count:,} independent groups, by near copies or shared ids. "
+            "A group stays in one split, and counts once in every figure."
+        )
 
     def name(index: int) -> str:
         return found.files[rows[index]] if found.files else f"image {rows[index]}"
 
     if Role.TEST not in roles:
         roles[roles == Role.VALIDATION] = Role.TEST
-    copies = _leave_out_copies(hashes, roles, name, listener)
+    alike = image_hashes(images) if images.grouping.setting == UNGROUPED else groups
+    copies = _leave_out_shared(alike, roles, name, listener)
     given = Role.VALIDATION in roles
     for role, share in ((Role.TEST, TEST_SHARE), (Role.VALIDATION, validation_share)):
         if role not in roles:
-            _hold_out(roles, groups, role, share)
-    copies += _leave_out_copies(hashes, roles, name, listener)
+            _hold_out(roles, strata, groups, role, share)
+    copies += _leave_out_shared(alike, roles, name, listener)
     if not all(role in roles for role in Role):
-        raise InputError(
-            "There are too few images to hold some out for validation and test: a class needs 4 different ones."
-        )
+        raise _too_few(images)
+    test_pool = int((roles == Role.TEST).sum())
+    roles[(roles != Role.TRAINING) & ~first_of_each(groups * (_LEFT_OUT + 1) + roles)] = _LEFT_OUT
     content = f"{found.digest} {described.classes!a} {images.labels.tolist()} {roles.tolist()}"
     key = f"{described.data}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
     training, validation, test = (images.part(roles == role) for role in Role)
     described = replace(described, data=key, sample_range=found.sample_range)
     return TrainingData(
-        described, training, validation, test, found.files, copies, given, found.origin, found.cache_key
+        described, training, validation, test, found.files, copies, test_pool, given, found.origin, found.cache_key
     )
 
 
@@ -154,7 +170,7 @@ def folder_data(source: Source, shape: Shape, crop: Crop, listener: Listener) ->
         raise _too_few_classes(source)
     if of_files:
         kept, numbers = counts[found.images.labels] > 0, (counts > 0).cumsum(dim=0) - 1
-        renumbered = Split(found.images.pixels, numbers[found.images.labels[kept]], found.images.rows[kept])
+        renumbered = replace(found.images.part(kept), labels=numbers[found.images.labels[kept]])
         found = replace(found, images=renumbered, roles=found.roles[kept])
     elif empty := len(source.classes) - len(classes):
         listener.note(f"Classes without an image keep their outputs, and cannot be learnt: {empty:,}.")

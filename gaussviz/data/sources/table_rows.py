@@ -14,12 +14,15 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from gaussviz.data.images import UNGROUPED
+from gaussviz.data.sources.annotations import without_annotations
 from gaussviz.data.sources.classes import is_no_label
 from gaussviz.data.sources.files import images_under, is_image_name, readable_name
+from gaussviz.data.sources.group_columns import ids_in, named_column, usual_column
 from gaussviz.data.sources.layout import Role, role_of
 from gaussviz.data.sources.split_columns import Column, splits_in
 from gaussviz.errors import InputError
-from gaussviz.listener import Listener
+from gaussviz.listener import SILENT, Listener
 
 MAX_TABLE_BYTES = 2**29
 _GLANCE = 200  # rows that are looked at to choose the separator and the columns
@@ -38,6 +41,7 @@ class Row(NamedTuple):
     file: str
     label: str  # empty where the table has none
     role: Role | None  # None where the table does not say
+    group: str = ""
 
 
 class Rows(NamedTuple):
@@ -54,7 +58,7 @@ class FileIndex:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         found = defaultdict(list)
-        for file in sorted(images_under(self.folder)):
+        for file in without_annotations(sorted(images_under(self.folder)), self.folder, SILENT):
             for name in (file.name, file.stem):
                 found[_folded(name)].append(file)
         return found
@@ -100,8 +104,10 @@ def _spellings(cell: str) -> list[str]:
     return list(dict.fromkeys((cell, _whole(cell), path, re.sub(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)", "", path))))
 
 
-def read_rows(table: Path, index: FileIndex, listener: Listener, labelled: bool = True) -> Rows:
-    """Unless they must be `labelled`, only the files are read."""
+def read_rows(
+    table: Path, index: FileIndex, listener: Listener, labelled: bool = True, group: str | None = None
+) -> Rows:
+    """Unless they must be `labelled`, only the files are read. `group` is the user's setting."""
     name, (head, body) = readable_name(table.name), _cells(table, index)
     width = max(len(cells) for cells in (head, *body.values()))
     if head and (long := next((line for line, cells in body.items() if any(cells[len(head) :])), None)):
@@ -113,13 +119,19 @@ def read_rows(table: Path, index: FileIndex, listener: Listener, labelled: bool 
     if not labelled:
         return Rows([Row(line, file, "", None) for line, file in zip(body, files, strict=True)], False)
     ignored = _LABEL_STUDIO if {"annotationid", "annotator"} <= keys else {""} if any(keys) else set()
-    columns = [column for column in columns if any(column.cells) and column.key not in ignored]
+    ignored = ignored | ({"oldlabel"} if "label" in keys else set())  # as `gaussviz mistakes` marks a changed row
+    by = named_column(name, columns, group)
+    columns = [column for column in columns if any(column.cells) and column.key not in ignored and column is not by]
     headed = next((column for key in _LABEL_HEADS for column in columns if column.key == key), None)
     others = [Column(column.heading, [*map(_whole, column.cells)]) for column in columns if column is not headed]
     splits = splits_in(name, others, len(body), headed is not None, listener)
-    cells = headed.cells if headed else _unheaded(name, [column for column in others if column not in splits.columns])
+    others = [column for column in others if column not in splits.columns]
+    if not by and (headed or len(others) > 1):
+        by = usual_column(name, others, SILENT if group else listener)
+    cells = headed.cells if headed else _unheaded(name, [column for column in others if column is not by])
+    ids = map(_whole, ids_in(None if group == UNGROUPED else by, len(body)))
     labels = _labels(name, dict(zip(body, cells or [""] * len(body), strict=True)), listener)
-    rows = enumerate(zip(body, files, labels, splits.roles, strict=True))
+    rows = enumerate(zip(body, files, labels, splits.roles, ids, strict=True))
     return Rows([Row(*fields) for row, fields in rows if row not in splits.left_out], headed is not None)
 
 

@@ -26,6 +26,7 @@ class Listed(NamedTuple):
     label: str
     role: Role
     declared: bool = False  # by a label column of a metadata file, which Hugging Face's loader puts before the folders
+    group: str = ""
 
 
 def _near_the_top(root: Path) -> set[Path]:
@@ -58,9 +59,11 @@ def table_role(table: Path, root: Path) -> Role:
     return next((role for role in roles if role is not None), Role.TRAINING)
 
 
-def listed_in(table: Path, role: Role, index: FileIndex, listener: Listener, labelled: bool = True) -> list[Listed]:
+def listed_in(
+    table: Path, role: Role, index: FileIndex, listener: Listener, labelled: bool = True, group: str | None = None
+) -> list[Listed]:
     """`role` is that of rows which name no split. Rows without a file or a label are counted and left out."""
-    name, (rows, headed) = readable_name(table.name), read_rows(table, index, listener, labelled)
+    name, (rows, headed) = readable_name(table.name), read_rows(table, index, listener, labelled, group)
     declared = headed and table.stem.lower() == "metadata"
     found: dict[Path, Listed] = {}
     missing, unlabelled = [], [row for row in rows if labelled and not row.label]
@@ -73,7 +76,7 @@ def listed_in(table: Path, role: Role, index: FileIndex, listener: Listener, lab
         if not files:
             missing.append(row)
         elif (
-            earlier := found.setdefault(files[0], Listed(files[0], row.label, own_role, declared))
+            earlier := found.setdefault(files[0], Listed(files[0], row.label, own_role, declared, row.group))
         ).label != row.label:
             raise InputError(
                 f"Line {row.line} of {name} labels {row.file} as {row.label}, and an earlier one as {earlier.label}: "
@@ -103,5 +106,8 @@ def scan_of(entries: list[Listed], root: Path, listener: Listener, table: Path |
         plain = unicodedata.normalize("NFKC", name).casefold().strip(" .,*_'\"")
         if (other := alike.setdefault(plain, name)) != name:
             listener.note(f"The labels {other} and {name} are spelled almost alike, and are taken as two classes.")
-    items = [Item(path, labels[label], Role.TRAINING if role == first else role) for path, label, role, _ in entries]
+    items = [
+        Item(path, labels[label], Role.TRAINING if role == first else role, group)
+        for path, label, role, _, group in entries
+    ]
     return FolderScan(root, tuple(labels), items, table)

@@ -12,6 +12,7 @@ from gaussviz.evaluation.context import Context, example
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import (
     SHARES,
+    Cell,
     Evaluations,
     Finding,
     Gallery,
@@ -29,7 +30,7 @@ from gaussviz.paper.published import published
 from gaussviz.results import Evaluation, Example, Share
 
 MATRIX_CLASSES = 14
-_MISTAKES = 12
+_MISTAKES, _RECALLED = 12, 30
 
 
 class ClassMatrices(Record):
@@ -91,12 +92,6 @@ def _mistakes(context: Context, scored: ScoredFeatures) -> list[Example]:
     ]
 
 
-def _class_counts(scored: ScoredFeatures) -> list[tuple[int, int, int]]:
-    accepted, classes = scored.predicted[~scored.outlier], scored.log_confidences.shape[1]
-    columns = accepted[accepted == scored.labels[~scored.outlier]], scored.labels, accepted
-    return list(zip(*(column.bincount(minlength=classes).tolist() for column in columns), strict=True))
-
-
 def _chance(scored: ScoredFeatures) -> float | None:
     """None for images of one class, where always giving that answer is all that a model can do."""
     true, given = (
@@ -125,7 +120,7 @@ def _measure(context: Context) -> AccuracyResult:
         update={
             "correct": Share.of(correct),
             "chance": _chance(scored),
-            "class_counts": _class_counts(scored),
+            "class_counts": scored.class_counts(),
             "risk_curve": risk_curve(scored.score.numpy(), ~correct.numpy()) if model.head.has_sea else [],
             "correct_if_accepted": None if scored.outlier.all() else Share.of(correct[~scored.outlier]),
             "calibration_error": calibration_error(scored.confidence, correct),
@@ -175,6 +170,21 @@ def accuracy_table(evaluations: Evaluations) -> Table:
     return Table.of("Accuracy and confidence", note, rows)
 
 
+def _by_recall(evaluation: Evaluation) -> list[tuple[str, Share]]:
+    return sorted(evaluation.recall.items(), key=lambda item: item[1].share)
+
+
+def recall_table(evaluations: Evaluations) -> Table:
+    rows: dict[str, dict[str, Cell | str | None]] = {}
+    for name, evaluation in evaluations.items():
+        for label, share in _by_recall(evaluation)[:_RECALLED]:
+            rows.setdefault(label, {"Class": label})[name if len(evaluations) > 1 else "Recall"] = share_cell(share)
+    note = (
+        f"The share of each class's test images that the class accepts, for up to {_RECALLED} classes from the worst."
+    )
+    return Table.of("Recall of each class", note, rows.values())
+
+
 def _finding(evaluation: Evaluation) -> Finding | None:
     if (clean := evaluation.accuracy) is None:
         return None
@@ -187,6 +197,8 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     sentence = f"On {images}; the 95% interval is {100 * low:.1f}–{high:.1%}. It rejects {share_text(clean.rejected)}"
     if clean.rejected.count and clean.correct_if_accepted:
         sentence += f", and is right on {share_text(clean.correct_if_accepted)} of the rest"
+    for name, share in _by_recall(evaluation)[:1]:
+        sentence += f". Its lowest recall is for {name}: {share.count:,} of {share.total:,}"
     return Finding("Accuracy", f"{share_text(clean.correct)} right", f"{sentence}.{left_out}")
 
 
@@ -209,6 +221,7 @@ STAGE = Stage(
     tasks,
     AccuracyResult,
     accuracy_table,
+    further_tables=(recall_table,),
     figures=_figures,
     shares=("accuracy", "accuracy_if_accepted", "rejected", "calibration_error", "recall", "precision"),
     gate_needs=("chance", "class_counts"),

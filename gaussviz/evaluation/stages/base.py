@@ -44,6 +44,7 @@ class Stage:
     tasks: Callable[[Context], Iterable[Task]]
     result: type[Record]  # of each task
     table: Callable[[Evaluations], Table]
+    further_tables: tuple[Callable[[Evaluations], Table], ...] = ()
     in_parts: bool = False  # its field holds a result for each task's `part`
     version: int = 1  # raise it when the stage would give other figures, and stored ones are no longer used
     by_default: bool = True
@@ -65,6 +66,10 @@ class Stage:
     galleries: Callable[[Evaluation], Iterable[Gallery]] = lambda _: ()
     # Whether its field falls short of a default evaluation of this model, which attacks so many images:
     is_partial: Callable[[Any, Classifier, int], bool] = lambda *_: False
+
+    def tables(self, evaluations: Evaluations) -> list[Table]:
+        """Those that have rows."""
+        return [table for make in (self.table, *self.further_tables) if (table := make(evaluations)).rows]
 
 
 def tallied(prefix: str, tally: Tally) -> Figures:

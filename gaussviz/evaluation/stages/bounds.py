@@ -125,7 +125,8 @@ def bounds_table(evaluations: Evaluations) -> Table:
         f"prove more, they take the first {_SEARCHED}, and a budget that most of those meet is tried on all the "
         "attacked ones."
     )
-    return Table.of("Certified accuracy", noted(evaluations, note, SHARES), rows)
+    title = "Certified accuracy" if all(each.labelled for each in evaluations.values()) else "Certified agreement"
+    return Table.of(title, noted(evaluations, note, SHARES), rows)
 
 
 def _figures(results: dict[str, BoundsResult], _: Evaluation) -> Figures:

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 
 from gaussviz.adoption.frozen import can_leave_classes_out, leave_classes_out
-from gaussviz.adoption.islands import Features
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Stage, Task
 from gaussviz.evaluation.tables import SHARES, Evaluations, Table, having, share_cell
@@ -25,7 +24,7 @@ class UnseenClassResult(Rejections):
 
 def _measure(context: Context) -> UnseenClassResult:
     scored = context.scored(context.data)
-    found = leave_classes_out(context.model, Features(scored.penultimate, scored.labels), context.listener)
+    found = leave_classes_out(context.model, scored, context.listener)
     ours, theirs = (Share.of(torch.cat(flags)) for flags in zip(*found.values(), strict=True))
     classes = {
         context.model.classes[left]: Rejections(rejected=Share.of(by_islands), rejected_by_knn=Share.of(by_knn))

@@ -52,7 +52,7 @@ def test_a_table_gives_the_classes(cases, name):
 def test_linked_folders_are_followed(cases, name, count):
     found = sorted((str(item.path), item.label) for item in open_source(cases / name, SILENT).items)
     assert found == sorted(ImageFolder(cases / name).samples)
-    assert len(found) == len(loose_images(cases / name).items) == count
+    assert len(found) == len(loose_images(cases / name, SILENT).items) == count
 
 
 def test_copies_are_pointed_out(cases):

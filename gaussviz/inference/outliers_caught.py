@@ -1,0 +1,46 @@
+"""What a move of the threshold does to “I don't know”: the outliers that are rejected before it and after."""
+
+from typing import NamedTuple
+
+from gaussviz.data import builtin
+from gaussviz.formats import percent
+from gaussviz.inference.card_results import outlier_results
+from gaussviz.inference.features import STAND_IN, can_score_set, score_features, score_set, usual_outlier_sets
+from gaussviz.models.classifier import Classifier
+
+_ON_THE_CARD = {"noise": "noise images", STAND_IN: "unrelated photos"}
+
+
+class Caught(NamedTuple):
+    key: str
+    title: str
+    before: int
+    after: int
+    images: int
+
+    def shares(self) -> dict[str, float]:
+        return {"_before": self.before / self.images, "": self.after / self.images}
+
+
+def outliers_caught(before: Classifier, after: Classifier) -> list[Caught]:
+    """Of the model's usual outlier sets that are here, and of the noise and the photos that its card counts."""
+    found, weights_hash = [], before.weights_hash()
+    for key in () if before.traits.smoothed else usual_outlier_sets(before.card).values():
+        if key not in _ON_THE_CARD and can_score_set(before, weights_hash, key):
+            scored = score_set(before, weights_hash, key)
+            counts = (int(each.outlier.sum()) for each in (scored, score_features(after, scored.penultimate)))
+            found.append(Caught(key, f"images of {builtin.title(key)}", next(counts), next(counts), len(scored)))
+    was, now = outlier_results(before), outlier_results(after)
+    for key, title in _ON_THE_CARD.items():
+        if total := int(now.get(f"{key}_images", 0)):
+            first, second = (round(each[f"{key}_rejected"] * total) for each in (was, now))
+            found.append(Caught(key, title, first, second, total))
+    return found
+
+
+def caught_sentence(caught: list[Caught]) -> str:
+    each = (
+        f"of {one.images:,} {one.title}, from {percent(one.before, one.images)} to {percent(one.after, one.images)}"
+        for one in caught
+    )
+    return f"The outliers that it rejects go, {'; '.join(each)}." if caught else ""
