@@ -3,31 +3,24 @@ BIN := .venv/bin
 WORKERS ?= 2
 LOWEST ?= build/lowest
 PYTEST := -m pytest --numprocesses $(WORKERS) --dist loadfile
-# The tests that take seconds: no browser, no training, no download, and no check of every shipped model.
-QUICK := tests/adoption tests/app tests/cli/test_cli.py tests/data tests/detectors tests/export tests/inference \
-	tests/models tests/attacks/test_attacks.py tests/evaluation/test_evaluation.py tests/maps/test_views.py \
-	$(patsubst %,tests/certificates/test_%.py,bounds certifiers lipschitz radii) \
-	tests/project/test_imports.py tests/project/test_registries.py tests/store/test_checkpoints.py \
-	$(patsubst %,--ignore tests/data/%.py,prepare/test_real_images prepare/test_scenes sources/test_hard_cases) \
-	--deselect tests/adoption/test_adoption.py::test_the_imagenet_models
 
-.PHONY: run test quick lowest lint bench wheel-check derived runs results imagenet-gauss
+.PHONY: run test slow lowest lint bench wheel-check derived runs results imagenet-gauss
 
 run: .venv/installed
 	$(BIN)/gaussviz app
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) --durations 15
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) -m "not slow" --durations 10
 
-quick: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) $(QUICK)
+slow: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) -m slow --durations 10
 
-# The quick tests on the oldest release of each dependency that we allow. It downloads another torch, of several gigabytes.
+# The tests on the oldest release of each dependency that we allow. It downloads another torch, of several gigabytes.
 lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install uv
 	$(LOWEST)/bin/uv pip install --python $(LOWEST)/bin/python --resolution lowest-direct --upgrade -e '.[dev]'
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST) $(QUICK)
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST) -m "not slow"
 
 lint: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .

@@ -1,13 +1,14 @@
 """`python -m tools.results_page` writes the tables of the README and docs/results.md from the shipped results.
 
-Each table stands between `<!-- table: NAME -->` and `<!-- end -->`. The rest of a page is left as it is. The README's
-rows that come from a benchmark are copied from that benchmark's table in docs/results.md.
+Each table stands between `<!-- table: NAME -->` and `<!-- end -->`. The rest of a page is left as it is. A
+benchmark's figures come from its file in docs/figures.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from benchmarks import figures
 from gaussviz.data.builtin import title
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.evaluation.cache import shipped_runs
@@ -30,12 +31,12 @@ _OWN = (
 )
 _CERTIFIED = ("mnist-gauss", "mnist-certified", "fashion-certified", "cifar10-certified")
 _DIGITS = ("paper-mnist-softmax", "paper-mnist-gauss", "mnist-certified", "mnist-certified-linf")
-_BENCHMARKED = (
+_HEADLINES = (
     "`train --data`, 4 flowers",
-    "`train --data`, 7 of",
-    "Fine-tuned ResNet-18",
+    "`train --data`, 7 of Imagenette",
+    "Fine-tuned ResNet-18, 4 flowers",
     "`imagenet-gauss`",
-)  # how their rows start
+)
 
 
 def _share(share: Share, *, proven: bool = False) -> str:
@@ -73,7 +74,7 @@ def _own(runs: Runs) -> Rows:
         }
 
 
-def _pretrained(_: Runs) -> Rows:
+def _pretrained(runs: Runs) -> Rows:
     for name in hub.PRETRAINED:
         card, _hash = read_card(hub.fitted_path(name))
         results, (far, near) = card.results, (DATA_SETS[card.data].outliers[part] for part in ("other", "near"))
@@ -86,6 +87,7 @@ def _pretrained(_: Runs) -> Rows:
                 for heading, key in (("the other CIFAR", near), ("SVHN", far))
             },
             "SVHN rejected, at 5% of its own": f"{ours:.1%} ({softmax:.1%})",
+            "Held at L∞ 8/255": "{0.count} of {0.total}".format(runs[name][0].worst_case["linf.8/255"].held),
         }
 
 
@@ -100,8 +102,8 @@ def _certificates(runs: Runs) -> Rows:
             "Model": f"`{name}`",
             "Accuracy": _share(each.accuracy.correct),
             "L": stretch_text(proofs.lipschitz),
-            "Median radius": floored(proofs.median_radius),
-            "Median smallest attack": ceiled(proofs.median_smallest_attack or 0),
+            "Median radius": f"{floored(proofs.median_radius)}, of {proofs.radius.images:,}",
+            "Median smallest attack": f"{ceiled(proofs.median_smallest_attack)}, of {len(proofs.smallest_attacks):,}",
             "Certified accuracy": ", ".join(
                 f"{_share(share, proven=True)} at {radius}" for radius, share in proofs.certified.items()
             ),
@@ -134,22 +136,66 @@ def _claims(runs: Runs) -> Rows:
     return ({"Claim": claim, "Here": "; ".join(found)} for claim, found in verdicts.items())
 
 
-def _benchmark_row(start: str) -> dict[str, str]:
-    """The row of docs/results.md that starts so, by its table's headings."""
-    page = RESULTS.read_text(encoding="utf-8")
-    (table,) = (part.splitlines() for part in page.split("\n\n") if f"\n| {start}" in part)
-    headings, *rows = (line.strip("| ").split(" | ") for line in table)
-    return dict(zip(headings, next(row for row in rows if row[0].startswith(start)), strict=True))
+def _beside_the_best(aurocs: Mapping[str, float] | None) -> str | None:
+    if not aurocs:
+        return None
+    best = max((name for name in aurocs if name != "own"), key=aurocs.__getitem__)
+    return f"{aurocs['own']:.3f} ({best}: {aurocs[best]:.3f})"
+
+
+def _adoption(_: Runs) -> Rows:
+    for name, found in figures.read("adoption").items():
+        counts = found["images"]
+        rejected = {part: percent(count, counts[part]) for part, count in found["rejected"].items()}
+        yield {
+            "Network": name,
+            "Test images": f"{counts['familiar']:,}",
+            "Accuracy": percent(found["right"], counts["familiar"]),
+            **{f"{part.title()} rejected": rejected.get(part) for part in ("familiar", "unseen", "far")},
+            "AUROC: unseen classes": _beside_the_best(found["auroc"].get("unseen")),
+            "AUROC: far outliers": _beside_the_best(found["auroc"].get("far")),
+        }
 
 
 def _photos(runs: Runs) -> Rows:
-    cifar, unseen = runs["cifar10-gauss"][0], "AUROC: unseen classes"
-    rejections = _rejections(cifar)
-    for row in map(_benchmark_row, _BENCHMARKED):
-        aurocs = re.sub(r" / (\S+) / \S+", r" (max-logit: \1)", row[unseen])
-        yield {"On photos": row["Network"], **{heading: row[heading] for heading in rejections}, unseen: aurocs}
-    near = cifar.outliers[DATA_SETS[cifar.data].outliers["near"]]
-    yield {"On photos": "`cifar10-gauss`", **rejections, unseen: f"{near.auroc:.3f}"}
+    cifar, rows = runs["cifar10-gauss"][0], {row["Network"]: row for row in _adoption(runs)}
+    own = {"Test images": f"{cifar.accuracy.correct.total:,}", **_rejections(cifar)}
+    near = cifar.detectors[DATA_SETS[cifar.data].outliers["near"]].scores
+    own["AUROC: unseen classes"] = _beside_the_best({name: each.auroc for name, each in near.items()}) or ""
+    for name in _HEADLINES:
+        yield {"On photos": name} | {heading: rows[name][heading] for heading in own}
+    yield {"On photos": "`cifar10-gauss`"} | own
+
+
+def _groups(_: Runs) -> Rows:
+    for name, found in figures.read("groups").items():
+        yield {
+            "Images": name,
+            "Test images counted": f"{found['tested']:,}",
+            "Accuracy printed": f"{found['printed']:.1%}",
+            "On the other parts": f"{found['accuracy']:.1%}",
+            "The interval holds that in": f"{found['held']} of {found['splits']} splits",
+            "Other parts rejected": f"{found['rejected']:.1%}",
+        }
+
+
+def _hardening(_: Runs) -> Rows:
+    def counted(pair: Sequence[int] | None) -> str | None:
+        return f"{pair[0]} of {pair[1]}" if pair else None
+
+    for name, found in figures.read("hardening").items():
+        total = found["hardened"]["images"]
+        yield {
+            "Model": name,
+            "Radius": f"{found['radius']:g} at side {found['side']}",
+            "Certified": counted(found["certified"]),
+            "Plain smoothing, same noise": counted(found["plain_smoothing"]),
+            f"Right and accepted, of {total}": " → ".join(
+                percent(found[k]["held"], total) for k in ("original", "hardened")
+            ),
+            "Undecided": percent(found["hardened"]["undecided"], total),
+            "Other photos proven outliers": counted(found.get("outliers")),
+        }
 
 
 def _certified(each: Evaluation) -> str | None:
@@ -165,7 +211,7 @@ def _digits(runs: Runs) -> Rows:
     for name in _DIGITS:
         seeds = runs[name]
         protocol = [each.paper.protocol["pgd-linf"].fooled for each in seeds if each.paper]
-        worst = (each.paper.worst["pgd-linf"] if each.paper else each.worst_case["linf.0.1"] for each in seeds)
+        worst = (each.worst_case["linf.0.1"] for each in seeds)
         papers, _ = ROWS.get(name, Published()).attacks.get("pgd-linf", (None, None))
         yield {
             "On MNIST": f"`{name}`" + (f", {len(seeds)} seeds" if len(seeds) > 1 else ""),
@@ -178,6 +224,9 @@ def _digits(runs: Runs) -> Rows:
 
 _TABLES: dict[str, Callable[[Runs], Rows]] = {
     "photos": _photos,
+    "adoption": _adoption,
+    "groups": _groups,
+    "hardening": _hardening,
     "digits": _digits,
     "own": _own,
     "pretrained": _pretrained,

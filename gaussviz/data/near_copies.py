@@ -72,7 +72,10 @@ def _whitened(values: Tensor) -> Tensor:
     sample = values[:: -(-len(values) // _WHITENED_BY)].float()
     ridge = max(_RIDGE * float(sample.var(dim=0, correction=0).sum()), _RIDGE_IMAGES / len(sample))
     whiten = torch.linalg.inv(torch.linalg.cholesky(sample.T @ sample / len(sample) + ridge * torch.eye(LENGTH))).T
-    return torch.cat([F.normalize(part.float() @ whiten, dim=1).half() for part in values.split(_BLOCK)])
+    points = torch.empty_like(values)
+    for part, whitened in zip(values.split(_BLOCK), points.split(_BLOCK), strict=True):
+        whitened.copy_(F.normalize(part.float() @ whiten, dim=1))
+    return points
 
 
 def _blocks(points: Tensor) -> Iterator[Tensor]:
@@ -86,19 +89,27 @@ def _blocks(points: Tensor) -> Iterator[Tensor]:
         landmarks = points[torch.randperm(len(points), generator=rng)[: 4 * len(points) // _BLOCK]].float()
         nearest = torch.cat([(part.float() @ landmarks.T).argmax(dim=1) for part in points.split(_BLOCK)])
         orders.append(nearest.argsort(stable=True))
-    yield from (rows for order in orders for rows in order.split(_BLOCK))
+    yield from (rows for order in orders for rows in order.split(_BLOCK // 2))
 
 
-def _links(points: Tensor) -> tuple[Tensor, Tensor]:
-    """From each row to its nearest others: a number for each pair (E,), and their distances (E,)."""
-    pairs, distances = [], []
-    for among in _blocks(points):
-        others = points[among].float()
-        for some in among.split(max(1, _BLOCK**2 // len(among))):
-            cosines, nearest = (points[some].float() @ others.T).topk(min(_NEIGHBOURS + 1, len(among)))
-            pairs.append((some[:, None] * len(points) + among[nearest]).flatten())
-            distances.append((1 - cosines).clamp(min=1e-6).flatten())
-    return torch.cat(pairs), torch.cat(distances)
+def _spanning_links(points: Tensor) -> Iterator[tuple[float, int, int]]:
+    """Distances and pairs of rows, from the shortest: the minimum spanning forest of each row's nearest others."""
+    from scipy.sparse import coo_matrix  # slow to import
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    links = []
+    for rows in _blocks(points):
+        among, count = points[rows].float(), min(_NEIGHBOURS + 1, len(rows))
+        found = [(part @ among.T).topk(count) for part in among.split(max(1, _BLOCK**2 // len(rows)))]
+        cosines, nearest = (torch.cat(parts).flatten() for parts in zip(*found, strict=True))
+        ends = np.arange(len(rows)).repeat(count), nearest.numpy()
+        forest = minimum_spanning_tree(
+            coo_matrix(((1 - cosines).clamp(min=1e-6).numpy(), ends), 2 * (len(rows),))
+        ).tocoo()
+        links.append((forest.data, rows.numpy()[forest.row], rows.numpy()[forest.col]))
+    distances, ones, others = map(np.concatenate, zip(*links, strict=True))
+    order = distances.argsort(stable=True)
+    return zip(map(float, distances[order]), map(int, ones[order]), map(int, others[order]), strict=True)
 
 
 class _Tree(NamedTuple):
@@ -109,16 +120,14 @@ class _Tree(NamedTuple):
     leaves: int
 
     @classmethod
-    def of(cls, count: int, pairs: Tensor, distances: Tensor) -> "_Tree":
+    def of(cls, points: Tensor) -> "_Tree":
         from scipy.cluster.hierarchy import DisjointSet  # slow to import
-        from scipy.sparse import coo_matrix
-        from scipy.sparse.csgraph import minimum_spanning_tree
 
-        keys, first = np.unique(pairs.numpy(), return_index=True)
-        edges = minimum_spanning_tree(coo_matrix((distances.numpy()[first], np.divmod(keys, count)), (count, count)))
-        edges, tree = edges.tocoo(), cls([-1] * count, [0.0] * count, count)
-        sets, node_of = DisjointSet(range(count)), list(range(count))
-        for height, one, other in sorted(zip(edges.data.tolist(), edges.row.tolist(), edges.col.tolist(), strict=True)):
+        count = len(points)
+        tree, sets, node_of = cls([-1] * count, [0.0] * count, count), DisjointSet(range(count)), list(range(count))
+        for height, one, other in _spanning_links(points):
+            if sets.connected(one, other):
+                continue
             tree.parents[node_of[sets[one]]] = tree.parents[node_of[sets[other]]] = len(tree.parents)
             sets.merge(one, other)
             node_of[sets[one]] = len(tree.parents)
@@ -154,7 +163,7 @@ def near_copies(sketches: Sketches) -> Tensor:
     """(N,): a number that near copies share."""
     if (count := len(sketches.values)) < 2:
         return torch.arange(count)
-    return _clusters(_Tree.of(count, *_links(_whitened(sketches.values))), sketches.simple)
+    return _clusters(_Tree.of(_whitened(sketches.values)), sketches.simple)
 
 
 def _corners(signs: Tensor) -> Tensor:

@@ -176,7 +176,8 @@ def _signs_of_learning(card: Card, data: TrainingData) -> list[str]:
     if card.model_labelled:
         return [f"If the network was trained on these images, {remedy}."]
     (own, count), (theirs, others) = ((results[f"{part}_accuracy"], results[f"{part}_images"]) for part in _HELD_OUT)
-    if own - theirs <= 2 * math.sqrt(own * (1 - own) / count + theirs * (1 - theirs) / others):
+    pooled = (own * count + theirs * others) / (count + others)
+    if own - theirs <= 2 * math.sqrt(pooled * (1 - pooled) * (1 / count + 1 / others)):
         return []
     sign = f"on {own:.1%} of the images that set the shore, and on only {theirs:.1%} of the test images"
     return [f"The network is right {sign}, as if it had been trained on them. If it was, {remedy}."]

@@ -40,7 +40,7 @@ def outliers_caught(before: Classifier, after: Classifier) -> list[Caught]:
 
 def caught_sentence(caught: list[Caught]) -> str:
     each = (
-        f"of {one.images:,} {one.title}, from {percent(one.before, one.images)} to {percent(one.after, one.images)}"
+        f"{percent(one.after, one.images)} of {one.images:,} {one.title} ({percent(one.before, one.images)} before)"
         for one in caught
     )
-    return f"The outliers that it rejects go, {'; '.join(each)}." if caught else ""
+    return f"As outliers it rejects {', '.join(each)}." if caught else ""

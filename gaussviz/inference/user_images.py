@@ -212,7 +212,8 @@ def with_any_classes(model: Classifier, source: Source, title: str, listener: Li
         raise InputError("These images have no labels: put them in a folder for each class, or in a table.")
     outputs = known_outputs(model.card, source, listener)
     found = read_for(model, source, title, torch.arange(len(source.classes)), listener)
-    return replace(found, classes=source.classes), outputs
+    own = model.classes[: len(source.classes)] if source.numbered else ()
+    return replace(found, classes=(*own, *source.classes[len(own) :])), outputs
 
 
 def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:

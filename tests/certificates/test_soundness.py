@@ -58,17 +58,17 @@ def foolboxs(model, images, label, promise, _budget):
 
 
 def violations(model, promise, adversary, understatement=1.0):
-    images = evaluation_split("fashion" if promise == "outlier_radius" else "mnist").images[:300]
+    images = evaluation_split("fashion" if promise == "outlier_radius" else "mnist").images[:1000]
     exact, lipschitz = model.exact(), gaussviz.certify(model, images[:1]).lipschitz
     proof = radii(exact.head, exact.embed_all(images), understatement * lipschitz)
     radius = getattr(proof, promise)
-    assert (radius > 0).sum() > 200
+    assert (radius > 0).sum() > 666
     found = adversary(model, images, proof.label, promise, 0.9999 * radius)
     broken = breach(exact.head, exact.embed_all(found), proof.label, promise) > 0
     return int((broken & (L2.size(found.double() - images) < radius)).sum())
 
 
-@pytest.mark.parametrize("adversary", [ours, foolboxs])
+@pytest.mark.parametrize("adversary", [ours, pytest.param(foolboxs, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("promise", PROMISES)
 def test_no_attack_succeeds_inside_a_radius_unless_the_bound_is_understated(certified, promise, adversary):
     assert violations(certified, promise, adversary) == 0
@@ -112,7 +112,10 @@ def test_no_attack_succeeds_inside_a_bounds_radius_unless_it_is_overstated(
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-duq", "mnist-softmax"])
 def test_the_other_heads_radii_hold_too(name):
-    assert violations(gaussviz.load(name), "radius", ours) == 0
+    """Their L is loose by a factor of hundreds, so that is what the control must take off."""
+    model = gaussviz.load(name)
+    assert violations(model, "radius", ours) == 0
+    assert violations(model, "radius", ours, understatement=0.002) > 0
 
 
 def test_the_gauss_networks_radius_is_tight_in_feature_space(gauss, digits):

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
+from benchmarks import figures
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.filesystem import ROOT
 from tests.project.test_docs import blocks, executed
-from tools import results_page
 from tools.results_page import README, RESULTS, written
 
 
@@ -20,11 +21,13 @@ def test_the_tables_are_those_that_make_results_writes(path):
     assert not re.search(r"<!-- table: \w+ -->\s*<!-- end -->", page)
 
 
-def test_the_readme_follows_a_benchmarks_new_figure(tmp_path, monkeypatch):
-    changed = re.sub(r"(\| Fine-tuned ResNet-18[^|]*\|)[^|]*", r"\1 12.3% ", RESULTS.read_text(encoding="utf-8"))
-    (tmp_path / "results.md").write_text(changed, encoding="utf-8")
-    monkeypatch.setattr(results_page, "RESULTS", tmp_path / "results.md")
-    assert re.search(r"Fine-tuned ResNet-18[^|]*\| 12.3% \|", written(README.read_text(encoding="utf-8")))
+def test_the_readme_follows_a_benchmarks_new_figure_and_shows_the_best_baseline(tmp_path, monkeypatch):
+    shutil.copytree(figures.FOLDER, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(figures, "FOLDER", tmp_path)
+    title, aurocs = "Fine-tuned ResNet-18, 4 flowers", {"own": 0.5, "energy": 0.6, "knn": 0.7}
+    figures.record("adoption", title, figures.read("adoption")[title] | {"right": 0, "auroc": {"unseen": aurocs}})
+    (row,) = (line for line in written(README.read_text(encoding="utf-8")).splitlines() if title in line)
+    assert ("| 0.0% |" in row, row.endswith("| 0.500 (knn: 0.700) |")) == (True, True)
 
 
 def test_every_stage_and_json_field_is_documented(run):
