@@ -19,6 +19,7 @@ from sklearn.model_selection import cross_val_predict
 from torch import Tensor
 
 import gaussviz
+from benchmarks import figures
 from benchmarks.networks import MEAN, STD, photos
 from gaussviz.adoption.frozen import download_backbone
 from gaussviz.data.images import rank_in_class
@@ -58,8 +59,10 @@ def _promises(name: str, count: int) -> None:
     for found in (ours, [_mapie(scores[rows], wrong[rows]) for rows in draws[:MAPIE_DRAWS]], plain):
         accepted = [scores <= (-1 if threshold is None else threshold) for threshold in found]
         broken = np.mean([each.any() and wrong[each].mean() > ERROR for each in accepted])
-        cells.append(f"{np.mean(accepted):.1%} accepted, {broken:.1%} broken")
-    print(f"| `{name}` | {count:,} |", " | ".join(cells), "|", flush=True)
+        cells.append(f"{np.mean(accepted):.1%}, {broken:.1%}")
+    figures.record(
+        "promises", f"`{name}`, {count:,} images", dict(zip(("gaussviz", "MAPIE", "Bonferroni"), cells, strict=True))
+    )
 
 
 def _labels(title: str, features: Tensor, truth: Tensor, rate: float) -> None:
@@ -78,8 +81,9 @@ def _labels(title: str, features: Tensor, truth: Tensor, rate: float) -> None:
         ranked = [average_precision_score(swapped, each) for each in (ours, theirs)]
         marked = [f1_score(swapped, each) for each in (ours >= LIKELY_WRONG, flagged)]
         rows.append([*ranked, *marked, middle - began, time.process_time() - middle])
-    pairs = (f"{own:.3f} / {other:.3f}" for own, other in np.mean(rows, axis=0).reshape(3, 2))
-    print(f"| {title} | {rate:.0%} |", " | ".join(pairs), "|", flush=True)
+    pairs = (f"{own:.3f}, {other:.3f}" for own, other in np.mean(rows, axis=0).reshape(3, 2))
+    headings = ("Average precision", "F1 of those that are flagged", "CPU seconds")
+    figures.record("wrong_labels", f"{title}, {rate:.0%} swapped", dict(zip(headings, pairs, strict=True)))
 
 
 def _false_changes(title: str, features: Tensor, truth: Tensor, few: int) -> None:
@@ -94,8 +98,8 @@ def _false_changes(title: str, features: Tensor, truth: Tensor, few: int) -> Non
         folds = cross_val_predict(fit, F.normalize(points).numpy(), labels.numpy(), method="predict_proba")
         for row, marked in enumerate((np.ones_like(ours), ours, find_label_issues(labels.numpy(), folds, n_jobs=1))):
             counts[row] += marked[is_rare].sum(), marked[~is_rare].sum()
-    cells = (f"{counts[1, k]:.0f} / {counts[2, k]:.0f} of {counts[0, k]:,.0f}" for k in range(2))
-    print(f"| {title} | rare and common images changed, ours / cleanlab's |", " | ".join(cells), "|", flush=True)
+    cells = (f"{counts[1, k]:.0f}, {counts[2, k]:.0f} of {counts[0, k]:,.0f}" for k in range(2))
+    figures.record("false_changes", title, dict(zip(("In the rare class", "In the others"), cells, strict=True)))
 
 
 def _ranking(name: str) -> None:
@@ -109,10 +113,8 @@ def _ranking(name: str) -> None:
 def main(_runs: int) -> None:
     for name in ("mnist-gauss", "cifar10-gauss", "fashion-gauss"):
         _ranking(name)
-    print("| Model | Images | gaussviz | MAPIE | Bonferroni |")
     for name, count in (("mnist-gauss", 300), ("cifar10-gauss", 750), ("cifar10-gauss", 5000), ("fashion-gauss", 2000)):
         _promises(name, count)
-    print("| Images | Swapped | Average precision, ours / cleanlab's | F1 | CPU seconds |")
     network = download_backbone(PRETRAINED[USUAL], _SIDE)
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
     for name in ("flowers", "imagenette"):
@@ -120,5 +122,5 @@ def main(_runs: int) -> None:
         with torch.no_grad():
             features = torch.cat([network((batch - mean) / std) for batch in images.split(16)])
         for rate in (0.04, 0.15):
-            _labels(f"`{name}/test`, {len(images)}", features, labels, rate)
-        _false_changes(f"`{name}/test`, {len(images)}", features, labels, 8)
+            _labels(name.title(), features, labels, rate)
+        _false_changes(name.title(), features, labels, 8)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from benchmarks import figures
 from gaussviz.data.builtin import title
 from gaussviz.data.sets import DATA_SETS
-from gaussviz.evaluation.cache import shipped_runs
+from gaussviz.evaluation.cache import shipped_runs, stored_evaluation
 from gaussviz.evaluation.tables import Table
 from gaussviz.filesystem import ROOT
 from gaussviz.formats import ceiled, floored, percent, stretch_text
@@ -74,9 +74,10 @@ def _own(runs: Runs) -> Rows:
         }
 
 
-def _pretrained(runs: Runs) -> Rows:
+def _pretrained(_: Runs) -> Rows:
     for name in hub.PRETRAINED:
-        card, _hash = read_card(hub.fitted_path(name))
+        card, weights_hash = read_card(hub.fitted_path(name))
+        held = stored_evaluation(card, weights_hash).worst_case["linf.8/255"].held
         results, (far, near) = card.results, (DATA_SETS[card.data].outliers[part] for part in ("other", "near"))
         ours, softmax = (results[f"{head}_rejected_{far}"] for head in ("gauss", "softmax"))
         yield {
@@ -87,7 +88,7 @@ def _pretrained(runs: Runs) -> Rows:
                 for heading, key in (("the other CIFAR", near), ("SVHN", far))
             },
             "SVHN rejected, at 5% of its own": f"{ours:.1%} ({softmax:.1%})",
-            "Held at L∞ 8/255": "{0.count} of {0.total}".format(runs[name][0].worst_case["linf.8/255"].held),
+            "Held at L∞ 8/255": f"{held.count} of {held.total}",
         }
 
 
@@ -222,11 +223,18 @@ def _digits(runs: Runs) -> Rows:
         }
 
 
+def _as_recorded(table: str, heading: str) -> Callable[[Runs], Rows]:
+    return lambda _: ({heading: name} | cells for name, cells in figures.read(table).items())
+
+
 _TABLES: dict[str, Callable[[Runs], Rows]] = {
     "photos": _photos,
     "adoption": _adoption,
     "groups": _groups,
     "hardening": _hardening,
+    "promises": _as_recorded("promises", "Model"),
+    "wrong_labels": _as_recorded("wrong_labels", "Photos"),
+    "false_changes": _as_recorded("false_changes", "Photos"),
     "digits": _digits,
     "own": _own,
     "pretrained": _pretrained,

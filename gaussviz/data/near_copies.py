@@ -32,6 +32,7 @@ _CLEAR, _CHAIN, _CHAINED = (
 )  # links for each one in the gap; clusters in a chain; and their share of images
 _NEAR_SIGNS, _SIMPLE_SIGNS = 0.9, 0.12  # distances between the signs of near copies; and of simple images
 _LOOK_ALIKE = 0.25  # the quantile of an image's distances that says how much it looks like the others
+_SMALLEST = 8  # pixels a side, below which an image has no texture to go by
 _FLAT = 0.1  # the share of a simple image, such as a digit, that is plain ground
 _BLOCK, _ALL_PAIRS, _ROUNDS = 2048, 16_384, 3
 
@@ -58,7 +59,7 @@ class Sketches(NamedTuple):
 def sketches_of(images: Split) -> Sketches:
     (basis, kept, gains), order = _band(), images.rows.argsort()  # a mapped file is read quickest from its start
     values, flat = torch.zeros(len(images), LENGTH, dtype=torch.float16), torch.zeros(len(images))
-    for rows in order.split(256) if len(images) else ():
+    for rows in order.split(256) if len(images) and min(images.pixels.shape[2:]) >= _SMALLEST else ():
         grey = images.take(rows).images.mean(dim=1, keepdim=True).float()
         small = F.interpolate(grey, SIDE, mode="bilinear", antialias=True)
         band = (basis @ small[:, 0] @ basis.T).flatten(1)[:, kept] * gains
@@ -92,12 +93,12 @@ def _blocks(points: Tensor) -> Iterator[Tensor]:
     yield from (rows for order in orders for rows in order.split(_BLOCK // 2))
 
 
-def _spanning_links(points: Tensor) -> Iterator[tuple[float, int, int]]:
+def _spanning_links(values: Tensor) -> Iterator[tuple[float, int, int]]:
     """Distances and pairs of rows, from the shortest: the minimum spanning forest of each row's nearest others."""
     from scipy.sparse import coo_matrix  # slow to import
     from scipy.sparse.csgraph import minimum_spanning_tree
 
-    links = []
+    points, links = _whitened(values), []
     for rows in _blocks(points):
         among, count = points[rows].float(), min(_NEIGHBOURS + 1, len(rows))
         found = [(part @ among.T).topk(count) for part in among.split(max(1, _BLOCK**2 // len(rows)))]
@@ -106,7 +107,10 @@ def _spanning_links(points: Tensor) -> Iterator[tuple[float, int, int]]:
         forest = minimum_spanning_tree(
             coo_matrix(((1 - cosines).clamp(min=1e-6).numpy(), ends), 2 * (len(rows),))
         ).tocoo()
-        links.append((forest.data, rows.numpy()[forest.row], rows.numpy()[forest.col]))
+        ones, others = rows.numpy()[forest.row], rows.numpy()[forest.col]
+        # Whitening takes out an image that most of a set repeats, and leaves only its noise.
+        same = (1 - (values[ones].float() * values[others].float()).sum(dim=1) < _SAME).numpy()
+        links.append((np.where(same, 0, forest.data), ones, others))
     distances, ones, others = map(np.concatenate, zip(*links, strict=True))
     order = distances.argsort(stable=True)
     return zip(map(float, distances[order]), map(int, ones[order]), map(int, others[order]), strict=True)
@@ -120,12 +124,12 @@ class _Tree(NamedTuple):
     leaves: int
 
     @classmethod
-    def of(cls, points: Tensor) -> "_Tree":
+    def of(cls, values: Tensor) -> "_Tree":
         from scipy.cluster.hierarchy import DisjointSet  # slow to import
 
-        count = len(points)
+        count = len(values)
         tree, sets, node_of = cls([-1] * count, [0.0] * count, count), DisjointSet(range(count)), list(range(count))
-        for height, one, other in _spanning_links(points):
+        for height, one, other in _spanning_links(values):
             if sets.connected(one, other):
                 continue
             tree.parents[node_of[sets[one]]] = tree.parents[node_of[sets[other]]] = len(tree.parents)
@@ -163,7 +167,7 @@ def near_copies(sketches: Sketches) -> Tensor:
     """(N,): a number that near copies share."""
     if (count := len(sketches.values)) < 2:
         return torch.arange(count)
-    return _clusters(_Tree.of(_whitened(sketches.values)), sketches.simple)
+    return _clusters(_Tree.of(sketches.values), sketches.simple)
 
 
 def _corners(signs: Tensor) -> Tensor:

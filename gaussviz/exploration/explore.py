@@ -106,7 +106,7 @@ def explore_images(
     model: Classifier, given: ImageSet, path_of: Callable[[str], Path] | None, listener: Listener = QUIET
 ) -> Exploration:
     """`given` must be shuffled. `path_of` gives the file behind a name, where there is one."""
-    familiar, images = familiar_to(model, model.weights_hash(), listener), unseen(model, given)
+    familiar, images = familiar_to(model, model.weights_hash(), listener), unseen(model, given, near=False)
     features, answers = _placed(model, images.images, listener)
     listener.stage("Comparing them with familiar images", 0)
     known, sample = comparable(familiar.features), comparable(features[:SAMPLE])

@@ -70,6 +70,8 @@ def _training_part(model: Classifier, data: DataSource, validation: Split, liste
     _, images, roles = _read(model, data, listener)
     images, test = grouped(images), familiar_images(model).images
     hashes, traces = image_hashes(images), Traces.of(test).joined(Traces.of(validation))
+    if not len(seen_by(model).fitted.signs):  # its own images were not grouped
+        traces = Traces(traces.hashes)
     held_out = torch.isin(
         images.groups, images.groups[torch.isin(hashes, torch.cat([own_test_hashes(model), traces.hashes]))]
     )

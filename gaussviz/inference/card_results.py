@@ -64,7 +64,7 @@ def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Ten
     results["test_commonest_class"] = int(data.test.labels.bincount().max()) / len(data.test)
     results["test_commonest_answer"] = int(tested.predicted.bincount().max()) / len(data.test)
     by_class = tested.labels.bincount((tested.predicted == tested.labels).float()) / tested.labels.bincount()
-    results["test_balanced_accuracy"] = float(by_class.nanmean())
+    results |= {} if model.card.model_labelled else {"test_balanced_accuracy": float(by_class.nanmean())}
     if data.test_pool > len(data.test):
         results["test_pool"] = data.test_pool
     if data.test_copies:
@@ -148,7 +148,7 @@ def _faults(card: Card) -> list[str]:
     remedy = "check the order of classes, size, mean and std" if adopted else "try more images or a lower learning rate"
     accuracy, commonest = results.get("test_accuracy", math.inf), results["test_commonest_class"]
     tested = sum(key.startswith("test_recall.") for key in results)
-    guessing = results["test_balanced_accuracy"] <= (1 + _BEYOND_GUESSING * (tested - 1)) / max(tested, 1)
+    guessing = results.get("test_balanced_accuracy", 1) <= (1 + _BEYOND_GUESSING * (tested - 1)) / max(tested, 1)
     if results["test_commonest_answer"] >= _COMMON > commonest + 0.2:
         found.append(f"This model has collapsed: it gives nearly every test image the same class; {remedy}.")
     elif accuracy <= commonest < 1 and guessing:

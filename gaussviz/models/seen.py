@@ -22,6 +22,8 @@ class Traces(NamedTuple):
 
     @classmethod
     def of(cls, images: Split) -> "Traces":
+        if images.grouping.setting == UNGROUPED:
+            return cls(image_hashes(images).unique())
         return cls(image_hashes(images).unique(), sketches_of(images).signs(), images.ids[images.ids != 0].unique())
 
     def joined(self, other: "Traces") -> "Traces":

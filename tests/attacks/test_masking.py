@@ -204,7 +204,9 @@ def test_an_honest_network_gets_the_same_result_for_little_more_work(name, digit
 def test_a_hardened_network_is_attacked_through_its_rounding():
     network, data = stripes.network(), stripes.striped(60)
     network[0].register_forward_hook(lambda _, __, means: (255 * means).round() / 255)
-    hard = gaussviz.harden(gaussviz.adopt(network, data, listener=SILENT), data, radius=0.25, listener=SILENT)
+    hard = gaussviz.harden(
+        gaussviz.adopt(network, data, groups="none", listener=SILENT), data, radius=0.25, listener=SILENT
+    )
     images, labels = data[0][:2], data[1][:2]
     found = gaussviz.worst_case(hard, images, labels, "linf", 0.7)
     assert (outcomes(hard, hard(found), labels) == Outcome.FOOLED).all()

@@ -68,7 +68,7 @@ def gate(run, model, requirement, *options):
 
 def verdict(model, data, text, **options):
     requirement = Requirement.parse(text)
-    return requirement.check(gaussviz.evaluate(model, data, ["accuracy", requirement.stage], **options))
+    return requirement.check(gaussviz.evaluate(model, data, ["accuracy", requirement.stage], groups="none", **options))
 
 
 def test_new_images_count_and_those_that_were_seen_do_not(run, tv):
@@ -208,7 +208,7 @@ def test_the_gate_counts_a_radius_only_for_an_image_that_is_right_and_accepted()
     model.backbone[-1].weight.data /= 10
     model.head.centroids.data, model.head.gamma.data = torch.tensor([[-1.0, 0], [2, 0]]), torch.full((2,), 0.5)
     data = pixels(*[(0, 0)] * 10, *[(0, 1)] * 30), torch.zeros(40).long()
-    found = gaussviz.evaluate(model, data, "accuracy,certificates")
+    found = gaussviz.evaluate(model, data, "accuracy,certificates", groups="none")
     assert (found.accuracy.rejected.count, found.certificates.median_radius) == (30, 0)
     assert max(found.certificates.radii) == pytest.approx(0.5, rel=0.02)
     assert Requirement.parse("median_radius>=0.4").check(found).value == 0

@@ -7,7 +7,7 @@ from tests.hardening.stripes import network, striped
 
 @pytest.fixture(scope="session")
 def parent(_apart_from_the_user):
-    return gaussviz.adopt(network(), striped(60), listener=SILENT)
+    return gaussviz.adopt(network(), striped(60), groups="none", listener=SILENT)
 
 
 @pytest.fixture(scope="session")

@@ -85,7 +85,10 @@ def test_a_checkpoint_gives_the_same_answers_and_knows_what_was_seen(hard, paren
 
 
 def test_new_images_are_added_to_those_seen_and_the_original_is_left_alone():
-    parent, more = gaussviz.adopt(network(1), striped(40, channels=1), listener=SILENT), striped(20, 5, channels=1)
+    parent, more = (
+        gaussviz.adopt(network(1), striped(40, channels=1), groups="none", listener=SILENT),
+        striped(20, 5, channels=1),
+    )
     before, card = parent.weights_hash(), parent.card
     grey = gaussviz.harden(parent, more, radius=0.25, listener=SILENT)
     assert (parent.weights_hash(), parent.card, parent.traits.smoothed) == (before, card, False)

@@ -44,7 +44,7 @@ class Roughness(torch.nn.Module):
 
 
 def test_smoothing_uses_the_denoiser_only_where_it_helps(models_folder):
-    model = gaussviz.adopt(Roughness(), striped(80), listener=SILENT)
+    model = gaussviz.adopt(Roughness(), striped(80), groups="none", listener=SILENT)
     faint, strong = noise_level(model, 0.015), noise_level(model, 0.6)
     assert (faint.denoised, strong.denoised) == (False, True)
     assert strong.smoothed >= strong.clean - 1

@@ -9,7 +9,12 @@ from streamlit.testing.v1 import AppTest
 from gaussviz.filesystem import ROOT
 from gaussviz.formats import ceiled, floored, percent
 
-PAGE = "from app.state import url_state\nfrom app.views import compare\nwith url_state.synced('compare', ()): compare.show()"
+PAGE = """
+from app.state import url_state
+from app.views import compare
+with url_state.synced("compare", ()):
+    compare.show()
+"""
 GATED = ("accuracy", "linf.0.1.fooled", "median_radius", "median_smallest_attack")
 
 

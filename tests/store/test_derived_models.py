@@ -182,11 +182,11 @@ def test_figures_and_promises_name_the_classes_that_their_images_lack(grown, bas
 
 def test_a_grown_models_files_are_those_of_all_its_classes(grown, base, files, tmp_path):
     recorded = origins.present(grown.card, grown.weights_hash())
-    assert recorded == [(files / "colours", None), (files / "new" / "yellow", "yellow")]
+    assert recorded == [origins.Origin(files / "colours"), origins.Origin(files / "new" / "yellow", True, "yellow")]
     scan = own_files(grown.card, recorded)
     rows = corrected_table(scan, mistakes_in(grown, scan, SILENT)[0], []).decode("utf-8-sig").splitlines()[1:]
     assert len(rows) == 3 * 36 + 30
-    assert all(Path(file).parent.name == label for file, label in (row.split(",") for row in rows))
+    assert all(Path(file).parent.name == label for file, label, _ in (row.split(",") for row in rows))
     found = compare(base, grown, own_files(grown.card, recorded, for_testing=True), listener=SILENT)
     assert (len(found.pairs), found.classes()["yellow"]["images"]) == (grown.card.results["test_images"], 3)
     assert str(files).encode() not in user_path("grown").read_bytes()
@@ -202,9 +202,9 @@ def test_the_folder_of_a_model_from_an_earlier_release_is_still_found(base, file
     assert origins.present(base.card, base.weights_hash()) == []
     job = runs.enter("adopt", user_path("base"), ["adopt", "x", "--data=colours"], 0, files)
     job.model_copy(update={"state": "done"}).write()
-    assert origins.present(base.card, base.weights_hash()) == [(files / "colours", None)]
+    assert origins.present(base.card, base.weights_hash()) == [origins.Origin(files / "colours")]
     derived.write(base.weights_hash(), "origin.txt", os.fsencode(files / "fresh"))
-    assert origins.present(base.card, base.weights_hash()) == [(files / "fresh", None)]
+    assert origins.present(base.card, base.weights_hash()) == [origins.Origin(files / "fresh")]
 
 
 def test_hardening_resumes_from_an_original_that_has_been_renamed(base, run, monkeypatch):

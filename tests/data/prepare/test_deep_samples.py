@@ -145,7 +145,7 @@ def test_a_folder_has_one_scale_and_later_files_get_it_too(tmp_path):
         (tmp_path / name).mkdir()
         for number in range(6):
             (tmp_path / name / f"{number}.tif").write_bytes(tiff(whole(np.roll(RAMP, number) * peak)))
-    data, notes = read(tmp_path)
+    data, notes = read(tmp_path, groups="none")
     scale = data.description.sample_range
     assert (scale, "0 is black, and 4080 is white" in notes) == ((0, 4080), True)
     assert data.training.pixels.amax(dim=(1, 2, 3)).tolist() == [255] * 6 + [64] * 6
@@ -156,4 +156,4 @@ def test_a_folder_has_one_scale_and_later_files_get_it_too(tmp_path):
         == 64
     )
     (tmp_path / "dim/float.tif").write_bytes(tiff(RAMP))
-    assert "1 of them show almost nothing" in read(tmp_path)[1]
+    assert "1 of them show almost nothing" in read(tmp_path, groups="none")[1]

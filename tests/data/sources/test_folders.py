@@ -2,6 +2,7 @@
 
 import shutil
 import unicodedata
+from dataclasses import replace
 
 import pytest
 import torch
@@ -29,9 +30,11 @@ class Notes(Listener):
         self.heard.append(text)
 
 
-def read(folder, crop=1):
+def read(folder, crop=1, groups=None):
     notes = Notes()
-    return folder_data(scan_folder(folder, notes), SHAPE, crop, notes), " ".join(notes.heard)
+    return folder_data(replace(scan_folder(folder, notes), group_setting=groups), SHAPE, crop, notes), " ".join(
+        notes.heard
+    )
 
 
 def splits(data):
@@ -67,7 +70,7 @@ def test_a_messy_folder_gives_every_readable_image_once_with_its_class(tmp_path)
 def test_the_folders_own_splits_are_kept(parts, sizes, tmp_path):
     plant(tmp_path / parts[0])
     for part in parts[1:]:
-        plant(tmp_path / part, dict.fromkeys(COLOURS, 4), colours=dict.fromkeys(COLOURS, (0, 0, 0)))
+        plant(tmp_path / part, dict.fromkeys(COLOURS, 4), 500, colours=dict.fromkeys(COLOURS, (0, 0, 0)))
     data, _ = read(tmp_path)
     assert [len(split) for split in splits(data)] == sizes
     assert data.test.take().images.max() < 0.3 < data.training.take().images.amax(dim=(1, 2, 3)).min()

@@ -116,7 +116,7 @@ def test_a_copy_is_found_under_another_name_and_every_image_keeps_its_own(tmp_pa
     original = (data := read(tmp_path)[0]).files[data.training.rows[0]]
     shutil.copy(tmp_path / original, tmp_path / "test/red/other.png")
     data, notes = read(tmp_path)
-    assert (data.test_copies, f"test/red/other.png, for one, is a copy of {original}" in notes) == (1, True)
+    assert (data.test_copies, f"test/red/other.png, for one, goes with {original}" in notes) == (1, True)
     assert [data.files[row].split("/")[:2] for row in data.test.rows] == [
         ["test", data.description.classes[label]] for label in data.test.labels
     ]
