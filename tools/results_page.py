@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from benchmarks import figures
 from gaussviz.data.builtin import title
 from gaussviz.data.sets import DATA_SETS
-from gaussviz.evaluation.cache import shipped_runs, stored_evaluation
+from gaussviz.evaluation.cache import shipped_runs
 from gaussviz.evaluation.tables import Table
 from gaussviz.filesystem import ROOT
 from gaussviz.formats import ceiled, floored, percent, stretch_text
@@ -19,8 +19,9 @@ from gaussviz.paper.claims import judged
 from gaussviz.paper.protocol import PAPER_ATTACKS
 from gaussviz.paper.published import ROWS, Published
 from gaussviz.results import Evaluation, Share
-from gaussviz.store import hub
+from gaussviz.store import SHIPPED, hub
 from gaussviz.store.checkpoint import read_card
+from gaussviz.store.results import Basis, read_entries
 
 RESULTS, README = ROOT / "docs" / "results.md", ROOT / "README.md"
 Rows = Iterator[Mapping[str, str | None]]
@@ -76,8 +77,10 @@ def _own(runs: Runs) -> Rows:
 
 def _pretrained(_: Runs) -> Rows:
     for name in hub.PRETRAINED:
-        card, weights_hash = read_card(hub.fitted_path(name))
-        held = stored_evaluation(card, weights_hash).worst_case["linf.8/255"].held
+        # Only the download gives the whole model's hash. Its results are the ones that fit its card.
+        card, files = read_card(hub.fitted_path(name))[0], (SHIPPED / "derived").glob("*-worst-case.*")
+        entries = (entry for file in files for entry in read_entries(file.name[:16], "worst-case", shipped=True))
+        (held,) = (Share(**each.result["held"]) for each in entries if each.basis == Basis.of(card, each.basis.images))
         results, (far, near) = card.results, (DATA_SETS[card.data].outliers[part] for part in ("other", "near"))
         ours, softmax = (results[f"{head}_rejected_{far}"] for head in ("gauss", "softmax"))
         yield {
