@@ -19,7 +19,7 @@ from torchvision.transforms.functional import normalize
 
 import gaussviz
 from benchmarks.timing import report, timed
-from gaussviz.adoption.frozen import fit_linear
+from gaussviz.adoption.linear import fit_linear
 from gaussviz.data.images import rank_in_class
 from gaussviz.data.sets import evaluation_split, official_test
 from gaussviz.exploration.drift import compare_features

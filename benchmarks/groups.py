@@ -42,19 +42,19 @@ class Photo(NamedTuple):
     part: str
 
 
-def _tiles() -> list[Photo]:
+def tile_photos() -> list[Photo]:
     root = Path(os.environ["GAUSSVIZ_TEST_SETS"])
     with (root / "tiles-parts.csv").open() as table:
         return [Photo(root / row["file"], row["label"], row["part_id"]) for row in csv.DictReader(table)]
 
 
-def _cells() -> list[Photo]:
+def cell_photos() -> list[Photo]:
     root = Path(str(files("elpv_dataset") / "data"))
     rows = map(str.split, (root / "labels.csv").read_text().splitlines())
     return [Photo(root / file, f"defect {float(grade):.0%}", file) for file, grade, _ in rows]
 
 
-def _linked(photos: list[Photo], folder: Path) -> Path:
+def linked_tree(photos: list[Photo], folder: Path) -> Path:
     """As a tree, with each photo's mask beside it."""
     for path, label, _ in photos:
         (folder / label).mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,9 @@ def _splits(title: str, photos: list[Photo], rounds: int) -> None:
     for seed in range(rounds):
         for rows in StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=seed).split(labels, labels, parts):
             with TemporaryDirectory() as folder, patch.dict(os.environ, GAUSSVIZ_MODELS=folder):
-                trees = [_linked([photos[row] for row in each], Path(folder, str(k))) for k, each in enumerate(rows)]
+                trees = [
+                    linked_tree([photos[row] for row in each], Path(folder, str(k))) for k, each in enumerate(rows)
+                ]
                 for groups, found in trials.items():
                     found.append(_trial(*trees, groups))
                     print(title, groups, np.round(found[-1], 3), flush=True)
@@ -112,6 +114,6 @@ def _finding(photos: list[Photo]) -> None:
 
 
 def main(runs: int) -> None:
-    _splits("Magnetic tiles", _tiles(), runs)
-    _splits("Solar cells", _cells(), 1)
-    _finding(_cells())
+    _splits("Magnetic tiles", tile_photos(), runs)
+    _splits("Solar cells", cell_photos(), 1)
+    _finding(cell_photos())

@@ -79,6 +79,10 @@ def _photo_case(train: Callable[[Labelled], nn.Module], name: str, known: int, s
     return Case(network, options, given.take(slice(1, None, 2)), *trials(name, known, side))
 
 
+def fine_tuned(network: nn.Module, lessons: Labelled) -> nn.Module:
+    return _trained(network, Labelled(_normalised(lessons.images), lessons.labels), 6, 2e-3)
+
+
 def _resnet(classes: int) -> nn.Module:
     return timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=classes)
 

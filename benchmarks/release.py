@@ -115,7 +115,7 @@ def main(_runs: int) -> None:
         _ranking(name)
     for name, count in (("mnist-gauss", 300), ("cifar10-gauss", 750), ("cifar10-gauss", 5000), ("fashion-gauss", 2000)):
         _promises(name, count)
-    network = download_backbone(PRETRAINED[USUAL], _SIDE)
+    network = download_backbone(PRETRAINED[USUAL].architecture(_SIDE))
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
     for name in ("flowers", "imagenette"):
         images, labels = photos(name, "test", _SIDE)

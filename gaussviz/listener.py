@@ -40,6 +40,16 @@ class _Silent(Listener):
         pass
 
 
+class Progress(_Silent):
+    """For work that is done again, whose notes were heard the first time."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def stage(self, title: str, done: float) -> None:
+        self._listener.stage(title, done)
+
+
 class KeptNotes(Listener):
     """For notes that are shown later, or not at all."""
 

@@ -14,6 +14,7 @@ _BULKY = (
     "radii",
     "smallest_attacks",
     "png",
+    "strange_png",
     "spread",
     "class_counts",
     "risk_curve",
@@ -50,6 +51,7 @@ class Example(Record):
     predicted: int
     confidence: float
     png: str  # base64; empty in the shipped results of images that may not be redistributed
+    strange_png: str = ""  # the same with its strangest patches lit, for a model that keeps patches
 
 
 class Tally(Record):
@@ -79,6 +81,9 @@ class AttackResult(Tally):
     mean_confidence: float | None  # of the fooled
     confident: int  # fooled with confidence above 0.5
     examples: list[Example] = []
+    answer_changed: Share | None = (
+        None  # of an adopted network with a reference: its own answer is wrong, rejected or not
+    )
     spread: bool = False  # the images are spread over the classes, and not simply the first
 
     @model_validator(mode="before")

@@ -25,7 +25,7 @@ def classifier(description: Description, dim: int | None = None) -> Classifier:
     plain = BACKBONE.architecture(SIDE)
     architecture = plain.model_copy(update={"enlarged": True, "head": "gauss", "dim": dim or plain.dim})
     card = Card(**vars(description), method="gauss", architecture=architecture)
-    model, spec = Classifier(card, download_backbone(BACKBONE, SIDE)), Timm().input_spec(BACKBONE.network)
+    model, spec = Classifier(card, download_backbone(BACKBONE.architecture(SIDE))), Timm().input_spec(BACKBONE.network)
     model.normalise.set(spec.mean, spec.std)
     return model.eval().requires_grad_(False)
 

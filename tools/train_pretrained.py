@@ -12,7 +12,7 @@ import torch
 import typer
 from torch import Tensor, nn
 
-from gaussviz.adoption.frozen import fit_linear
+from gaussviz.adoption.linear import fit_linear
 from gaussviz.data.images import Split
 from gaussviz.data.sets import training_data
 from gaussviz.data.synthetic_outliers import synthetic_outliers

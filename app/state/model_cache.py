@@ -14,9 +14,9 @@ from gaussviz.data import builtin
 from gaussviz.data.images import ImageSet
 from gaussviz.device import device_for_threads
 from gaussviz.evaluation.cache import stored_evaluation
-from gaussviz.inference.calibration import promise
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, outlier_sets, score_set
 from gaussviz.inference.prediction import Predictor
+from gaussviz.inference.promises import promise
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from gaussviz.adoption import checks, inputs, preprocessing
-from gaussviz.adoption.frozen import tune_linear
+from gaussviz.adoption import checks, inputs, preprocessing, reference_network
 from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands
+from gaussviz.adoption.linear import tune_linear
 from gaussviz.data.images import Description, Split, TrainingData, rank_in_class
 from gaussviz.data.sources import DataSource, Groups, open_source, splitting, with_groups
 from gaussviz.data.sources.layout import Role
@@ -19,7 +19,7 @@ from gaussviz.device import choose_device, full_precision
 from gaussviz.errors import InputError, check_choice
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
-from gaussviz.listener import QUIET, SILENT, Listener
+from gaussviz.listener import QUIET, SILENT, Listener, Progress
 from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.foreign.last_layer import LastLayer, find_last_layer, probes, scores_of, two_sided
@@ -48,6 +48,7 @@ def adopt(
     builder: str | None = None,
     epochs: int = 0,
     groups: Groups = None,
+    reference: bool = True,
     force: bool = False,
     device: str | torch.device | None = None,
     listener: Listener = QUIET,
@@ -67,6 +68,7 @@ def adopt(
     builder: the `module:function` that makes such a module again. By default its class.
     epochs: train the last layer on the labels for so long, and keep that if more validation images come out right.
     groups: a table's column, or an id for each image, that says which are not independent; "none" if all are.
+    reference: for a photo network with the user's own weights, let a frozen DINOv2-S say how strange an image is.
     """
     path, chosen = place_for(name, force), choose_device(device)
     if not 0 <= epochs <= _MOST_EPOCHS:
@@ -107,16 +109,25 @@ def adopt(
     split = _divided(found, described, listener)
     bare.card = card.model_copy(update=vars(described))
     inputs.note_gaps(names, source.classes, outputs, split, listener)
-    split, parts = _labelled(bare, split, outputs, listener)
-    bare.card = card.model_copy(update=vars(split.description))
+    referenced = reference and not opened.published and reference_network.suits(bare.card.shape)
+    fitted = reference_network.with_reference(bare, listener) if referenced else bare
+    split, parts = _labelled(fitted, split, outputs, listener)
+    fitted.card = fitted.card.model_copy(update=vars(split.description))
     unseen = split.validation_given and len(split.validation) >= _FEWEST_UNSEEN
     with full_precision():
-        adopted = _with_islands(bare, last.linear, split, parts, unseen, listener)
+        if referenced:
+            reference_network.fill_bank(fitted, split.training, listener)
+            listener.note(reference_network.cost_sentence(fitted, bare, split.training))
+        adopted = _with_islands(fitted, split, parts, unseen, listener)
         listener.stage("Comparing it with the network", 0)
         checked = checks.check_answers(adopted, opened.network.to(chosen), last, split.test, split.validation)
-        if epochs and (tuned := _tuned(last.linear, parts, epochs, outputs is None, listener)):
-            bare.card = bare.card.model_copy(update={"recipe": recipe | {"epochs": epochs}})
-            adopted = _with_islands(bare, tuned, split, parts, unseen, listener)
+        own = _own_parts(bare, split, listener) if epochs and referenced else parts
+        if epochs and (tuned := _tuned(last.linear, own, epochs, outputs is None, listener)):
+            fitted.card = fitted.card.model_copy(update={"recipe": recipe | {"epochs": epochs}})
+            (fitted.backbone.network if referenced else fitted.head).linear = tuned
+            for role in Role if referenced else ():
+                parts[role].penultimate[:, -tuned.out_features :] = tuned(own[role].penultimate)
+            adopted = _with_islands(fitted, split, parts, unseen, listener)
     adopted.card = adopted.card.model_copy(update={"results": {"compared_images": checked}})
     measure(adopted, split, parts[Role.VALIDATION].penultimate, parts[Role.TEST].penultimate, listener)
     save_model(adopted, path, force, split, listener)
@@ -137,25 +148,12 @@ def _answers(network: nn.Module, last: LastLayer, model: Classifier, inputs: Ten
     return two_sided(last.reading(torch.cat(scores))).argmax(dim=1).cpu()
 
 
-class _Progress(Listener):
-    """For work that is done again, whose notes were heard the first time."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-
-    def stage(self, title: str, done: float) -> None:
-        self._listener.stage(title, done)
-
-    def note(self, text: str) -> None:
-        pass
-
-
 def _decoded_for(spec: InputSpec, trial: preprocessing.Trial, listener: Listener) -> PixelCache:
     """Pixels that no model will use are not left in the cache."""
     if (spec.shape, spec.crop) == (trial.usual.shape, trial.usual.crop):
         return trial.found
     forget_decoded(trial.found.cache_key)
-    return build_pixel_cache(trial.source, spec.shape, spec.crop, _Progress(listener))
+    return build_pixel_cache(trial.source, spec.shape, spec.crop, Progress(listener))
 
 
 def _divided(found: PixelCache, described: Description, listener: Listener) -> TrainingData:
@@ -191,12 +189,18 @@ def _labelled(
     parts: dict[Role, Features] = {}
     for role, images in zip(Role, (data.training, data.validation, data.test), strict=True):
         images = images if role == Role.TEST else images.at_most(FITTED_IMAGES)
-        features = extract(model, images, f"Placing the {role.name.lower()} images", listener).penultimate
+        features = extract(model, images, f"Embedding the {role.name.lower()} images", listener).penultimate
         labels = model.logits(features).argmax(dim=1).cpu() if outputs is None else outputs[images.labels]
         splits[role] = replace(images, labels=labels)
         parts[role] = Features.of(features, splits[role])
     described, (training, validation, test) = _renamed(data, splits, outputs is None), splits.values()
     return replace(data, description=described, training=training, validation=validation, test=test), parts
+
+
+def _own_parts(bare: Classifier, data: TrainingData, listener: Listener) -> dict[Role, Features]:
+    """The network's own features, which a model with a reference does not keep."""
+    splits = zip(Role, (data.training, data.validation, data.test), strict=True)
+    return {role: extract(bare, images, "Embedding the images for the last layer", listener) for role, images in splits}
 
 
 def _renamed(data: TrainingData, splits: dict[Role, Split], model_labelled: bool) -> Description:
@@ -210,7 +214,6 @@ def _renamed(data: TrainingData, splits: dict[Role, Split], model_labelled: bool
 
 def _with_islands(
     model: Classifier,
-    linear: nn.Linear,
     data: TrainingData,
     parts: dict[Role, Features],
     unseen: bool,
@@ -218,6 +221,8 @@ def _with_islands(
 ) -> Classifier:
     """`unseen` where the user set the validation images apart, so that the network was not trained on them."""
     training, validation = parts[Role.TRAINING], parts[Role.VALIDATION].penultimate
+    linear = model.head.get_submodule("linear")
+    assert isinstance(linear, nn.Linear)
     if len(linear(torch.cat([training.penultimate, validation])).argmax(dim=1).unique()) < 2:
         raise InputError("The network gives all these images the same class: check their size and normalisation.")
     cross_fit = len(validation) < ENOUGH and not unseen

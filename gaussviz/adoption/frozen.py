@@ -1,164 +1,104 @@
-"""Training only a last layer: on an adopted network, or on a pretrained backbone that stays frozen for a few photos."""
+"""A model of a few photos: a last layer and islands on a pretrained backbone that stays frozen."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
-import torch.nn.functional as F
+from cachetools import LRUCache, cached
 from torch import Tensor, nn
 
 from gaussviz.adoption.islands import ENOUGH, FITTED_IMAGES, Features, extract, fit_islands, rejects_without
+from gaussviz.adoption.linear import fit_linear
+from gaussviz.adoption.views import View, best_view, views_of
 from gaussviz.data.images import TrainingData
 from gaussviz.device import full_precision
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import ScoredFeatures
 from gaussviz.listener import Listener
-from gaussviz.models.card import Card
+from gaussviz.models.card import Architecture, Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.foreign import library_of
-from gaussviz.models.foreign.last_layer import linear_layer
 from gaussviz.models.foreign.library import InputSpec
 from gaussviz.models.pretrained import Pretrained
 
-_PENALTY = 0.005  # on the squared weights, beside the summed loss, with features of length 1 on average
-_NEW_PENALTY = 0.05  # the same for an output that is added
-_ITERATIONS = 100
-_TUNING_BATCH, _TUNING_RATE = 32, 0.002
-
-
-def _minimise(loss: Callable[[], Tensor], parameters: list[Tensor]) -> None:
-    optimiser = torch.optim.LBFGS(parameters, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
-
-    def step() -> Tensor:
-        optimiser.zero_grad()
-        (value := loss()).backward()
-        return value
-
-    optimiser.step(step)
-
-
-@torch.enable_grad()
-def fit_linear(features: Tensor, labels: Tensor, classes: int, penalty: float = _PENALTY) -> nn.Linear:
-    """Logistic regression. An image of a class that is n times rarer than the commonest counts √n times."""
-    scale = features.norm(dim=1).mean().clamp(min=1e-12)
-    counts = labels.bincount(minlength=classes).clamp(min=1)
-    points, rarity = features / scale, (counts.max() / counts).sqrt()
-    weight, bias = (features.new_zeros(shape).requires_grad_() for shape in ((classes, features.shape[1]), (classes,)))
-
-    def loss() -> Tensor:
-        summed = F.cross_entropy(F.linear(points, weight, bias), labels, rarity, reduction="sum")
-        return (summed + penalty * (weight.square().sum() + bias.square().sum())) / len(labels)
-
-    _minimise(loss, [weight, bias])
-    return linear_layer(weight.detach() / scale, bias.detach())
-
-
-@torch.enable_grad()
-def with_new_output(linear: nn.Linear, features: Tensor, labels: Tensor) -> nn.Linear:
-    """One more output, for the highest label. The others stay, so no image moves from one old class to another.
-
-    It starts as the output of the old classes that its images pass for, and learns what sets them apart.
-    """
-    logits, is_new = linear(features), labels == linear.out_features
-    shares = logits[is_new].softmax(dim=1).mean(dim=0)
-    middle = features.mean(dim=0)
-    scale = (features - middle).norm(dim=1).mean().clamp(min=1e-12)
-    points, gaps = (features - middle) / scale, logits @ shares - logits.amax(dim=1)
-    counts = labels.bincount()
-    rarity = torch.where(is_new, counts.max() / counts[-1], 1)
-    weight, bias = (features.new_zeros(shape).requires_grad_() for shape in (features.shape[1:], (1,)))
-
-    def loss() -> Tensor:
-        summed = F.binary_cross_entropy_with_logits(
-            gaps + points @ weight + bias, 1.0 * is_new, rarity, reduction="sum"
-        )
-        return (summed + _NEW_PENALTY * weight.square().sum()) / len(labels)
-
-    _minimise(loss, [weight, bias])
-    row = weight.detach() / scale
-    offset = shares @ linear.bias + bias.detach() - row @ middle
-    return linear_layer(
-        torch.cat([linear.weight, (shares @ linear.weight + row)[None]]), torch.cat([linear.bias, offset])
-    )
-
-
-@torch.enable_grad()
-def tune_linear(linear: nn.Linear, features: Tensor, labels: Tensor, epochs: int) -> nn.Linear:
-    """A copy after some epochs of cross-entropy, in steps that are small beside its weights."""
-    tuned = linear_layer(linear.weight.clone(), linear.bias.clone()).requires_grad_()
-    optimiser = torch.optim.Adam(tuned.parameters(), _TUNING_RATE * float(linear.weight.square().mean().sqrt()))
-    rng = torch.Generator().manual_seed(0)
-    for _ in range(epochs):
-        for rows in torch.randperm(len(labels), generator=rng).to(labels.device).split(_TUNING_BATCH):
-            optimiser.zero_grad()
-            F.cross_entropy(tuned(features[rows]), labels[rows]).backward()
-            optimiser.step()
-    return tuned.requires_grad_(False)
-
-
 _MOST_LEFT_OUT = 10  # classes; each takes six fits of the last layer
-_MANY = 2000  # images
 
 
-def input_side(backbone: Pretrained, usual: int, count: int) -> int:
-    """For so many images of this usual side."""
-    return backbone.small_side if count > _MANY and usual <= backbone.small_side else backbone.side
-
-
-def download_backbone(backbone: Pretrained, side: int) -> torch.nn.Module:
-    """In float16's precision, which halves each checkpoint."""
-    architecture = backbone.architecture(side)
+@cached(LRUCache(1), key=repr)
+def _downloaded(architecture: Architecture) -> nn.Module:
     return library_of(architecture).download(architecture).half().float()
 
 
-@torch.no_grad()
-def _altered(model: Classifier, data: TrainingData, flip: bool, noise: float, seed: int, listener: Listener) -> Tensor:
+def download_backbone(architecture: Architecture) -> nn.Module:
+    """In float16's precision, which halves each checkpoint."""
+    return copy.deepcopy(_downloaded(architecture))
+
+
+def input_spec_for(architecture: Architecture) -> InputSpec:
+    return library_of(architecture).input_spec(architecture.name) or InputSpec()
+
+
+def _bare(backbone: Pretrained, data: TrainingData, device: torch.device, fields: dict) -> Classifier:
+    architecture = backbone.architecture(data.description.shape[1:], patches=True)
+    card = Card(**vars(data.description), method="gauss", architecture=architecture, **fields)
+    with torch.random.fork_rng(devices=[]):
+        bare = Classifier(card, download_backbone(architecture)).to(device).eval().requires_grad_(False)
+    input_spec = input_spec_for(architecture)
+    bare.normalise.set(input_spec.mean, input_spec.std)
+    return bare
+
+
+def _altered(view: View, flip: bool, noise: float, seed: int, listener: Listener) -> Tensor:
     """The features of each training image once more: mirrored, or noisy, or both."""
-    rng, parts = torch.Generator().manual_seed(seed), []
-    for number, (images, _) in enumerate(data.training.batches(model.batch)):
-        listener.stage("Placing altered copies", number * model.batch / len(data.training))
-        images = images.flip(3) if flip else images
-        parts.append(model.embed_all(images + noise * torch.randn(images.shape, generator=rng)))
-    return torch.cat(parts)
+    rng = torch.Generator().manual_seed(seed)
+
+    def alter(images: Tensor) -> Tensor:
+        return (images.flip(3) if flip else images) + noise * torch.randn(images.shape, generator=rng).to(images)
+
+    return view.read(view.data.training, "Embedding altered copies", listener, alter)
 
 
 def train_frozen(
     backbone: Pretrained,
-    network: torch.nn.Module,
-    data: TrainingData,
+    framings: Iterable[TrainingData],
     device: torch.device,
     listener: Listener,
     *,
     flip: bool = False,
     noise: float = 0,
     seed: int = 0,
-) -> tuple[Classifier, Tensor]:
-    """The model and its test images' penultimate features. `network` is from `download_backbone`."""
-    described, architecture = data.description, backbone.architecture(data.description.shape[1])
-    input_spec = library_of(architecture).input_spec(architecture.name) or InputSpec()
-    recipe = {"frozen_backbone": backbone.network, "flip": flip, "noise": noise}
-    card = Card(
-        **vars(described),
-        method="gauss",
-        architecture=architecture,
-        recipe=recipe,
-        seed=seed,
-    )
-    with torch.random.fork_rng(devices=[]):
-        bare = Classifier(card, network).to(device).eval().requires_grad_(False)
-    bare.normalise.set(input_spec.mean, input_spec.std)
-    data = replace(data, training=data.training.at_most(max(FITTED_IMAGES, 100 * len(described.classes))))
-    training, validation, test = (
-        extract(bare, getattr(data, part), f"Placing the {part} images", listener)
-        for part in ("training", "validation", "test")
-    )
-    views = [training.penultimate, *([_altered(bare, data, flip, noise, seed, listener)] if flip or noise else [])]
+) -> tuple[Classifier, Tensor, TrainingData]:
+    """The model, its test images' penultimate features, and the data as it frames them.
 
-    def linear_for(rows: Tensor) -> torch.nn.Linear:
-        labels = training.labels[rows].repeat(len(views))
-        return fit_linear(torch.cat([view[rows] for view in views]), labels, len(described.classes))
+    framings: the same images, cropped or scaled in each way that may be tried, from the cheapest.
+    """
+    wholes: dict[str, TrainingData] = {}
+
+    def views() -> Iterator[View]:
+        for whole in framings:
+            (_, height, width), classes = whole.description.shape, len(whole.description.classes)
+            recipe = {"frozen_backbone": backbone.network, "flip": flip, "noise": noise}
+            recipe |= {"fault_kinds": whole.faults.classes} if whole.faults else {}
+            data = replace(whole, training=whole.training.at_most(max(FITTED_IMAGES, 100 * classes)))
+            title = (
+                f"Trying {height} × {width} pixels of the whole frame" if wholes else "Embedding the training images"
+            )
+            wholes[whole.description.data] = whole
+            yield from views_of(_bare(backbone, data, device, {"recipe": recipe, "seed": seed}), data, title, listener)
+
+    view = best_view(views(), listener)
+    bare, data, training = view.model, view.data, view.training(listener)
+    validation, test = (
+        extract(bare, getattr(data, part), f"Embedding the {part} images", listener) for part in ("validation", "test")
+    )
+    versions = [training.penultimate, *([_altered(view, flip, noise, seed, listener)] if flip or noise else [])]
+
+    def linear_for(rows: Tensor) -> nn.Linear:
+        labels = training.labels[rows].repeat(len(versions))
+        return fit_linear(torch.cat([each[rows] for each in versions]), labels, len(bare.classes))
 
     with full_precision():
         few = len(data.validation) < ENOUGH
@@ -168,7 +108,7 @@ def train_frozen(
         results = {"unseen_class_rejected": float(rejected.double().mean()), "unseen_class_images": len(rejected)}
         model.card = model.card.model_copy(update={"results": results})
     measure(model, data, validation.penultimate, test.penultimate, listener)
-    return model, test.penultimate
+    return model, test.penultimate, wholes[data.description.data]
 
 
 def is_frozen(model: Classifier) -> bool:
@@ -177,7 +117,9 @@ def is_frozen(model: Classifier) -> bool:
 
 
 def can_leave_classes_out(model: Classifier) -> bool:
-    """Only from a frozen backbone can one be taken out again."""
+    """Only from a frozen backbone can one be taken out again, and not from a bank of patches."""
+    if model.card.architecture.normal_class is not None:
+        return False
     return is_frozen(model) and model.reference is not None and len(model.reference.labels.unique()) >= 3
 
 

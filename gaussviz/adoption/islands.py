@@ -7,17 +7,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from gaussviz.adoption.linear import second_opinion
 from gaussviz.data.images import Split, first_of_each, rank_in_class
 from gaussviz.data.synthetic_outliers import flat_colours, shuffled_values, smooth_noise
 from gaussviz.detectors.knn import knn_distances
 from gaussviz.detectors.shore import REJECTED, conformal_threshold, set_shore
 from gaussviz.errors import InputError
 from gaussviz.inference.features import extract_features
+from gaussviz.inference.rough import rough_trunk
 from gaussviz.listener import Listener
 from gaussviz.models.card import IslandSizes
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
-from gaussviz.models.island_features import IslandFeatures
+from gaussviz.models.island_features import IslandFeatures, PairedIslands, PatchIslands, island_layer
 from gaussviz.models.reference import Reference
 
 ENOUGH = 200  # validation images to set the shore; fewer are joined by cross-fitted training images
@@ -71,21 +73,26 @@ def _sample(training: Features, rows: Tensor) -> Features:
     return training.take(kept[: Reference.capacity(training.penultimate.shape[1])])
 
 
-def _layer(linear: nn.Linear, training: Features, rows: Tensor) -> IslandFeatures:
+def _layer(model: Classifier, linear: nn.Linear, training: Features, rows: Tensor) -> IslandFeatures:
     """With what it learns from these rows of the training images."""
-    features, labels, groups = _sample(training, rows)
+    (features, labels, groups), sizes = _sample(training, rows), IslandSizes(bank=1, outliers=1, held_out=1)
     with torch.random.fork_rng(devices=[]):
-        layer = IslandFeatures(linear.in_features, 1, IslandSizes(bank=1, outliers=1, held_out=1)).to(features.device)
+        layer = island_layer(model.card.architecture, linear.in_features, 1, sizes).to(features.device)
+    features = features[:, : layer.embedding]
+    if isinstance(layer, PairedIslands):
+        layer.probe = second_opinion(features, labels, linear.out_features)
     layer.linear, layer.unit = linear, features.norm(dim=1).mean().clamp(min=1e-12)
     layer.bank = _stored(features, layer.unit)
     layer.coverage.fill_(min(1, math.sqrt(len(groups.unique()) / len(labels.unique()) / _COVERING)))
+    if isinstance(layer, PatchIslands) and linear.out_features == 1:
+        layer.coverage.zero_()  # a small defect hardly moves the embedding, whose distances would only add noise
     return layer.eval().requires_grad_(False)
 
 
 def _held_out(pairs: list[tuple[IslandFeatures, Tensor]], outliers: Tensor) -> _HeldOut:
     logits, signs = [], []
     for layer, features in pairs:
-        layer.outliers = _stored(outliers, layer.unit)
+        layer.outliers = _stored(outliers[:, : layer.embedding], layer.unit)
         for part in features.split(1000):
             logits.append(layer.linear(part))
             signs.append(layer.signs(part, logits[-1]))
@@ -96,8 +103,8 @@ def _set_scales(layer: IslandFeatures, held: _HeldOut) -> None:
     signs, logits = held.signs, held.logits
     layer.centre = signs.mean(dim=0)
     layer.spread = signs.std(dim=0, correction=0) + 1e-3 * layer.centre.abs() + 1e-6
-    gaps = (logits.amax(dim=1, keepdim=True) - logits).sort(dim=1).values[:, 1:]
-    layer.temperature = (_LEAK / gaps.reciprocal().norm(dim=1).median()).clamp(min=1e-12)
+    gaps = layer.gaps(logits, signs).sort(dim=1).values[:, 1:]
+    layer.temperature = (_LEAK / gaps.reciprocal().norm(dim=1).median()).clamp(1e-12, 1e12)
     strangeness = layer.strangeness(signs)
     layer.usual = strangeness.quantile(_USUAL)
     layer.strange = (layer.usual + 1e-3).clamp(min=conformal_threshold(strangeness.cpu(), REJECTED))
@@ -120,11 +127,11 @@ def _synthetic(model: Classifier, images: Split, count: int, rng: torch.Generato
     for _ in range(count // 8):
         seeds = images.take(torch.randint(len(images), (8,), generator=rng)).images
         made = [flat_colours(seeds[:4], rng), shuffled_values(seeds[4:6], rng), smooth_noise(seeds[6:], rng)]
-        parts.append(model.trunk.embed_all(torch.cat(made)))
+        parts.append(rough_trunk(model, count).embed_all(torch.cat(made)))
     return torch.cat(parts).nan_to_num(0, 0, 0)
 
 
-def _folds(training: Features) -> list[tuple[Tensor, Tensor]]:
+def folds_of(training: Features) -> list[tuple[Tensor, Tensor]]:
     """The rows that each fold keeps, and one row of each group that it leaves out."""
     order = training.labels.argsort(stable=True)
     groups = training.groups[order].unique(return_inverse=True)[1]
@@ -136,10 +143,10 @@ def _folds(training: Features) -> list[tuple[Tensor, Tensor]]:
 
 
 def _cross_fitted(
-    linear_for: LinearFor, training: Features, folds: list[tuple[Tensor, Tensor]] | None = None
+    model: Classifier, linear_for: LinearFor, training: Features, folds: list[tuple[Tensor, Tensor]] | None = None
 ) -> list[tuple[IslandFeatures, Tensor]]:
-    folds = folds or _folds(training)
-    return [(_layer(linear_for(kept), training, kept), training.penultimate[left]) for kept, left in folds]
+    folds = folds or folds_of(training)
+    return [(_layer(model, linear_for(kept), training, kept), training.penultimate[left]) for kept, left in folds]
 
 
 @torch.no_grad()
@@ -161,8 +168,8 @@ def fit_islands(
     """
     listener.stage("Fitting the islands", 0)
     everything = torch.arange(len(training.labels), device=validation.device)
-    layer, rng = _layer(linear_for(everything), training, everything), torch.Generator().manual_seed(0)
-    pairs = [(layer, validation), *(_cross_fitted(linear_for, training) if cross_fit else ())]
+    layer, rng = _layer(model, linear_for(everything), training, everything), torch.Generator().manual_seed(0)
+    pairs = [(layer, validation), *(_cross_fitted(model, linear_for, training) if cross_fit else ())]
     outliers, head = validation[:0], None
     for number, count in enumerate(_OUTLIER_ROUNDS, 1):
         new = _synthetic(model, images, count, rng)
@@ -226,8 +233,8 @@ def refit_islands(
     Also gives the rows (M,) of one such image of each group, and their log-confidences (M, c) from a fit without it.
     """
     everything = torch.arange(len(training.labels), device=validation.device)
-    layer, folds = _layer(linear_for(everything), training, everything), _folds(training)
-    pairs = _cross_fitted(linear_for, training, [(kept, left[cross_fitted[left]]) for kept, left in folds])
+    layer, folds = _layer(model, linear_for(everything), training, everything), folds_of(training)
+    pairs = _cross_fitted(model, linear_for, training, [(kept, left[cross_fitted[left]]) for kept, left in folds])
     head, held = _refitted(model, layer, [*pairs, (layer, validation)], rejected)
     rows = torch.cat([left[cross_fitted[left]] for _, left in folds])
     scores = head(layer.place(*held))[: len(rows)]
@@ -242,11 +249,16 @@ def rejects_without(
     and by plain kNN. Each is set, by cross-fitting, to reject as many familiar images as the model's shore does now.
     """
     rejected, everything = rejected_share(model), torch.arange(len(training.labels), device=strange.device)
-    layer, pairs = _layer(linear_for(everything), training, everything), _cross_fitted(linear_for, training)
+    layer, pairs = (
+        _layer(model, linear_for(everything), training, everything),
+        _cross_fitted(model, linear_for, training),
+    )
     head, held = _refitted(model, layer, pairs, rejected)
     by_islands = -head(layer(strange)).amax(dim=1) > conformal_threshold(
         -head(layer.place(*held)).amax(dim=1).cpu(), rejected
     )
 
-    familiar = torch.cat([knn_distances(features, fitted.bank) for fitted, features in pairs])
-    return by_islands, knn_distances(strange, layer.bank) > conformal_threshold(familiar.cpu(), rejected)
+    familiar = torch.cat([knn_distances(model.embedding(features), fitted.bank) for fitted, features in pairs])
+    return by_islands, knn_distances(model.embedding(strange), layer.bank) > conformal_threshold(
+        familiar.cpu(), rejected
+    )

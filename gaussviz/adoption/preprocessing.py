@@ -19,7 +19,7 @@ from gaussviz.models.foreign.library import InputSpec
 
 _MODES = {"crop": "center", "squash": "squash", "pad": "border"}  # each `resize`, and its `crop_mode`
 RESIZES = tuple(_MODES)
-_WORDS = {"crop": "cropped to their centre", "squash": "squashed whole", "pad": "padded to fit"}
+RESIZE_WORDS = {"crop": "cropped to their centre", "squash": "squashed whole", "pad": "padded to fit"}
 _TRIED = (128, 400)  # images: the fewest, for a large network, and the most
 _SCREENED = 12  # wrong images, and as many right ones, on which every candidate is tried first
 _FINALISTS = 3
@@ -37,6 +37,20 @@ def resized_by(resize: str, share: float = 1) -> LibraryTransform:
     return LibraryTransform.model_validate({"library": "torchvision", "crop_pct": share, "crop_mode": _MODES[resize]})
 
 
+def own_resize(resize: str) -> LibraryTransform:
+    """For a model that is trained here."""
+    mode = _MODES[resize]
+    return LibraryTransform.model_validate(
+        {"library": "gaussviz", "crop_pct": 1, "crop_mode": mode, "interpolation": "bicubic"}
+    )
+
+
+def share_cut(sides: list[tuple[int, int]], shape: tuple[int, ...]) -> float:
+    """Of a typical image with these `sides`, by a crop to the proportions of `shape` (..., H, W)."""
+    ratios = torch.tensor([height * shape[-1] / (width * shape[-2]) for height, width in sides] or [1.0])
+    return float(1 - torch.minimum(ratios, 1 / ratios).median())
+
+
 def clearly_better(after: Tensor, before: Tensor, errors: float) -> bool:
     """In a sign test, by so many standard `errors`. Both are (N,), and say which images came out right."""
     won, lost = int((after & ~before).sum()), int((before & ~after).sum())
@@ -52,7 +66,7 @@ def in_words(spec: InputSpec) -> str:
     margin = f" ({share:.1%} of a side)" if share < 1 else ""
     plain = set(spec.mean) == {0} and set(spec.std) == {1}
     levels = "pixels from 0 to 1" if plain else f"mean {_numbers(spec.mean)} and std {_numbers(spec.std)}"
-    return f"images of {' × '.join(map(str, spec.shape))}, {_WORDS[resize_of(spec.crop)]}{margin}, with {levels}"
+    return f"images of {' × '.join(map(str, spec.shape))}, {RESIZE_WORDS[resize_of(spec.crop)]}{margin}, with {levels}"
 
 
 class Unsaid(NamedTuple):
@@ -69,11 +83,10 @@ def say_what_is_used(spec: InputSpec, unsaid: Unsaid, source: Source, listener: 
     options = settings([name for name in left_out if left_out[name]], "or")
     remedy = Message(": if it was trained on others, give ", options) if options else ""
     listener.note(Message(f"The network gets {in_words(spec)}", remedy, "."))
-    if unsaid.resize and resize_of(spec.crop) == "crop" and (sides := sides_of_some(source)):
-        ratios = torch.tensor([height * spec.shape[2] / (width * spec.shape[1]) for height, width in sides])
-        if (cut := float(1 - torch.minimum(ratios, 1 / ratios).median())) > _MUCH_CUT:
-            cause = f"Cropping cuts off {cut:.0%} of a typical image: if the network was trained on whole ones, "
-            listener.note(Message(cause, "as with Resize((H, W)), give ", Setting("resize", "squash"), "."))
+    cropped = unsaid.resize and resize_of(spec.crop) == "crop"
+    if cropped and (cut := share_cut(sides_of_some(source), spec.shape)) > _MUCH_CUT:
+        cause = f"Cropping cuts off {cut:.0%} of a typical image: if the network was trained on whole ones, "
+        listener.note(Message(cause, "as with Resize((H, W)), give ", Setting("resize", "squash"), "."))
 
 
 @dataclass

@@ -135,8 +135,9 @@ def bracket(model: Classifier, predictor: Predictor, image: Tensor, ball: Ball =
     own, outlier = int(before.label), bool(before.outlier)
     found = _smallest(model, image, before.presumed_labels(), ball)
     after = predictor(found)
-    succeeded = not after.outlier if outlier else int(after.label) != own and not after.undecided
-    pair = own, next(k for k in after.top_two() if k != own)
+    by_the_shore = outlier or len(model.classes) == 1
+    succeeded = bool(after.outlier) != outlier if by_the_shore else int(after.label) != own and not after.undecided
+    pair = own, next((k for k in after.top_two() if k != own), own)
     return Bracket(
         ball,
         before.proof.in_norm(ball.name, image.numel()).headline(outlier),

@@ -39,6 +39,10 @@ def low_contrast(images: Tensor, factor: float, _: Generator) -> Tensor:
     return _transforms().adjust_contrast(images, factor)
 
 
+def overexposure(images: Tensor, factor: float, _: Generator) -> Tensor:
+    return images * factor
+
+
 def rotation(images: Tensor, degrees: float, _: Generator) -> Tensor:
     transforms = _transforms()
     return transforms.rotate(images, degrees, transforms.InterpolationMode.BILINEAR) if len(images) else images
@@ -66,5 +70,6 @@ CORRUPTIONS = {
     "noise": Corruption("Noise", noise, (0.04, 0.08, 0.14, 0.24, 0.38), "is Gaussian, and grows to a σ of 0.38"),
     "jpeg": Corruption("JPEG", jpeg, (50, 25, 15, 8, 3), "falls from quality 50 to 3"),
     "contrast": Corruption("Low contrast", low_contrast, (0.6, 0.4, 0.25, 0.15, 0.07), "falls to 7% of what it was"),
+    "exposure": Corruption("Overexposure", overexposure, (1.3, 1.7, 2.2, 3, 4), "grows to four times the brightness"),
     "rotation": Corruption("Rotation", rotation, (10, 20, 30, 45, 60), "grows to 60°"),
 }

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from gaussviz.attacks.pgd import Objective
@@ -17,6 +18,8 @@ def best_other(scores: Tensor, labels: Tensor) -> Tensor:
 def rivals(scores: Tensor, labels: Tensor, count: int) -> Tensor:
     """(N, at most `count`): the wrong classes, the nearest first."""
     count = min(count, scores.shape[1] - bool((labels >= 0).any()))
+    if scores.shape[1] == 1:  # a lone class is the way for images of none
+        return torch.zeros_like(labels)[:, None]
     return scores.masked_fill(own_class(scores, labels), -math.inf).topk(count, dim=1).indices
 
 
@@ -30,7 +33,7 @@ def _border_first(head: Head, value: Tensor, lead: Tensor) -> Tensor:
 
     Their height outweighs the logits, so a climb would otherwise only make the image a more typical one of its class.
     """
-    if not head.fitted:
+    if not head.fitted or head.classes == 1:
         return value
     guide = lead.where(lead < head.get_parameter("gamma")[0], value)  # a lead can reach 2γ
     return value.detach() + (guide - guide.detach())
@@ -38,6 +41,8 @@ def _border_first(head: Head, value: Tensor, lead: Tensor) -> Tensor:
 
 def push(head: Head, labels: Tensor) -> Objective:
     """Off the island: the model's own training loss, as in the paper."""
+    if head.classes == 1:
+        return confidence(head, labels, -1)
     return lambda features, rows: head_loss(head, features, labels[rows])
 
 
@@ -53,10 +58,15 @@ def pull(head: Head, targets: Tensor) -> Objective:
 
 
 def margin(head: Head, labels: Tensor) -> Objective:
-    """Onto whichever wrong island is nearest. Positive exactly when the model is fooled."""
+    """Onto whichever wrong island is nearest. Positive exactly when the model is fooled.
+
+    A lone class has no such island, so its own images head for the sea, and this is positive once they are there.
+    """
 
     def lead(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
+        if head.classes == 1:
+            return torch.where(labels[rows] < 0, 1, -1) * (scores[:, 0] - head.log_tau)
         own = scores.masked_fill(~own_class(scores, labels[rows]), -math.inf).amax(dim=1)
         other = best_other(scores, labels[rows])
         return _border_first(head, other - _or_sea(head, own), other - own)
@@ -81,7 +91,9 @@ def confidence(head: Head, classes: Tensor, sign: float = 1) -> Objective:
 
 
 def overtake(head: Head, labels: Tensor, targets: Tensor) -> Objective:
-    """Across the border from the label to the target, at sea or not."""
+    """Across the border from the label to the target, at sea or not. A lone class's border is its shore."""
+    if head.classes == 1:
+        return margin(head, labels)
 
     def gap(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)

@@ -80,7 +80,7 @@ def attack(
     model: a gaussviz model, or any nn.Module that takes images in [0, 1] and returns logits.
     labels: each image's true class, or −1 for an image that belongs to none.
     method: "fgsm" (one step), "pgd-linf", "pgd-l2", or "cw", which yields only its result and needs no budget.
-        "blur", "noise", "jpeg", "contrast" and "rotation" are everyday damage: no budget, and a step a severity.
+        "blur", "noise", "jpeg", "contrast", "exposure" and "rotation" are everyday damage, a step a severity.
     target: a class to steer toward, for all images or for each.
     objective: "pull", the default, steers toward the target, or without one toward the nearest wrong class. It has
         momentum, and keeps what it has reached. "push" climbs the model's training loss.
@@ -95,6 +95,8 @@ def attack(
     labels = check_classes(classifier, labels, len(images), "labels")
     if not chosen.takes_outliers and (labels == NO_CLASS).any():
         raise InputError(f"{chosen.title} only changes which class is nearest, so it cannot bring an outlier ashore.")
+    if not chosen.takes_outliers and len(classifier.classes) == 1:
+        raise InputError(f"{chosen.title} only changes which class is nearest, and this model has one.")
     targets = None if target is None else check_classes(classifier, target, len(images), "targets", lowest=0)
     objective = check_choice("objective", objective or DEFAULT_OBJECTIVE, OBJECTIVES)
     inputs = AttackInputs(

@@ -178,7 +178,8 @@ class Search:
 
     def _foolable(self, eps: float) -> Tensor:
         classless = self.labels.cpu() == NO_CLASS
-        return self._unproven(torch.where(classless, self.proof.outlier_radius, self.proof.unfooled_radius), eps)
+        unproven = self._unproven(torch.where(classless, self.proof.outlier_radius, self.proof.unfooled_radius), eps)
+        return unproven & ((self.labels == NO_CLASS) | (self.model.head.classes > 1))
 
     def _unproven(self, radii: Tensor, eps: float) -> Tensor:
         """(N,): the images whose radius is too small to rule this budget out."""
@@ -251,7 +252,8 @@ class Search:
         head = self.model.head
         margins = objectives.margin(head, labels)(features, ALL)
         ends = torch.where(self.model.is_outlier(head(features) + SPARE), Outcome.REJECTED, Outcome.HELD)
-        return ends.masked_fill(margins > SPARE, Outcome.FOOLED) + 0.5 + margins.asinh().clamp(-40, 40) / 100
+        fooled = (margins > SPARE) & ((labels == NO_CLASS) | (head.classes > 1))
+        return ends.masked_fill(fooled, Outcome.FOOLED) + 0.5 + margins.asinh().clamp(-40, 40) / 100
 
     def _keep(self, rows: Tensor, images: Tensor, harm: Tensor) -> None:
         best = _highest(rows, harm)

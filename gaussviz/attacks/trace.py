@@ -88,7 +88,9 @@ class AttackTrace:
     def pair(self) -> tuple[int, int]:
         """The two classes that the first image's story is about: where it starts, and its rival at the end."""
         start = int(self.log_confidences[0, 0].argmax() if self.labels[0] == NO_CLASS else self.labels[0])
-        return start, next(k for k in self.log_confidences[-1, 0].topk(2).indices.tolist() if k != start)
+        return start, next(
+            (k for k in self.log_confidences[-1, 0].argsort(descending=True).tolist() if k != start), start
+        )
 
 
 def _first_change(flags: Tensor) -> int | None:

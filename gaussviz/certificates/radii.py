@@ -49,7 +49,8 @@ class Prover:
     """
 
     def __init__(self, model: Classifier) -> None:
-        self.model, self.network = model, Network.of(model)
+        self.model, self.network = model, Network.of(model.own_network or model)
+        self.is_exact = self.network is not None and model.own_network is None  # its verdicts can be in float64 too
         self.end = model.with_layers(nn.Identity()).exact()  # in float64, all that follows the penultimate features
         self.head = self.end.head
         self.sees_shores = model.islands is None  # an adopted model's class is proven from its logits alone
@@ -76,6 +77,11 @@ class Prover:
     @torch.no_grad()
     def penultimate(self, images: Tensor | Split) -> Tensor:
         """(N, d) in float64, on the head's device."""
+        return self._proven_features(images) if self.is_exact else self.rough_penultimate(images)
+
+    @torch.no_grad()
+    def _proven_features(self, images: Tensor | Split) -> Tensor:
+        """What the proofs start from, which leaves any reference network out."""
         if not (network := self.network):
             return self.rough_penultimate(images)
         take = images.__getitem__ if isinstance(images, Tensor) else lambda rows: images.take(rows).images
@@ -90,7 +96,8 @@ class Prover:
 
     def labels(self, images: Tensor) -> Tensor:
         """(N,), on the CPU: the most confident classes."""
-        return self._top_class(self.penultimate(images)).cpu()
+        features = self._proven_features(images)
+        return (top_class(self.network.head, features) if self.network else self._top_class(features)).cpu()
 
     @torch.no_grad()
     def prove(self, features: Tensor) -> Proof:
@@ -105,4 +112,4 @@ class Prover:
         return proof if self.sees_shores else proof.without_shores()
 
     def lipschitz_proof(self, images: Tensor | Split) -> Proof:
-        return self.proof_from(self.penultimate(images))
+        return self.proof_from(self._proven_features(images))

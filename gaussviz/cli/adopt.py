@@ -1,7 +1,6 @@
 """`gaussviz adopt`."""
 
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,8 +14,10 @@ from gaussviz.cli.console import (
     Json,
     Name,
     Output,
+    Size,
     chosen_destination,
     listening,
+    parse_size,
     print_result,
     say,
 )
@@ -28,14 +29,6 @@ def _numbers(text: str | None) -> list[float] | None:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError as error:
         raise InputError(f"'{text}' is not numbers with commas between them, such as 0.5,0.5,0.5.") from error
-
-
-def _size(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (found := re.fullmatch(r"(-?\d{1,9})(?:[x×,](\d{1,9}))?", text.lower().replace(" ", ""))):
-        raise InputError(f"The size must be a side such as 224, or a height and a width such as 32x128, not '{text}'.")
-    return int(found[1]), int(found[2] or found[1])
 
 
 def adopt(
@@ -52,7 +45,7 @@ def adopt(
     classes: Annotated[
         list[str] | None, Option("--class", help="Each output's name in turn. Default: the folders, sorted.")
     ] = None,
-    size: Annotated[str | None, Option(help="The network's input in pixels: a side, or HEIGHTxWIDTH.")] = None,
+    size: Size = None,
     resize: Annotated[
         str | None,
         Option(
@@ -62,6 +55,10 @@ def adopt(
     mean: Annotated[str | None, Option(help="Subtracted from pixels in [0, 1], such as 0.485,0.456,0.406.")] = None,
     std: Annotated[str | None, Option(help="What they are then divided by.")] = None,
     epochs: Annotated[int, Option(help="Train the last layer on your labels, and keep that if it does better.")] = 0,
+    reference: Annotated[
+        bool,
+        Option(help="Let a frozen DINOv2-S say how strange an image is, for a photo network with your own weights."),
+    ] = True,
     group: Group = None,
     name: Name = None,
     output: Output = None,
@@ -85,12 +82,13 @@ def adopt(
             name=path,
             weights=weights,
             classes=classes or None,
-            size=_size(size),
+            size=parse_size(size),
             resize=resize,
             mean=_numbers(mean),
             std=_numbers(std),
             epochs=epochs,
             groups=group,
+            reference=reference,
             force=force,
             device=device,
             listener=listener,

@@ -25,8 +25,13 @@ def calibrate(
     error: Annotated[
         str | None, Option(help="Or the most errors to promise among accepted images, such as 2%.")
     ] = None,
+    miss: Annotated[
+        str | None,
+        Option(help="Or the largest share of the other images that may pass for the normal class, such as 5%."),
+    ] = None,
+    normal: Annotated[str | None, Option(help="For --miss: the class of the good parts.")] = None,
     data: Annotated[
-        str | None, Option(help="Familiar images, as a folder or a table. Default: the model's validation images.")
+        str | None, Option(help="Held-out images, as a folder or a table. Default: the model's validation images.")
     ] = None,
     undo: Annotated[bool, Option("--undo", help="Go back to the shore that it had before, with its results.")] = False,
     group: Group = None,
@@ -38,26 +43,28 @@ def calibrate(
 ) -> None:
     """Move a model's shore. No class changes. Your own model is changed in place, and a shipped one is copied."""
     from gaussviz.data.sources import with_groups
-    from gaussviz.inference import calibration
+    from gaussviz.inference import calibration, promises
     from gaussviz.inference.outliers_caught import caught_sentence, outliers_caught
     from gaussviz.store.catalogue import calibrated_destination
     from gaussviz.store.user_models import save_model
 
-    if (reject is not None) + (error is not None) + undo != 1 or (undo and data):
-        raise InputError("Give one of --reject 2%, --error 2% and --undo.")
-    move = calibration.calibrate if error is None else calibration.calibrate_error
-    share = (
-        0
-        if undo
-        else calibration.parse_share(reject or error or "", "share to reject" if error is None else "error rate")
-    )
+    chosen = {"share to reject": reject, "error rate": error, "share of misses": miss}
+    given = [(text, what) for what, text in chosen.items() if text is not None]
+    if len(given) + undo != 1 or (undo and data) or (normal is not None and miss is None):
+        raise InputError("Give one of --reject 2%, --error 2%, --normal CLASS --miss 5%, and --undo.")
+    share = calibration.parse_share(*given[0]) if given else 0
     path = calibrated_destination(model, chosen_place(name, output), force)
     with calibration.opened_to_change(model, path, force, device) as opened, listening() as listener:
         if undo:
             moved = calibration.with_earlier_shore(opened)
             sentences, figures = ["It has its earlier shore again."], moved.card.results
         else:
-            found = move(opened, share, with_groups(data, group), listener)
+            images = with_groups(data, group)
+            if miss is not None:
+                found = promises.calibrate_miss(opened, share, normal, images, listener)
+            else:
+                move = calibration.calibrate if error is None else promises.calibrate_error
+                found = move(opened, share, images, listener)
             moved, figures = found.model, found.figures()
             count = moved.card.provenance.calibrated["shore_images"]
             done = (
@@ -72,5 +79,5 @@ def calibrate(
             f"{each.key}_rejected{when}": share for each in caught for when, share in each.shares().items()
         }
         save_model(moved, path, force=True)
-    promised = calibration.promise(moved.card, moved.weights_hash())
+    promised = promises.promise(moved.card, moved.weights_hash())
     print_result([*sentences, *filter(None, [promised])], figures, path, as_json)

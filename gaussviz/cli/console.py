@@ -1,6 +1,7 @@
 """What the commands share: options, tables, progress, and saving a model."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -96,7 +97,15 @@ def listening() -> Iterator[Terminal]:
 
 Name = Annotated[str | None, Option("--name", help="Save it under this name in your models folder.")]
 Output = Annotated[Path | None, Option("--out", help="Or save it as this file.")]
-Size = Annotated[int | None, Option(help="The side of the network's input, in pixels.")]
+Size = Annotated[str | None, Option(help="The network's input in pixels: a side, or HEIGHTxWIDTH.")]
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"(-?\d{1,9})(?:[x×,](\d{1,9}))?", text.lower().replace(" ", ""))):
+        raise InputError(f"The size must be a side such as 224, or a height and a width such as 32x128, not '{text}'.")
+    return int(found[1]), int(found[2] or found[1])
 
 
 def chosen_place(name: str | None, output: Path | None) -> str | Path | None:

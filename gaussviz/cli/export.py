@@ -18,8 +18,7 @@ def export(
 ) -> None:
     """Write a model as ONNX, with its normalisation, class names and reject rule inside."""
     from gaussviz.export.preprocessing import READER, preprocessing, reader_source
-    from gaussviz.export.to_onnx import INPUT, export_onnx
-    from gaussviz.inference.prediction import Answers
+    from gaussviz.export.to_onnx import INPUT, export_onnx, output_names
     from gaussviz.store.catalogue import load
 
     path = (path or Path(f"{Path(name).name.removesuffix('.safetensors')}.onnx")).expanduser()
@@ -35,11 +34,11 @@ def export(
         say("This model has no islands, so it rejects no image: `gaussviz adopt` gives a network some.")
     rule = model.export_metadata().get("voting")
     if as_json:
-        described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": Answers._fields}
+        described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": output_names(model)}
         described |= ({"voting": rule} if rule else {}) | ({"reader": str(reader)} if reader else {})
         print_json(described | {"checked_images": checked.images, "largest_difference": checked.difference})
         return
-    shape, outputs = ", ".join(map(str, model.card.shape)), ", ".join(Answers._fields)
+    shape, outputs = ", ".join(map(str, model.card.shape)), ", ".join(output_names(model))
     wrote = f"Wrote {path}. Its input '{INPUT}' is (N, {shape}) in [0, 1], and its outputs are {outputs}."
     out.print(printable(wrote), soft_wrap=True)
     if reader:

@@ -14,6 +14,7 @@ from gaussviz.cli.console import (
     Size,
     chosen_destination,
     listening,
+    parse_size,
     print_result,
 )
 from gaussviz.errors import InputError
@@ -25,7 +26,11 @@ def train(
         str | None, Argument(metavar="[RECIPE]", help="A shipped model's name, or one such as paper-cifar10-gauss.")
     ] = None,
     folder: Annotated[
-        str | None, Option("--data", help="Your own images: a folder for each class, or a table of files and labels.")
+        str | None,
+        Option(
+            "--data",
+            help="Your own images: a folder for each class, a table of files and labels, or one folder of good parts.",
+        ),
     ] = None,
     method: Annotated[
         str | None,
@@ -36,6 +41,9 @@ def train(
     ] = None,
     pretrained: Annotated[bool, Option(help="Start a timm backbone from its published weights.")] = True,
     size: Size = None,
+    resize: Annotated[
+        str | None, Option(help="How an image gets that size: crop, squash or pad. Default: as works best.")
+    ] = None,
     flip: Annotated[
         bool | None, Option(help="Train on mirrored images too. Right for photos, wrong for letters.")
     ] = None,
@@ -67,7 +75,7 @@ def train(
 
     if recipe_name and (method or backbone):
         raise InputError("A recipe has its own method and backbone; those options are for --data.")
-    options = TrainOptions(method or "gauss", backbone, pretrained, size, dim, epochs)
+    options = TrainOptions(method or "gauss", backbone, pretrained, parse_size(size), dim, epochs, resize)
     request = TrainingRequest(
         recipe_name, with_groups(folder, group), options, learning_rate, batch_size, flip, noise, seed
     )

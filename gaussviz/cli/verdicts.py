@@ -21,9 +21,9 @@ from gaussviz.data.sources.files import read_file
 from gaussviz.data.sources.folders import loose_images
 from gaussviz.errors import InputError, check_choice
 from gaussviz.formats import floored
-from gaussviz.inference.calibration import promise
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.inference.prediction import Predictor, answer_word, headline_radius
+from gaussviz.inference.promises import promise
 from gaussviz.listener import QUIET, Listener
 from gaussviz.store.catalogue import catalogue, load
 

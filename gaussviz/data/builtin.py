@@ -19,12 +19,18 @@ from gaussviz.listener import QUIET
 
 WHOLE_PHOTOS = 5  # the set "photos" starts with these, and goes on with parts of them
 FOLDERS = {"svhn-recropped": "SVHN, re-cropped subset", "cifar100-test": "CIFAR-100"}  # folders in GAUSSVIZ_DATA
+_FAULTS = "-faults"
 _TITLES = {key: data_set.title for key, data_set in sets.DATA_SETS.items()} | FOLDERS
 _TITLES |= {"unseen-digits": "Unseen digits 5–9", "noise": "Uniform noise", "photos": "Crops of 5 sample photos"}
 
 
+def faults_key(key: str) -> str:
+    """Of the other kinds of image in the test split of a user's one class."""
+    return key + _FAULTS
+
+
 def title(key: str, otherwise: str | None = None) -> str:
-    return _TITLES.get(key) or otherwise or key
+    return _TITLES.get(key) or otherwise or ("Faulty test images" if key.endswith(_FAULTS) else key)
 
 
 def _unlabelled(pixels: torch.Tensor) -> sets.Named:

@@ -157,6 +157,7 @@ class TrainingData:
     validation_given: bool = False  # the user set the validation images apart
     origin: Path | None = None  # the folder or table that the images came from
     cache_key: str = ""  # where their decoded pixels are cached
+    faults: "ImageSet | None" = None  # of one class: the other kinds in its test split, one image of each group
 
 
 @dataclass(frozen=True)

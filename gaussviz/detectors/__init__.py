@@ -29,6 +29,7 @@ def detectors_for(model: Classifier) -> dict[str, type[Detector]]:
     """The model's own score, and every other one that it has the training features for."""
     own = TopConfidence if model.head.has_sea else _OWN_BY_HEAD[model.card.architecture.head]
     usable = {name: kind for name, kind in DETECTORS.items() if model.reference or not kind.needs_fitting}
+    usable = {name: kind for name, kind in usable.items() if len(model.classes) > 1 or not kind.needs_rivals}
     return {OWN: own} | usable
 
 
@@ -37,11 +38,12 @@ def build_detector(model: Classifier, name: str | None = None) -> Detector:
     name = check_choice("detector", name or OWN, [OWN, *DETECTORS])
     if (kind := detectors_for(model).get(name)) is None:
         raise InputError(
-            f"The detector {name} needs training features, which this model lacks: train or adopt it again."
+            f"The detector {name} needs several classes, or training features that this model does not keep."
         )
     detector = kind(model)
     if model.reference and kind.needs_fitting:
-        detector.fit(model.reference.features.to(model.normalise.mean), model.reference.labels.to(model.device))
+        features, labels, _ = model.reference
+        detector.fit(model.embedding(features).to(model.normalise.mean), labels.to(model.device))
     return detector
 
 

@@ -15,6 +15,7 @@ class Detector(ABC):
 
     title: ClassVar[str]
     needs_fitting: ClassVar[bool] = False  # to the features of some training images
+    needs_rivals: ClassVar[bool] = False  # it compares classes, so one alone is no use to it
     axis: str  # what `reading` measures
     reading_range: tuple[float, float] | None = None  # None where it has no natural ends
     shore: float | None = None  # the score above which the model itself rejects an image

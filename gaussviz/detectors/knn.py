@@ -30,4 +30,4 @@ class Knn(Detector):
         self.k = _rank(features)
 
     def score(self, features: Tensor) -> Tensor:
-        return knn_distances(self.model.split_votes(features)[0], self._bank)
+        return knn_distances(self.model.embedding(features), self._bank)

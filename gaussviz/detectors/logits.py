@@ -19,6 +19,8 @@ def has_rescaled_logits(card: Card) -> bool:
 
 
 class _ByLogits(Detector):
+    needs_rivals = True
+
     def __init__(self, model: Classifier) -> None:
         super().__init__(model)
         if has_rescaled_logits(model.card):

@@ -30,5 +30,5 @@ class Mahalanobis(Detector):
         self._whitener, self._means = whitener.T.to(features), (means @ whitener.T).to(features)
 
     def score(self, features: Tensor) -> Tensor:
-        white = self.model.split_votes(features)[0] @ self._whitener
+        white = self.model.embedding(features) @ self._whitener
         return (squared_distances(white, self._means).amin(dim=1) + 1e-12).sqrt()

@@ -85,3 +85,31 @@ def risk_curve(scores: ArrayLike, wrong: ArrayLike) -> list[RiskPoint]:
     found = errors[counts - 1]
     columns = counts / len(errors), found / counts, lower_bound(found, counts), upper_bound(found, counts)
     return [RiskPoint(*row) for row in np.column_stack(columns).round(5).tolist()]
+
+
+def allowed_misses(count: int, miss: float) -> int:
+    """How many of so many faulty images may pass, if at most `miss` of all such is to; −1 if even none is too many.
+
+    A threshold just under the next one's score keeps that with 95% confidence (a tolerance limit; Wilks 1941).
+    """
+    from scipy.special import bdtr
+
+    return int((bdtr(np.arange(count + 1), count, miss) <= DOUBT).sum()) - 1
+
+
+class MissPoint(NamedTuple):
+    false_alarms: float  # the share of the normal images that is not accepted as such
+    missed: float  # the share of the others that is
+    low: float  # its one-sided 95% bounds, for this point alone
+    high: float
+
+
+def miss_curve(normal: ArrayLike, others: ArrayLike) -> list[MissPoint]:
+    """From outlier scores, which are infinite for an image whose nearest class is not the normal one."""
+    good, bad = np.sort(normal), np.sort(others)
+    limits = np.unique(np.concatenate([[-np.inf], good[np.isfinite(good)], bad[np.isfinite(bad)]]))
+    limits = limits[np.unique(np.linspace(0, len(limits) - 1, 3 * _CURVE_POINTS).round().astype(int))]
+    missed = bad.searchsorted(limits, side="right")
+    alarms = 1 - good.searchsorted(limits, side="right") / len(good)
+    columns = alarms, missed / len(bad), lower_bound(missed, len(bad)), upper_bound(missed, len(bad))
+    return [MissPoint(*row) for row in np.column_stack(columns).round(5).tolist()]

@@ -7,8 +7,8 @@ from gaussviz.attacks.outcomes import Outcome
 from gaussviz.data import builtin
 from gaussviz.evaluation.migration import migrated_entries
 from gaussviz.evaluation.stages import STAGES
-from gaussviz.inference.calibration import promise
 from gaussviz.inference.features import STAND_IN, usual_outlier_sets
+from gaussviz.inference.promises import promise
 from gaussviz.models.card import Card
 from gaussviz.paper.claims import CLAIMS, Claim, judged
 from gaussviz.results import AttackResult, Evaluation, field_of

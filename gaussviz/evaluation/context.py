@@ -19,6 +19,7 @@ from gaussviz.data.images import ImageSet, spread_over_classes
 from gaussviz.data.prepare import to_picture
 from gaussviz.formats import size_text
 from gaussviz.inference.features import ScoredFeatures, score_image_set, score_images
+from gaussviz.inference.patch_maps import PINK, lit, patch_map
 from gaussviz.listener import Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier
@@ -27,19 +28,26 @@ from gaussviz.results import AttackResult, Example
 _LARGEST_PICTURE = 96  # pixels a side
 
 
-def example(index: int, files: tuple[str, ...], image: Tensor, label: int, log_confidences: Tensor) -> Example:
-    """`log_confidences` (c,) are those of `image` (C, H, W)."""
+def _png(image: Tensor) -> str:
     picture, png = to_picture(image), io.BytesIO()
     picture.thumbnail((_LARGEST_PICTURE, _LARGEST_PICTURE))
     picture.save(png, "PNG")
-    top, predicted = log_confidences.max(dim=0)
+    return base64.b64encode(png.getvalue()).decode()
+
+
+def example(
+    model: Classifier, index: int, files: tuple[str, ...], image: Tensor, label: int, log_confidences: Tensor
+) -> Example:
+    """`log_confidences` (c,) are those of `image` (C, H, W)."""
+    (top, predicted), strange = log_confidences.max(dim=0), patch_map(model, image)
     return Example(
         index=index,
         file=files[index] if files else None,
         label=label,
         predicted=int(predicted),
         confidence=float(top.exp()),
-        png=base64.b64encode(png.getvalue()).decode(),
+        png=_png(image),
+        strange_png="" if strange is None else _png(lit(image.cpu(), strange, PINK)),
     )
 
 
@@ -65,6 +73,8 @@ class Sample:
     def is_broken(self, changed: Tensor) -> Tensor:
         """(N,): whether another class than the label is the nearest. An undecided vote breaks no promise."""
         scored = score_images(self.model, changed)
+        if len(self.model.classes) == 1:
+            return scored.outlier.to(changed.device)
         return ((scored.predicted != self.labels.cpu()) & ~scored.undecided).to(changed.device)
 
     def examples(
@@ -75,7 +85,7 @@ class Sample:
         after = self.log_confidences(saved)
         fooling = (self.outcomes(after) == Outcome.FOOLED) & (after.amax(dim=1).exp() >= confidence)
         return [
-            example(self.rows[index], self.files, saved[index], int(self.labels[index]), after[index])
+            example(self.model, self.rows[index], self.files, saved[index], int(self.labels[index]), after[index])
             for index in fooling.nonzero()[:count, 0].tolist()
         ]
 

@@ -136,6 +136,10 @@ class Requirement:
             hint = f"; its stage gave {', '.join([*figures][:12])}" if figures else ""
             if self.stage == "accuracy" and not evaluation.labelled:
                 hint = ": it needs images whose labels are not the model's own"
+            if self.name.startswith("missed.") and len(evaluation.classes) == 1:
+                hint = (
+                    f": it needs faulty images that did not set the threshold, and the class is {evaluation.classes[0]}"
+                )
             if self.stage == "outliers" and "." not in self.name:
                 hint = f": it needs strange images of your own, by --outliers, unless you mean {self.name}.noise"
             raise InputError(f"The figure '{self.name}' was not measured{hint}.")

@@ -43,10 +43,10 @@ def find_mistakes(
 
     seen: (N,), whether the model was fitted to each.
     """
-    if not len(scored):
+    if not len(scored) or len(model.classes) == 1:
         return []
     seen = torch.zeros_like(scored.outlier) if seen is None else seen
-    found = doubts(scored.penultimate, scored.labels, logits_of(model, scored), seen, groups)
+    found = doubts(model.embedding(scored.penultimate), scored.labels, logits_of(model, scored), seen, groups)
     order = found.suspicion.argsort(descending=True, stable=True)
     order = order[found.contradicted[order]]
     confidence = found.probability.where(found.probability > 0, scored.confidence)

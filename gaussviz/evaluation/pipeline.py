@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 
@@ -24,7 +24,15 @@ from gaussviz.evaluation.gate import Requirement
 from gaussviz.evaluation.stages import STAGES, default_stages
 from gaussviz.evaluation.stages.base import Task
 from gaussviz.inference.features import STAND_IN, familiar_images, images_of, usual_outlier_sets
-from gaussviz.inference.user_images import group_sentences, images_for, images_to_test, independent, left_out_sentences
+from gaussviz.inference.user_images import (
+    apart_from_faults,
+    group_sentences,
+    images_for,
+    images_to_test,
+    independent,
+    left_out_sentences,
+    unseen,
+)
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.paper.protocol import PAPER_BUDGETS
@@ -90,16 +98,35 @@ class EvaluateOptions:
         return all(choice is None for choice in (self.data, self.only, self.outliers, self.eps, self.images))
 
 
+def _unpromised(
+    model: Classifier, sets: dict[str, ImageSet | None], listener: Listener
+) -> Iterator[tuple[str, ImageSet | None]]:
+    """Without the faulty images on which a promise about misses was made, as the threshold was set to catch those."""
+    for key, found in sets.items():
+        try:
+            fresh = found and unseen(model, found, split=True, near=False)
+        except InputError:
+            listener.note(
+                f"{found and found.title} set the threshold, so they cannot test it: give other faulty images."
+            )
+        else:
+            yield fresh.key if fresh else key, fresh
+
+
 def _context(model: Classifier, options: EvaluateOptions, listener: Listener, store: bool) -> Context:
     weights_hash, budgets, stages = model.weights_hash(), options.budgets(model), options.stages()
-    test = images_to_test(model, options.data, listener)
+    familiar, faults = apart_from_faults(model, options.data, listener)
+    test = images_to_test(model, familiar, listener)
     whole = options.data is None and not (test and test.left_out.seen)
     strange: dict[str, ImageSet | None] = {}
-    if options.outliers is not None:
-        own = independent(images_for(model, options.outliers, listener, labelled=False))
+    if (given := faults if options.outliers is None else options.outliers) is not None:
+        own = independent(images_for(model, given, listener, labelled=False))
+        own = replace(own, title=f"Faulty images of {own.title}") if given is faults else own
         strange = {own.key: own, "noise": images_of(model, "noise")}
-    elif {"outliers", "detectors"} & set(stages):
+    elif {"outliers", "detectors"} & set(stages) or len(model.classes) == 1:
         strange = {key: images_of(model, key) for key in usual_outlier_sets(model.card).values() if key != STAND_IN}
+    if any("miss" in move for move in model.card.provenance.moves):
+        strange = dict(_unpromised(model, strange, listener))
     return Context(
         model,
         weights_hash,

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gaussviz.adoption.frozen import fit_linear, is_frozen, with_new_output
+from gaussviz.adoption.frozen import is_frozen
 from gaussviz.adoption.islands import ENOUGH, Features, extract, refit_islands
+from gaussviz.adoption.linear import fit_linear, with_new_output
 from gaussviz.data.groups import grouped
 from gaussviz.data.images import Description, ImageSet, Split, first_of_each, image_hashes, joined, rank_in_class
 from gaussviz.data.sources import DataSource, splitting
@@ -18,9 +19,10 @@ from gaussviz.device import full_precision
 from gaussviz.errors import InputError
 from gaussviz.exploration.added_labels import labelled_for
 from gaussviz.formats import listed, percent
-from gaussviz.inference.calibration import inherited_settings, promise
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, images_of, keep_test_features, score_features, score_set
+from gaussviz.inference.promises import inherited_settings, promise
+from gaussviz.inference.rough import settled
 from gaussviz.inference.user_images import left_out_sentences, own_test_hashes, seen_by, unseen
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
@@ -34,7 +36,7 @@ _MOST = 1000  # images of each class
 _HELD_OUT = 10  # one group in so many joins the model's test images, and one its validation images
 _NAMED = 6  # classes that a summary lists
 _KEPT = 250  # training images of an added class, for models that are made from this one
-_OF_THE_OLD_SHORE = ("calibrated", "earlier_shores", "lapsed_error")
+_OF_THE_OLD_SHORE = ("calibrated", "earlier_shores", "lapsed_error", "lapsed_miss", "fault_kinds")
 
 
 def refusal(model: Classifier) -> str | None:
@@ -204,6 +206,11 @@ def add_images(
 ) -> Classifier:
     """`given` must be shuffled, and its classes start with the model's. `addition_summary` says what came of it."""
     card, classes = model.card, len(model.classes)
+    if (normal := card.architecture.normal_class) is not None and (given.images.labels == normal).any():
+        raise InputError(
+            f"Every image is compared with the patches of {model.classes[normal]}, so more of that class need a new "
+            "model: put them beside the others, and run `gaussviz train --data` again."
+        )
     new, settings = _divided(model, given, listener), inherited_settings(card)
     data = _training_data(model, new, samples.validation_set(card.data, card.shape))
     training, test = (
@@ -217,7 +224,8 @@ def add_images(
 
     before = score_set(model, model.weights_hash(), card.data, listener)
     before = before if images_of(model, card.data) else before.take(slice(0))
-    after = score_features(grown, torch.cat([before.penultimate, test.penultimate.cpu()]), data.test.labels)
+    features = settled(grown, torch.cat([before.penultimate, test.penultimate.cpu()]), data.test)
+    after = score_features(grown, features, data.test.labels)
     results = (held_out_results(grown, "test", after) if len(after) else {}) | outlier_results(grown)
     results |= _gains(grown, labels, scores) | {"old_classes": classes, "old_images": len(before)}
     if len(before):

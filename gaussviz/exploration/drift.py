@@ -70,7 +70,7 @@ def excess_rejections(usual: Tensor, now: Tensor) -> float | None:
 
 def mix_p_value(usual: Tensor, now: Tensor) -> float:
     """Pearson's test of two counts (c,) of answers. Classes too rare for it count as one."""
-    if not usual.any():
+    if not usual.any() or len(usual) == 1:
         return 1.0
     table = torch.stack([usual, now]).double()
     rare = table.sum(dim=0) * table.sum(dim=1).min() / table.sum() < 5

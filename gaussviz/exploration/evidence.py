@@ -2,6 +2,8 @@
 
 A photo's map is gradient × activation in the last third of the network (HiResCAM; Draelos and Carin 2020), in one pass.
 Those layers say little of where anything is in a tiny image, so there each patch is covered in turn.
+For strangeness that gradient does no better than chance. A photo model that keeps familiar patches shows the distance
+to those, and any other has no such map.
 """
 
 import math
@@ -14,6 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gaussviz.detectors import build_detector
+from gaussviz.inference.patch_maps import patch_map
 from gaussviz.models.classifier import Classifier, evaluating
 
 _TINY = 48  # the side of an image
@@ -72,18 +75,18 @@ def _enlarged(grid: Tensor, size: torch.Size) -> Tensor:
 @torch.inference_mode(False)
 @torch.enable_grad()
 def _by_activations(model: Classifier, image: Tensor, label: int) -> Tensor:
-    batch, maps = image[None].clone().requires_grad_(), []
+    """(H, W), for the class."""
+    batch = image[None].clone().requires_grad_()
     with _Activations(batch) as seen:
-        penultimate = _penultimate(model, batch)
+        logits = model.logits(_penultimate(model, batch))[0]
     outputs, axes = zip(*seen.found[2 * len(seen.found) // 3 :], strict=True)
-    for score in evidence_scores(model, penultimate, label)[0]:
-        gradients = torch.autograd.grad(score, outputs, retain_graph=True, materialize_grads=True)
-        products = [(a.detach() * g).sum(dim=axis)[0] for a, g, axis in zip(outputs, gradients, axes, strict=True)]
-        grids = [grid for each in products if (grid := _on_grid(each, *image.shape[1:])) is not None]
-        layers = (_enlarged(grid / grid.abs().mean(), image.shape[1:]) for grid in grids)
-        maps.append(sum(layers, torch.zeros_like(image[0])))
+    gradients = torch.autograd.grad(logits[label] - logits.mean(), outputs, materialize_grads=True)
+    products = [(a.detach() * g).sum(dim=axis)[0] for a, g, axis in zip(outputs, gradients, axes, strict=True)]
+    sides = reader.patches.sides if (reader := model.patch_reader) else image.shape[1:]
+    grids = [grid for each in products if (grid := _on_grid(each, *sides)) is not None]
+    found = sum((_enlarged(grid / grid.abs().mean(), image.shape[1:]) for grid in grids), torch.zeros_like(image[0]))
     side = min(image.shape[1:]) // 24 * 2 + 1
-    return F.avg_pool2d(torch.stack(maps), side, 1, side // 2, count_include_pad=False)
+    return F.avg_pool2d(found[None], side, 1, side // 2, count_include_pad=False)[0]
 
 
 @torch.no_grad()
@@ -100,9 +103,19 @@ def _by_covering(model: Classifier, image: Tensor, label: int) -> Tensor:
     return torch.einsum("ns,nhw->shw", scores[0] - scores[1:], patches.float()) / patches.sum(dim=0).clamp(min=1)
 
 
-def evidence_maps(model: Classifier, image: Tensor, label: int) -> Tensor:
-    """(2, H, W) for an image (C, H, W): the evidence for the class, and for strangeness. Each is at most 1 in size."""
+def _scaled(values: Tensor) -> Tensor:
+    values = values.nan_to_num(0, 0, 0).cpu()
+    return values / values.abs().max().clamp(min=1e-12)
+
+
+def evidence_maps(model: Classifier, image: Tensor, label: int) -> tuple[Tensor, Tensor | None]:
+    """Each (H, W) for an image (C, H, W), and at most 1 in size: the evidence for the class, and for strangeness."""
+    image, strangeness = image.to(model.normalise.mean), None
     with evaluating(model):
-        method = _by_covering if max(image.shape[1:]) <= _TINY else _by_activations
-        maps = method(model, image.to(model.normalise.mean), label).nan_to_num(0, 0, 0).cpu()
-    return maps / maps.abs().amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+        if max(image.shape[1:]) <= _TINY:
+            for_class, strangeness = map(_scaled, _by_covering(model, image, label))
+        else:
+            for_class = _scaled(_by_activations(model.own_network or model, image, label))
+        if (patches := patch_map(model, image)) is not None:
+            strangeness = patches
+    return for_class, strangeness

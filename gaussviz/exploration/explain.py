@@ -16,9 +16,10 @@ from gaussviz.exploration.pool import comparable
 from gaussviz.inference.features import ScoredFeatures, score_images
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.island_features import FURTHER, SYNTHETIC, PatchIslands
 from gaussviz.store.samples import training_thumbnails
 
-Kind = Literal["typical", "between", "unlike", "noise", "undecided", "unknown"]
+Kind = Literal["typical", "between", "unlike", "patch", "noise", "undecided", "unknown"]
 _FEWEST = 3  # training images of a class, to say how an image compares with it
 _SHOWN = 4  # neighbours of each class
 _UNUSUAL = 0.95  # the share of training images that have a nearer neighbour
@@ -39,14 +40,14 @@ class Neighbour(NamedTuple):
 class Explanation:
     image: Tensor  # (C, H, W), the network's input
     label: str  # the nearest class, also of an outlier
-    runner_up: str
+    runner_up: str | None  # a model of one class has none
     confidence: float
     outlier: bool
     kind: Kind
     reason: str
     neighbours: list[Neighbour]  # those of `label`, and then those of `runner_up`, each from the nearest
     class_map: Tensor  # (H, W), from −1 to 1: where the evidence for `label` lies
-    strangeness_map: Tensor
+    strangeness_map: Tensor | None  # (H, W), from 0 to 1; None where the model has none that beats chance
     note: str | None  # what is lacking
 
     def to_dict(self) -> dict[str, Any]:
@@ -73,13 +74,15 @@ def _by_islands(model: Classifier, scored: ScoredFeatures) -> Kind:
     alone = islands.strangeness(
         torch.where(torch.eye(signs.shape[1], device=model.device).bool(), signs, islands.centre)
     )
-    return "noise" if signs[0, -1] > 1 and alone.argmax() == len(alone) - 1 else "unlike"
+    if signs[0, SYNTHETIC] > 1 and alone.argmax() == SYNTHETIC:
+        return "noise"
+    return "patch" if isinstance(islands, PatchIslands) and alone.argmax() == FURTHER else "unlike"
 
 
 def _by_neighbours(model: Classifier, distances: Tensor, top: list[int], outlier: bool) -> Kind:
     """From the `distances` (n,) to the training images."""
     assert model.reference
-    points, labels = comparable(model.reference.features), model.reference.labels
+    points, labels = comparable(model.embedding(model.reference.features)), model.reference.labels
     by_class = torch.full((len(model.classes) + 1,), torch.inf).scatter_reduce(0, labels, distances, "amin")
     (own, rival), third = by_class[top], by_class.index_fill(0, torch.tensor(top), torch.inf).min()
     gaps = torch.cdist(points[:_COMPARED], points).fill_diagonal_(torch.inf).amin(dim=1)
@@ -99,6 +102,8 @@ def _kind(model: Classifier, image: Tensor, scored: ScoredFeatures, distances: T
         return "noise"
     if outlier and model.islands is not None:
         return _by_islands(model, scored)
+    if len(top) == 1:
+        return "typical"
     if model.reference and distances is not None and (model.reference.labels == top[0]).sum() >= _FEWEST:
         return _by_neighbours(model, distances, top, outlier)
     first, second = scored.log_confidences[0, top]
@@ -107,7 +112,7 @@ def _kind(model: Classifier, image: Tensor, scored: ScoredFeatures, distances: T
     return "unlike" if outlier else "between" if first - second < 1 else "typical" if model.head.has_sea else "unknown"
 
 
-def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | None) -> str:
+def _reason(kind: Kind, outlier: bool, label: str, runner_up: str | None, truth: str | None) -> str:
     if kind == "undecided":
         return f"Undecided, because its noisy copies do not agree clearly enough; the nearest class is {label}."
     misread = f"Read as {label} though it is labelled {truth}" if truth not in (None, label) else ""
@@ -117,13 +122,18 @@ def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | 
         "typical": f"is like the training images of {label}",
         "between": f"lies between two classes, {label} and {runner_up}",
         "unlike": "is unlike any training image",
+        "patch": f"has a spot that is unlike any part of the training images of {label}",
         "noise": "looks like noise or a blank to the network",
     }[kind]
     if outlier:
         return f"Rejected, because it {because}."
     if misread:
         return f"{misread}: it {because}."
-    return f"Accepted as {label}, {'because' if kind == 'typical' else 'although'} it {because}."
+    if kind == "unlike":
+        return f"Accepted as {label}, but it is an unusual one: few training images lie so far from all the others."
+    if kind == "between":
+        return f"Accepted as {label}, but it is nearly as much like the training images of {runner_up}."
+    return f"Accepted as {label}, because it {because}."
 
 
 def _neighbours(model: Classifier, distances: Tensor | None, top: list[int]) -> tuple[list[Neighbour], str | None]:
@@ -142,10 +152,9 @@ def _neighbours(model: Classifier, distances: Tensor | None, top: list[int]) -> 
         return found, None
     if found:
         return found, "No training images of one of these two classes are kept with this model."
-    remedy = "train or adopt it again to keep thumbnails of them"
     if card.data in DATA_SETS and model.reference:
         return [], "Its nearest training images cannot be shown, as the training set is not on this computer."
-    return [], f"Its nearest training images cannot be shown, as none are kept with this model: {remedy}."
+    return [], "Its nearest training images cannot be shown, as they are not on this computer."
 
 
 def _one_image(model: Classifier, image: Tensor | str | Path) -> Tensor:
@@ -165,10 +174,12 @@ def explain(model: Classifier, image: Tensor | str | Path, truth: str | None = N
     """
     image = _one_image(model, image)
     scored, distances = score_images(model, image[None]), None
-    top, outlier = scored.log_confidences[0].topk(2).indices.tolist(), bool(scored.outlier)
+    top, outlier = scored.log_confidences[0].topk(min(2, len(model.classes))).indices.tolist(), bool(scored.outlier)
     if model.reference:
-        distances = (comparable(model.reference.features) - comparable(scored.penultimate)).norm(dim=1)
-    kind, (label, runner_up) = _kind(model, image, scored, distances, top), (model.classes[index] for index in top)
+        known, point = (comparable(model.embedding(each)) for each in (model.reference.features, scored.penultimate))
+        distances = (known - point).norm(dim=1)
+    kind, label = _kind(model, image, scored, distances, top), model.classes[top[0]]
+    runner_up = model.classes[top[1]] if top[1:] else None
     reason, (neighbours, note) = _reason(kind, outlier, label, runner_up, truth), _neighbours(model, distances, top)
     for_class, strangeness = evidence_maps(model, image, top[0])
     confidence = float(scored.confidence)

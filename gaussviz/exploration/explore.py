@@ -15,9 +15,9 @@ from gaussviz.exploration.drift import compare_features, excess_rejections, mix_
 from gaussviz.exploration.familiar import Familiar, familiar_to, usual_answers
 from gaussviz.exploration.findings import Answers, Exploration, Group, Share
 from gaussviz.exploration.pool import LEVEL, can_tell_mix, comparable
-from gaussviz.inference.features import extract_features, score_features
+from gaussviz.inference.features import score_features, score_images
 from gaussviz.inference.user_images import images_for, left_out_sentences, unseen
-from gaussviz.listener import QUIET, SILENT, Listener
+from gaussviz.listener import QUIET, Listener
 from gaussviz.models.classifier import Classifier
 
 SAMPLE = 2500  # images that are tested and clustered; any others join the groups of their neighbours among them
@@ -40,9 +40,9 @@ def explore(model: Classifier, data: DataSource | Tensor, listener: Listener = Q
 def _placed(model: Classifier, images: Split, listener: Listener) -> tuple[Tensor, Answers]:
     """Only so much is kept of each image that a hundred thousand fit in memory."""
     features, parts = torch.empty(len(images), model.penultimate_dim, dtype=torch.bfloat16), []
-    for first in range(0, len(images), step := min(_AT_ONCE, 4 * model.batch)):
+    for first in range(0, len(images), step := min(_AT_ONCE, 16 * model.batch)):
         listener.stage("Placing the new images", first / len(images))
-        scored = score_features(model, extract_features(model, images.part(slice(first, first + step)), "", SILENT))
+        scored = score_images(model, images.part(slice(first, first + step)))
         features[first : first + step] = scored.penultimate.nan_to_num(0, 0, 0)
         parts.append((scored.predicted, scored.confidence, scored.outlier))
     return features, Answers(*map(torch.cat, zip(*parts, strict=True)))
@@ -109,15 +109,16 @@ def explore_images(
     familiar, images = familiar_to(model, model.weights_hash(), listener), unseen(model, given, near=False)
     features, answers = _placed(model, images.images, listener)
     listener.stage("Comparing them with familiar images", 0)
-    known, sample = comparable(familiar.features), comparable(features[:SAMPLE])
+    embeddings = model.embedding(features)
+    known, sample = comparable(model.embedding(familiar.features)), comparable(embeddings[:SAMPLE])
     first = first_of_each(families := grouped(images.images).groups)[:SAMPLE].nonzero()[:, 0]  # copies count once
     p_value, kinds = compare_features(known, familiar.labels, familiar.fair, sample[first])
     bursts = groups.bursts(families)
-    kinds = _kinds_of_all(features, known, first, kinds).masked_fill(bursts != groups.NO_GROUP, groups.NO_GROUP)
+    kinds = _kinds_of_all(embeddings, known, first, kinds).masked_fill(bursts != groups.NO_GROUP, groups.NO_GROUP)
 
     cause_of = looks.Causes(familiar.pixels, images.images, path_of and (lambda row: path_of(images.file(row))))
     parts = [*_by_cause(kinds, cause_of), *((rows, looks.NEAR_COPIES) for rows in _members(bursts))]
-    found = sorted((_group(images, model, features, answers, *part) for part in parts), key=len, reverse=True)
+    found = sorted((_group(images, model, embeddings, answers, *part) for part in parts), key=len, reverse=True)
     usual, held_out = usual_answers(model, familiar), familiar.held_out
     now, once = (labels.bincount(minlength=len(usual)) for labels in (answers.label, answers.label[first]))
     shares = map(Share, model.classes, (usual / usual.sum().clamp(min=1)).tolist(), (now / now.sum()).tolist())
@@ -135,7 +136,7 @@ def explore_images(
         cause=cause_of(first) if p_value <= LEVEL else None,
         compared_with=familiar.fair,
         usually_rejected=(int(held_out.outlier.sum()), len(held_out)) if model.head.has_sea and len(held_out) else None,
-        mix=sorted(shares, key=lambda share: -abs(share.now - share.usual)) if usual.any() else [],
+        mix=sorted(shares, key=lambda share: -abs(share.now - share.usual)) if usual.any() and len(usual) > 1 else [],
         mix_p_value=mix_p_value(usual, once),
         groups=found,
         notes=_notes(model, familiar, images, len(first)),

@@ -33,7 +33,8 @@ def familiar_to(model: Classifier, weights_hash: str, listener: Listener) -> Fam
     held_out, images = score_set(model, weights_hash, model.card.data, listener), images_of(model, model.card.data)
     features, labels, pixels = held_out.penultimate[:_MOST], held_out.labels[:_MOST], images.images if images else None
     fair, caveat = len(labels), None
-    alike = is_frozen(model) and not model.traits.smoothed  # that keeps single copies, and not votes
+    frozen = is_frozen(model) or model.card.architecture.reference is not None
+    alike = frozen and not model.traits.smoothed  # that keeps single copies, and not votes
     if model.reference and fair < _ENOUGH:
         features = torch.cat([features, model.reference.features.float()])[:_MOST]
         labels = torch.cat([labels, model.reference.labels])[:_MOST]

@@ -1,7 +1,7 @@
 """A photo becoming the input of a model that gaussviz has exported.
 
     recipe = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
-    label, confidence, outlier = session.run(None, {"images": read_photo("bird.jpg", recipe)[None]})
+    label, confidence, outlier, *_ = session.run(None, {"images": read_photo("bird.jpg", recipe)[None]})
 
 It needs NumPy and Pillow 11.3 or later; HEIC files need pillow-heif too, and those of more than 8 bits a sample need
 imagecodecs and tifffile. Each step matters: another filter or crop changes answers.

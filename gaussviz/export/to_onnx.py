@@ -35,6 +35,11 @@ class Checked(NamedTuple):
     difference: float  # the largest, in confidence
 
 
+def output_names(model: Classifier) -> list[str]:
+    has_map = model.patch_reader is not None and not model.traits.smoothed
+    return [*Answers._fields, "confidences", *["strangeness"] * has_map]
+
+
 class _Graph(nn.Module):
     def __init__(self, model: Classifier) -> None:
         super().__init__()
@@ -45,12 +50,14 @@ class _Graph(nn.Module):
         penultimate = model.one_pass(images, *random_inputs)
         return model.head(penultimate if model.islands is None else model.islands(penultimate))
 
-    def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, images: Tensor, noise: Tensor | None = None) -> tuple[Tensor, ...]:
         model, log_confidences = self.model, self.log_confidences(images, *[] if noise is None else [noise])
+        maps = [model.strangeness_maps(images)] if "strangeness" in output_names(model) else []
         # ONNX Runtime's maximum may pass over a NaN, which a sum never does.
         broken = (images.sum(dim=(1, 2, 3)) * 0).isnan() | log_confidences.isnan().any(dim=1)
         top, label = log_confidences.max(dim=1)
-        return label, top.exp(), (model.is_outlier(log_confidences) | broken).int()  # OpenCV has no booleans
+        outlier = (model.is_outlier(log_confidences) | broken).int()  # OpenCV has no booleans
+        return label, top.exp(), outlier, log_confidences.exp(), *filter(torch.is_tensor, maps)
 
 
 @contextmanager
@@ -104,7 +111,7 @@ def _converted(model: Classifier, example: Tensor) -> bytes:
                 _Graph(model).eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=list(Answers._fields),
+                output_names=output_names(model),
                 dynamic_shapes=({0: batch},) * len(inputs),
                 opset_version=_OPSET,
                 dynamo=True,

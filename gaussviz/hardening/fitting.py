@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from gaussviz.adoption.frozen import fit_linear
 from gaussviz.adoption.islands import Features, LinearFor, fit_islands
+from gaussviz.adoption.linear import fit_linear
 from gaussviz.data.images import TrainingData
 from gaussviz.errors import DATA, InputError
 from gaussviz.hardening.progress import Progress
@@ -31,12 +31,16 @@ _PENALTY = 0.25  # of the last layer: on noisy copies it needs a far stronger on
 
 
 def can_harden(card: Card) -> bool:
-    return card.preparation == "photo" and card.shape[0] in (1, 3) and not is_smoothed(card)
+    return len(card.classes) > 1 and card.preparation == "photo" and card.shape[0] in (1, 3) and not is_smoothed(card)
 
 
 def sigma_for(card: Card, radius: float) -> float:
     if is_smoothed(card):
         raise InputError("This model is hardened already: for another radius, harden the one that it was made from.")
+    if len(card.classes) == 1:
+        raise InputError(
+            "A model of one class cannot be hardened: the noise would hide the small faults that it looks for."
+        )
     if not can_harden(card):
         raise InputError(
             "Hardening is for photo models; `gaussviz train --method certified` makes a provable small one."
@@ -51,7 +55,7 @@ def sigma_for(card: Card, radius: float) -> float:
 def _own_layer(parent: Classifier) -> nn.Linear | None:
     """The last layer that came with the network, if it takes the features that hardening does."""
     if parent.islands is not None:
-        return parent.islands.linear
+        return parent.islands.linear if parent.card.architecture.normal_class is None else None
     whole = len(without_end(parent.backbone)) == len(parent.backbone)
     return parent.head.linear if whole and isinstance(parent.head, SoftmaxHead) else None
 
@@ -90,9 +94,16 @@ def _without_islands(
 ) -> SmoothedClassifier:
     """Its `embed` gives the features of one noisy copy. A network that keeps its last layer keeps its size too."""
     voter, architecture = copy.deepcopy(without_end(parent.backbone)), parent.card.architecture
-    sigma, (_, height, width) = sigma_for(parent.card, radius), card.shape
-    features = parent.with_parts(backbone=voter).embed_all(torch.zeros(1, *card.shape)).shape[1]
+    sigma, (channels, height, width) = sigma_for(parent.card, radius), card.shape
     sides, network_sides = working_sides((height, width), sigma), (height, width)
+    if patches := architecture.patches:
+        voter.network, network_sides = voter.network.network, patches.sides
+        architecture = architecture.model_copy(update={"patches": None})
+        if patches.normal is not None:
+            listener.note(
+                "The hardened model goes by the whole image and not by its patches, so it misses more small faults."
+            )
+    features = parent.with_parts(backbone=voter).embed_all(torch.zeros(1, channels, *network_sides)).shape[1]
     too_large = max(sides) <= _TRANSFORMER_SIDE < min(network_sides)
     if refitted and too_large and (smaller := _fewer_patches(architecture, voter)):
         architecture, network_sides = smaller, (_TRANSFORMER_SIDE, _TRANSFORMER_SIDE)

@@ -20,9 +20,9 @@ from gaussviz.formats import floored, linf_levels
 from gaussviz.hardening.fitting import fit_hardened, sigma_for
 from gaussviz.hardening.images import hardening_data
 from gaussviz.hardening.progress import Progress
-from gaussviz.inference.calibration import inherited_settings, promise
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import images_of, keep_test_features, score_images
+from gaussviz.inference.promises import inherited_settings, promise
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models import voting
 from gaussviz.models.card import Card

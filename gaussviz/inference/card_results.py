@@ -7,9 +7,11 @@ from torch import Tensor
 
 from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import TrainingData
+from gaussviz.detectors.metrics import detection
 from gaussviz.formats import interval, listed, percent
 from gaussviz.inference.features import ScoredFeatures, logits_of, score_features, score_images
 from gaussviz.inference.label_errors import LIKELY_WRONG, doubts
+from gaussviz.inference.rough import settled
 from gaussviz.listener import Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
@@ -36,7 +38,9 @@ def held_out_results(model: Classifier, name: str, scored: ScoredFeatures) -> di
         "images": len(scored),
     }
     shares |= {"undecided": _share(scored.undecided)} if model.traits.smoothed else {}
-    if name == "test" and not model.card.model_labelled:
+    if len(model.classes) == 1:  # it is always the nearest
+        del shares[right]
+    elif name == "test" and not model.card.model_labelled:
         for label, (held, total, _) in zip(model.classes, scored.class_counts(), strict=True):
             shares |= {f"recall.{label}": held / total, f"images.{label}": total} if total else {}
     return {f"{name}_{key}": value for key, value in shares.items()}
@@ -58,13 +62,20 @@ def outlier_results(model: Classifier) -> dict[str, float]:
 def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Tensor, listener: Listener) -> None:
     """Record what it has seen and its results, given the held-out images' penultimate features; and note faults."""
     listener.stage("Measuring", 0)
+    validation, test = settled(model, validation, data.validation), settled(model, test, data.test)
     results = held_out_results(model, "validation", score_features(model, validation, data.validation.labels))
     tested = score_features(model, test, data.test.labels)
     results |= outlier_results(model) | held_out_results(model, "test", tested)
     results["test_commonest_class"] = int(data.test.labels.bincount().max()) / len(data.test)
     results["test_commonest_answer"] = int(tested.predicted.bincount().max()) / len(data.test)
     by_class = tested.labels.bincount((tested.predicted == tested.labels).float()) / tested.labels.bincount()
-    results |= {} if model.card.model_labelled else {"test_balanced_accuracy": float(by_class.nanmean())}
+    if len(model.classes) > 1 and not model.card.model_labelled:
+        results |= {"test_balanced_accuracy": float(by_class.nanmean())}
+    if data.faults:
+        listener.stage("Testing it on the faulty images", 0)
+        faults = score_images(model, data.faults.images)
+        results |= {"faults_rejected": _share(faults.outlier), "faults_images": len(faults)}
+        results["faults_auroc"] = detection(tested.score, faults.score).auroc
     if data.test_pool > len(data.test):
         results["test_pool"] = data.test_pool
     if data.test_copies:
@@ -76,6 +87,8 @@ def measure(model: Classifier, data: TrainingData, validation: Tensor, test: Ten
 
 
 def _classes_sentence(classes: tuple[str, ...]) -> str:
+    if len(classes) == 1:
+        return f"One class: {classes[0]}. Any image that is unlike it is rejected as an outlier."
     return f"{len(classes):,} classes: {listed(classes, _NAMED_CLASSES)}."
 
 
@@ -94,6 +107,18 @@ def _accuracy_sentence(card: Card) -> str:
     low, high = interval(right, total)
     figure = f"{percent(right, total)}, with a 95% interval of {low:.1%} to {high:.1%},"
     return f"Test accuracy {figure} on {count} images{pool}.{unseen}"
+
+
+def _fault_sentence(card: Card) -> str:
+    results = card.results
+    if "faults_rejected" not in results:
+        return "No faulty image was given, so nothing says how many it finds: `gaussviz evaluate --outliers` does."
+    count = int(results["faults_images"])
+    low, high = interval(found := round(results["faults_rejected"] * count), count)
+    return (
+        f"It finds {found:,} of {count:,} independent faulty test images ({listed(card.provenance.fault_kinds, 6)}), "
+        f"with a 95% interval of {low:.1%} to {high:.1%}. The AUROC is {results['faults_auroc']:.3f}."
+    )
 
 
 def _recall_sentences(card: Card) -> list[str]:
@@ -185,12 +210,15 @@ def _signs_of_learning(card: Card, data: TrainingData) -> list[str]:
 
 def _signs_of_wrong_labels(model: Classifier, data: TrainingData) -> list[str]:
     """Among the training images whose features the model keeps, where those came from a user's files."""
-    if not (model.reference and data.files) or model.card.model_labelled:
+    if not (model.reference and data.files) or model.card.model_labelled or len(model.classes) == 1:
         return []
     features, labels, groups = model.reference.features.float(), model.reference.labels, model.reference.groups
     logits = logits_of(model, score_features(model, features))
     count = int(
-        (doubts(features, labels, logits, torch.ones_like(labels).bool(), groups).suspicion >= LIKELY_WRONG).sum()
+        (
+            doubts(model.embedding(features), labels, logits, torch.ones_like(labels).bool(), groups).suspicion
+            >= LIKELY_WRONG
+        ).sum()
     )
     if count < max(2, _NOISY * len(labels)):
         return []
@@ -204,7 +232,7 @@ def summary(card: Card) -> list[str]:
     """Of a model that `measure` has measured."""
     sentences = [
         _classes_sentence(card.classes),
-        _accuracy_sentence(card),
+        _accuracy_sentence(card) if len(card.classes) > 1 else _fault_sentence(card),
         *_recall_sentences(card),
         *_rejection_sentences(card),
     ]

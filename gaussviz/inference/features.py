@@ -12,6 +12,7 @@ from gaussviz.detectors import build_detector
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.errors import InputError
+from gaussviz.inference.rough import rough_trunk, settled
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.card import Card
@@ -65,7 +66,7 @@ class ScoredFeatures:
         return list(zip(*(column.bincount(minlength=classes).tolist() for column in columns), strict=True))
 
     def most_confused(self) -> tuple[int, int]:
-        """Where none are confused, the two commonest classes."""
+        """Where none are confused, the two commonest classes. A lone class stands for both."""
         confusions = self.confusions().double()
         sizes = confusions.sum(dim=1) / (2 * len(self) + 1)
         both_ways = (confusions + confusions.T + 1 + sizes + sizes[:, None]).triu(1)
@@ -90,7 +91,7 @@ def scores_by(detector: Detector, scored: ScoredFeatures) -> Tensor:
 
 
 def score_images(model: Classifier, images: Tensor | Split, labels: Tensor | None = None) -> ScoredFeatures:
-    return score_features(model, model.trunk.embed_all(images), labels)
+    return score_features(model, settled(model, rough_trunk(model, len(images)).embed_all(images), images), labels)
 
 
 @torch.no_grad()
@@ -128,11 +129,11 @@ def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
 
 
 def extract_features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:
-    """The penultimate features (N, d) on the CPU, with progress under this title."""
-    parts: list[Tensor] = []
+    """The penultimate features (N, d) on the CPU, with progress under this title. A verdict needs them `settled`."""
+    trunk, parts = rough_trunk(model, len(images)), list[Tensor]()
     for batch in images.batches(model.batch, model.device):
         listener.stage(title, len(parts) * model.batch / max(len(images), 1))
-        parts.append(model.trunk.embed_all(batch.images).cpu())
+        parts.append(trunk.embed_all(batch.images).cpu())
     return torch.cat(parts)
 
 
@@ -155,13 +156,13 @@ def score_image_set(
     code = behaviour(model)
     for each in () if renew and images else _same_features(model, weights_hash):
         if stored := derived.read_features(each, images.key if images else key, images, code):
-            return score_features(model, *stored)
+            return score_features(model, settled(model, stored[0], images.images) if images else stored[0], stored[1])
     if images is None:
         return score_features(model, torch.zeros(0, model.penultimate_dim))
     features = extract_features(model, images.images, f"Placing {images.title}", listener)
     if store and model.card.preparation == "photo":
         derived.write_features(weights_hash, images, features, code)
-    return score_features(model, features, images.images.labels)
+    return score_features(model, settled(model, features, images.images), images.images.labels)
 
 
 def keep_test_features(model: Classifier, penultimate: Tensor) -> None:
@@ -187,6 +188,7 @@ def centroid_agreement(model: Classifier, scored: ScoredFeatures) -> int | None:
 def usual_outlier_sets(card: Card) -> dict[str, str]:
     """Their keys by their part, whether or not they are on this computer."""
     listed = DATA_SETS[card.data].outliers if card.data in DATA_SETS else {}
+    listed = {"other": builtin.faults_key(card.data)} if card.provenance.fault_kinds else listed
     return {"other": STAND_IN} | listed | {"noise": "noise"}
 
 

@@ -88,8 +88,8 @@ class Verdicts:
         return self.proof.headline(bool(self.outlier[index]), index)
 
     def top_two(self) -> tuple[int, int]:
-        """The first image's nearest class and its nearest rival."""
-        first, second = self.log_confidences[0].topk(2).indices.tolist()
+        """The first image's nearest class and its nearest rival. A lone class stands for both."""
+        first, second, *_ = 2 * self.log_confidences[0].argsort(descending=True, stable=True)[:2].tolist()
         return first, second
 
     def presumed_labels(self, truth: int | None = None) -> Tensor:
@@ -143,7 +143,7 @@ class Predictor(Prover):
     def _is_large(self) -> bool:
         """Float64 would take seconds, so a verdict is in float32 and only its proof is not."""
         _, height, width = self.model.card.shape
-        return self.network is not None and height * width > _MOST_EXACT_PIXELS
+        return self.network is not None and (height * width > _MOST_EXACT_PIXELS or not self.is_exact)
 
     @cached_property
     def has_quick_proof(self) -> bool:
@@ -193,7 +193,9 @@ class Predictor(Prover):
             None if distances is None else distances.cpu(),
             self.model.is_outlier(log_confidences).cpu(),
             self.end.split_votes(penultimate)[1].cpu(),
-            None if self.end.islands is None else self.end.logits(penultimate).softmax(dim=1).amax(dim=1).cpu(),
+            None
+            if self.end.islands is None or len(self.model.classes) == 1
+            else self.end.logits(penultimate).softmax(dim=1).amax(dim=1).cpu(),
             self._proving(images, penultimate),
             self.model.traits.smoothed,
         )

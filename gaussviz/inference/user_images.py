@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -196,6 +197,20 @@ def images_to_test(model: Classifier, data: DataSource | Tensor | None, listener
     source, title, split = held_out_part(open_source(data, listener))
     given = read_for(model, source, title, _outputs(model.card, source, listener), listener)
     return independent(unseen(model, given, split=split), own_test_hashes(model))
+
+
+def apart_from_faults(model: Classifier, data: Any, listener: Listener) -> tuple[Any, FolderScan | None]:
+    """For a model of one class, whose test folder may hold other kinds: its own class, and those if any."""
+    if data is None or len(model.classes) > 1 or not isinstance(source := open_source(data, listener), FolderScan):
+        return data, None
+    if len(source.classes) < 2:
+        return replace(source, classes=model.classes), None
+    own = known_outputs(model.card, source, listener) == 0
+    good = [item._replace(label=0) for item in source.items if own[item.label]]
+    faulty = [item for item in source.items if not own[item.label]]
+    return replace(source, classes=model.classes, items=good, empty=frozenset()), replace(
+        source, items=faulty
+    ) if faulty else None
 
 
 def held_out_part(source: Source) -> tuple[Source, str, bool]:

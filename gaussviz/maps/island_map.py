@@ -142,6 +142,8 @@ def island_map(model: Classifier, pair: tuple[int, int] | None = None, around: T
     """
     if not isinstance(model, Classifier):
         raise InputError("A map needs a gaussviz model: `gaussviz.adopt` makes one of your network.")
+    if len(model.classes) == 1:
+        raise InputError("This map is of two classes, and the model has one: `gaussviz.archipelago` draws that.")
     familiar = score_set(model, model.weights_hash(), model.card.data)
     first, second = (
         familiar.most_confused() if pair is None else check_classes(model, torch.tensor(pair), 2, "pair", 0).tolist()

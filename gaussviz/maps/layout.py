@@ -42,6 +42,7 @@ class Layout:
         self.centres, self.radii = torch.from_numpy(centres), torch.from_numpy(radii)
         reach = (np.abs(centres) + radii[:, None]).max(axis=0)
         self.corner = reach + (0.5 + 0.04 * reach.max() if self.has_sea else 0.5)
+        self.corner = self.corner * ([2.2, 1.35] if len(radii) == 1 else 1)  # a lone island needs a sea round it
         self._walls = None if self.has_sea else _walls(scenery.territories(centres, self.corner), centres)
         features, scores = _finite(features), scores.cpu()
         ashore = self._accepted(scores)

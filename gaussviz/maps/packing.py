@@ -23,7 +23,8 @@ def affinities(log_confidences: Tensor, labels: Tensor, prototypes: Tensor) -> n
 
     Mistakes count most, then second choices, and then the likeness of `prototypes` (c, d), which needs no images.
     """
-    classes = len(prototypes)
+    if (classes := len(prototypes)) == 1:
+        return np.zeros((1, 1))
     rivals = log_confidences.scatter(1, labels[:, None], -math.inf).argmax(dim=1)
     votes = 0.05 + (log_confidences.argmax(dim=1) != labels)
     confused = torch.zeros(classes, classes).index_put_((labels, rivals), votes, accumulate=True)
@@ -108,6 +109,8 @@ def _parted(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
 
 def pack(affinity: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """The centres (c, 2) of discs with these radii (c,), round the origin."""
+    if len(radii) == 1:
+        return np.zeros((1, 2))
     sites, rng = _sites(len(radii)), np.random.default_rng(0)
     apart = np.sqrt(cdist(sites, sites)).astype(np.float32)  # concave, so that a neighbour is worth most
     starts = [_first_guess(affinity, sites), *(rng.permutation(len(radii)) for _ in range(12 * (len(radii) < 30)))]

@@ -138,4 +138,6 @@ def build_backbone(shape: Shape, architecture: Architecture, network: nn.Module 
     """`network` stands in for a foreign one that would otherwise be built by its name."""
     if architecture.backbone in BACKBONES:
         return BACKBONES[architecture.backbone].build(shape, architecture)
-    return foreign_backbone(architecture, library_of(architecture).build(architecture) if network is None else network)
+    network = library_of(architecture).build(architecture) if network is None else network
+    reference = architecture.reference and build_backbone(shape, architecture.reference, None)[0]
+    return foreign_backbone(architecture, network, reference)

@@ -51,6 +51,15 @@ class Hardening(Record):
     features: PositiveInt  # the length of its penultimate features
 
 
+class Patches(Record):
+    """A frozen transformer keeps some patches of its training images, and measures how far a new one is from them."""
+
+    sides: tuple[_Side, _Side]  # at which it sees an image: whole numbers of patches
+    block: NonNegativeInt  # whose output describes a patch
+    rows: PositiveInt = 1  # of the bank
+    normal: NonNegativeInt | None = None  # the bank has this class alone, and the strangest patches count in a verdict
+
+
 class Architecture(Record):
     backbone: str  # a key of BACKBONES or, for a foreign network, of LIBRARIES
     head: Literal["softmax", "gauss", "duq", "ddu"]
@@ -74,6 +83,24 @@ class Architecture(Record):
     islands: IslandSizes | None = None  # islands were fitted to its features, and d is c + 1
     lifted: bool = False  # adopted in format 2, where d is one more than the network's features
     hardening: Hardening | None = None
+    patches: Patches | None = None
+    reference: "Architecture | None" = None  # a frozen backbone, which says how strange the image is
+    logits: NonNegativeInt = 0  # that the network gives beside such a backbone
+
+    @property
+    def normal_class(self) -> int | None:
+        """The class whose patches every image is compared with, where those count in a verdict."""
+        return self.patches.normal if self.patches else None
+
+    @property
+    def embedding_width(self) -> int:
+        """Of a foreign network: so many of its penultimate features, from the first, say what an image looks like."""
+        return (self.reference or self).widths[-1] * (1 if self.normal_class is None else 2)
+
+    @property
+    def penultimate_width(self) -> int:
+        """After the embedding come the network's logits, or the distance of the strangest patches, or nothing."""
+        return self.embedding_width + self.logits + (self.normal_class is not None)
 
 
 class Traits(Record):
@@ -112,7 +139,9 @@ class Provenance(Record):
     calibrated: dict[str, float] = {}  # how the shore was last moved
     earlier_shores: tuple[EarlierShore, ...] = ()  # from the oldest
     lapsed_error: float | None = None  # the error rate that the model it was made from had promised
+    lapsed_miss: float | None = None  # likewise the share of misses
     added_classes: tuple[str, ...] = ()
+    fault_kinds: tuple[str, ...] = ()  # of a model of one class: the others in its test split, which are its outliers
     interval: dict[str, Any] | None = None  # the settings of interval training, which builds it for L∞
     published_sha256: str | None = None  # of the downloaded weights that shipped islands were fitted to
 
@@ -126,7 +155,7 @@ class Card(Record):
     data: str
     title: str | None = None  # of data that is not one of the named sets
     method: str
-    classes: Annotated[tuple[str, ...], Field(min_length=2)]
+    classes: Annotated[tuple[str, ...], Field(min_length=1)]
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]  # C, H, W
     preparation: Preparation
     # How much of a photo's shorter side is kept, or the resize and crop of the library that trained the network.

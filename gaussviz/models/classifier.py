@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
@@ -15,10 +16,12 @@ from gaussviz.errors import InputError
 from gaussviz.models.backbones import build_backbone, traits_of
 from gaussviz.models.card import Card
 from gaussviz.models.hashing import tensors_hash
-from gaussviz.models.heads import HEADS, Head, by_rows
+from gaussviz.models.heads import HEADS, Head, SoftmaxHead, by_rows
 from gaussviz.models.island_features import IslandFeatures
 from gaussviz.models.layers import Normalise
 from gaussviz.models.noise import Noise
+from gaussviz.models.paired import Paired, logit_columns
+from gaussviz.models.patches import PatchReader
 from gaussviz.models.reference import Reference
 from gaussviz.models.seen import Seen
 
@@ -75,6 +78,45 @@ class Classifier(nn.Module):
     @property
     def penultimate_dim(self) -> int:
         return self.card.architecture.dim if (islands := self.islands) is None else islands.linear.in_features
+
+    def embedding(self, penultimate: Tensor) -> Tensor:
+        """Those of the penultimate features (..., d) in which like images lie near each other."""
+        architecture = self.card.architecture
+        whole = architecture.reference is None and architecture.normal_class is None
+        return penultimate[..., : self.penultimate_dim if whole else architecture.embedding_width]
+
+    @property
+    def patch_reader(self) -> PatchReader | None:
+        return next((layer for layer in self.backbone.modules() if isinstance(layer, PatchReader)), None)
+
+    def strangeness_maps(self, images: Tensor) -> Tensor | None:
+        """(N, H, W), where few familiar images reach 1 anywhere. None for a model that keeps no patches."""
+        if (reader := self.patch_reader) is None:
+            return None
+        inputs, network = self.normalise(images.to(self.normalise.mean)), self.backbone[0]
+        return reader.strangeness_map(network.renormalise(inputs) if isinstance(network, Paired) else inputs)
+
+    @property
+    def own_network(self) -> "Classifier | None":
+        """Of an adopted model with a reference: its network alone, as a softmax classifier.
+
+        None once an added class takes its logit from the reference.
+        """
+        pair, islands = self.backbone[0], self.islands
+        if not isinstance(pair, Paired) or islands is None:
+            return None
+        if not torch.equal(
+            islands.linear.weight, logit_columns(pair.linear.out_features, islands.embedding).to(self.device)
+        ):
+            return None
+        with torch.device("meta"):
+            head = SoftmaxHead(pair.linear.in_features, pair.linear.out_features)
+        head.linear = pair.linear
+        own = self.with_parts(backbone=nn.Sequential(OrderedDict(network=pair.network)), head=head)
+        plain = {"head": "softmax", "dim": head.linear.in_features, "islands": None, "reference": None, "logits": 0}
+        own.card = self.card.model_copy(update={"architecture": self.card.architecture.model_copy(update=plain)})
+        own.reference = None
+        return own
 
     def split_votes(self, found: Tensor) -> tuple[Tensor, Tensor]:
         """What the `trunk` gives, as the penultimate features (N, d) and whether each answer is undecided (N,)."""

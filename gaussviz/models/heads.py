@@ -23,7 +23,8 @@ class Head(nn.Module, ABC):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.classes, self.tau, self.log_tau = classes, 1 / classes, -math.log(classes)
+        rivals = max(classes, 2)  # a lone class has the sea for its rival
+        self.classes, self.tau, self.log_tau = classes, 1 / rivals, -math.log(rivals)
 
     @abstractmethod
     def scores(self, features: Tensor) -> Tensor:

@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaussviz.models.card import IslandSizes
+from gaussviz.models.card import Architecture, IslandSizes
 
 NEIGHBOURS = 3
-SIGNS = 3
+LOGIT, NEAR, SYNTHETIC, FURTHER = range(4)  # the columns of the signs of strangeness
 _RISE = 0.17  # makes h² a half at an excess of 1, where neighbouring islands would just touch
+_LEAST_AGREEMENT = 0.01  # so that the order of the classes always shows
 _TINY = 1e-12  # keeps the gradient of a distance finite at 0
 
 
@@ -26,53 +27,108 @@ class IslandFeatures(nn.Module):
     h grows with how strange the features are, and carries the point away from all centroids alike.
     """
 
-    unit: Tensor  # the length of a typical training image's features
-    bank: Tensor  # (n, d): training images' features, in that unit
-    outliers: Tensor  # (m, d): those of synthetic noise and flat colours
+    sign_count = 3
+    unit: Tensor  # the length of a typical training image's embedding
+    bank: Tensor  # (n, e): training images' embeddings, in that unit
+    outliers: Tensor  # (m, e): those of synthetic noise and flat colours
     coverage: Tensor  # up to 1: how well the bank covers its classes, and so how much its distances count
-    centre: Tensor  # (SIGNS,) and
-    spread: Tensor  # (SIGNS,): of familiar images that nothing was fitted to
+    centre: Tensor  # (signs,) and
+    spread: Tensor  # (signs,): of familiar images that nothing was fitted to
     held_out: Tensor  # those images' squared distances to their nearest centroids, from which any shore can be set
     temperature: Tensor  # the gap to the top logit at which a class's part of a is halved
     usual: Tensor  # the strangeness below which h is nearly 0
     strange: Tensor  # the strangeness at which h alone takes an image to the shore
 
-    def __init__(self, width: int, classes: int, sizes: IslandSizes) -> None:
+    def __init__(self, width: int, classes: int, sizes: IslandSizes, embedding: int | None = None) -> None:
+        """Distances are measured in the first `embedding` features, by default in all."""
         super().__init__()
-        self.linear = nn.Linear(width, classes)
+        self.linear, self.embedding = nn.Linear(width, classes), embedding or width
         for name in ("bank", "outliers"):
-            self.register_buffer(name, torch.zeros(getattr(sizes, name), width))
+            self.register_buffer(name, torch.zeros(getattr(sizes, name), self.embedding))
         self.register_buffer("held_out", torch.zeros(sizes.held_out))
-        self.register_buffer("centre", torch.zeros(SIGNS))
-        self.register_buffer("spread", torch.ones(SIGNS))
+        self.register_buffer("centre", torch.zeros(self.sign_count))
+        self.register_buffer("spread", torch.ones(self.sign_count))
         for name in ("unit", "coverage", "temperature", "usual", "strange"):
             self.register_buffer(name, torch.tensor(1.0))
 
     def signs(self, features: Tensor, logits: Tensor) -> Tensor:
-        """(N, SIGNS), each higher for a stranger image.
+        """(N, signs), each higher for a stranger image.
 
         They are −max-logit, the distance to the nearest training images with all features at length 1, and how many
         times nearer a synthetic outlier is than any training image.
         """
+        features = features[:, : self.embedding]
         near = _distances(F.normalize(features, dim=1), F.normalize(self.bank, dim=1), NEIGHBOURS).mean(dim=1)
         familiar, synthetic = (_distances(features / self.unit, among)[:, 0] for among in (self.bank, self.outliers))
         return torch.stack([-logits.amax(dim=1), near, familiar / (synthetic + 1e-3)], dim=1)
 
     def strangeness(self, signs: Tensor) -> Tensor:
         """(N,). Each term is nearly 0 for a familiar image, so that no sign can outvote another's alarm."""
-        logit, near, synthetic = ((signs - self.centre) / self.spread).unbind(dim=1)
+        logit, near, synthetic = ((signs - self.centre) / self.spread)[:, :FURTHER].unbind(dim=1)
         return 0.7 * F.softplus(logit - 1) + self.coverage * F.softplus(near) + F.softplus(2 * (synthetic - 2))
 
-    def votes(self, logits: Tensor) -> Tensor:
+    def gaps(self, logits: Tensor, signs: Tensor) -> Tensor:
+        """(N, c): how far each class is behind the first."""
+        return logits.amax(dim=1, keepdim=True) - logits
+
+    def votes(self, gaps: Tensor) -> Tensor:
         """a (N, c). A softmax in its place would saturate, and hide from an attack which class is next."""
-        return F.normalize(1 / (1 + (logits.amax(dim=1, keepdim=True) - logits) / self.temperature), dim=1)
+        return F.normalize(1 / (1 + gaps / self.temperature), dim=1)
 
     def place(self, logits: Tensor, signs: Tensor) -> Tensor:
         """Far out, h grows only as a logarithm, so that float32 still tells the classes apart there."""
         excess = (self.strangeness(signs) - self.usual) / (self.strange - self.usual)
         h = 2 * (_RISE * F.softplus(2 * excess)).asinh()
-        return torch.cat([self.votes(logits), h[:, None]], dim=1)
+        return torch.cat([self.votes(self.gaps(logits, signs)), h[:, None]], dim=1)
 
     def forward(self, features: Tensor) -> Tensor:
         logits = self.linear(features)
         return self.place(logits, self.signs(features, logits))
+
+
+class PatchIslands(IslandFeatures):
+    """The last feature is how strange an image's strangest patches are. It counts against the `normal` class alone.
+
+    Another class is expected to have such patches: they are the defects that it is named after.
+    """
+
+    sign_count, normal = 4, 0
+
+    def signs(self, features: Tensor, logits: Tensor) -> Tensor:
+        patches = features[:, -1] * logits.softmax(dim=1)[:, self.normal]
+        return torch.cat([super().signs(features, logits), patches[:, None]], dim=1)
+
+    def strangeness(self, signs: Tensor) -> Tensor:
+        return super().strangeness(signs) + F.softplus(((signs - self.centre) / self.spread)[:, FURTHER])
+
+
+class PairedIslands(IslandFeatures):
+    """The embedding is a frozen backbone's, and a linear `probe` on it gives a second opinion of the class.
+
+    The further sign is the chance that the two agree. Where that is small, every class draws near to the first.
+    """
+
+    sign_count = 4
+
+    def __init__(self, width: int, classes: int, sizes: IslandSizes, embedding: int) -> None:
+        super().__init__(width, classes, sizes, embedding)
+        self.probe = nn.Linear(embedding, classes)
+
+    def signs(self, features: Tensor, logits: Tensor) -> Tensor:
+        opinion = self.probe(features[:, : self.embedding])
+        agreement = (opinion.softmax(dim=1) * logits.softmax(dim=1)).sum(dim=1, keepdim=True)
+        return torch.cat([super().signs(features, opinion), agreement], dim=1)
+
+    def gaps(self, logits: Tensor, signs: Tensor) -> Tensor:
+        return super().gaps(logits, signs) * (signs[:, FURTHER:] + _LEAST_AGREEMENT)
+
+
+def island_layer(architecture: Architecture, width: int, classes: int, sizes: IslandSizes) -> IslandFeatures:
+    """Of the kind that suits the architecture's penultimate features, of which there are `width`."""
+    if architecture.reference:
+        return PairedIslands(width, classes, sizes, architecture.embedding_width)
+    if architecture.normal_class is None:
+        return IslandFeatures(width, classes, sizes)
+    layer = PatchIslands(width, classes, sizes, architecture.embedding_width)
+    layer.normal = architecture.normal_class
+    return layer

@@ -12,7 +12,7 @@ from gaussviz.models.backbones import build_backbone, traits_of, without_end
 from gaussviz.models.card import Card, Hardening
 from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.denoiser import Denoiser
-from gaussviz.models.island_features import IslandFeatures
+from gaussviz.models.island_features import island_layer
 from gaussviz.models.noise import Noise, generator_for
 
 _WITH_GRADIENT = 5  # copies; the gradient of one alone would lead an attack astray
@@ -54,7 +54,7 @@ class SmoothedClassifier(Classifier):
         self.voter: nn.Module = voter
         layers = OrderedDict[str, nn.Module](network=nn.Identity())
         if sizes := card.architecture.islands:
-            layers["islands"] = IslandFeatures(hardening.features, len(card.classes), sizes)
+            layers["islands"] = island_layer(card.architecture, hardening.features, len(card.classes), sizes)
         self._judges = (layers.get("islands"),)  # no submodule: the `trunk` gives no φ, and must still take the vote
         return nn.Sequential(layers)
 

@@ -6,30 +6,26 @@ import unicodedata
 from functools import cache
 from importlib.resources import files
 
-import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from gaussviz.data.prepare import to_picture
 from gaussviz.exploration.explain import Explanation
+from gaussviz.inference.patch_maps import PINK, lit
 
 _SIDE, _SMALL, _GAP, _LINE = 256, 120, 16, 26
-_TEAL, _PINK = (0.06, 0.85, 0.75), (1.0, 0.27, 0.55)
-
-
-def _lit(image: Tensor, evidence: Tensor, tint: tuple[float, float, float]) -> Tensor:
-    """(3, H, W): dim and grey, but bright and tinted where the evidence lies."""
-    strength = (evidence / evidence.quantile(0.97).clamp(min=0.05)).clamp(0, 1)
-    dim, bright = 0.4 * image.mean(dim=0), 0.55 * image + 0.45 * torch.tensor(tint).view(3, 1, 1)
-    return dim + strength * (bright - dim)
+_TEAL = (0.06, 0.85, 0.75)
 
 
 def evidence_pictures(explanation: Explanation) -> dict[str, Tensor]:
-    """By their captions."""
-    return {
-        f"Evidence for {explanation.label}": _lit(explanation.image, explanation.class_map, _TEAL),
-        "What is strangest in it": _lit(explanation.image, explanation.strangeness_map, _PINK),
-    }
+    """By their captions. A lone class needs no evidence."""
+    pictures, evidence = {}, explanation.class_map
+    if explanation.runner_up is not None:
+        strength = evidence / evidence.quantile(0.97).clamp(min=0.05)
+        pictures[f"Evidence for {explanation.label}"] = lit(explanation.image, strength, _TEAL)
+    if explanation.strangeness_map is not None:
+        pictures["What is strangest in it"] = lit(explanation.image, explanation.strangeness_map, PINK)
+    return pictures
 
 
 @cache

@@ -96,6 +96,14 @@ def _samples(data: TrainingData) -> Iterator[_Kept]:
     yield _Kept(_thumbnails(data), None)
     if isinstance(data, AddedData) and data.added:
         yield _Kept(ImageSet(_added_key(described.data), "", described.classes, Split.of(*_stored(data.added))), None)
+    if faults := data.faults:
+        key, kept = (
+            builtin.faults_key(described.data),
+            faults.images.part(slice(SAMPLE_BYTES // data.test.pixels[0].nbytes)),
+        )
+        yield _Kept(
+            ImageSet(key, builtin.title(key), faults.classes, Split.of(*_stored(kept)), faults.files[: len(kept)]), None
+        )
     for key, split in ((described.data, data.test), (validation_key(described.data), data.validation)):
         if not split:
             continue
@@ -149,7 +157,7 @@ def discard_samples(key: str) -> None:
     for cache_key in noted(key, "decoded"):
         forget_decoded(cache_key.decode())
     path = samples_path(key)
-    others = map(samples_path, (validation_key(key), _training_key(key), _added_key(key)))
+    others = map(samples_path, (validation_key(key), _training_key(key), _added_key(key), builtin.faults_key(key)))
     _read.cache_clear()  # which unmaps the files
     for file in (path, *others, *map(path.with_suffix, (".users", ".decoded", ".origins"))):
         with suppress(OSError):  # Windows keeps a file that is still mapped

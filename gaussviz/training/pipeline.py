@@ -1,5 +1,6 @@
 """Training and saving, from a recipe's name or a user's images."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ import torch
 from torch import Tensor
 
 from gaussviz.adoption import frozen
+from gaussviz.adoption.preprocessing import own_resize
 from gaussviz.data.images import Split, TrainingData
 from gaussviz.data.sets import DATA_SETS, training_data
 from gaussviz.data.sources import DataSource, Source, open_source
-from gaussviz.data.sources.splitting import folder_data
+from gaussviz.data.sources.pixel_cache import forget_decoded
+from gaussviz.data.sources.splitting import folder_data, has_one_class, reframed
 from gaussviz.errors import DATA, InputError, Setting
 from gaussviz.inference.card_results import measure
 from gaussviz.inference.features import keep_test_features
@@ -23,6 +26,7 @@ from gaussviz.store.runs import discard_progress, progress_file
 from gaussviz.store.user_models import save_model
 from gaussviz.training import distributed, folder_recipe
 from gaussviz.training.folder_recipe import TrainOptions
+from gaussviz.training.framing import framings, note_shrinking
 from gaussviz.training.loop import train
 from gaussviz.training.recipes import Recipe, recipe
 from gaussviz.training.resume import check_progress
@@ -70,7 +74,7 @@ class TrainingRequest:
     def __post_init__(self) -> None:
         if self.recipe is None and self.data is None:
             raise InputError("Name a recipe, such as mnist-gauss, or give your own images with ", DATA, ".")
-        if self.options.size and self.data is None:
+        if (self.options.size or self.options.resize) and self.data is None:
             raise InputError("A recipe has its own size; that option is for ", DATA, ".")
         if (self.options.dim or 0) > _MOST_FEATURES:
             raise InputError(f"The number of features can be at most {_MOST_FEATURES:,}.")
@@ -93,7 +97,7 @@ def _recipe_and_data(
         return folder_recipe.for_folder(source, request.options, listener, **request.changes)
     named = request.named(request.recipe)
     if source is not None:
-        return folder_recipe.on_folder(named, source, request.options.size, listener)
+        return folder_recipe.on_folder(named, source, request.options, listener)
     if named.data not in DATA_SETS:
         raise InputError(f"The recipe {request.recipe} needs its images: give them with ", DATA, ".")
     listener.stage(f"Opening {DATA_SETS[named.data].title}", 0)
@@ -101,17 +105,30 @@ def _recipe_and_data(
 
 
 def _frozen(
-    request: TrainingRequest, source: Source, backbone: Pretrained, side: int, device: torch.device, listener: Listener
+    request: TrainingRequest, source: Source, backbone: Pretrained, device: torch.device, listener: Listener
 ) -> tuple[Classifier, Tensor, TrainingData]:
     listener.stage(f"Opening {backbone.title}, which is downloaded once ({backbone.megabytes} MB)", 0)
+    options, alone = request.options, has_one_class(source)
+    first, *others = framings(backbone, source, options.sides, options.resize, one_class=alone)
     try:
-        network = frozen.download_backbone(backbone, side)
+        frozen.download_backbone(backbone.architecture(first.sides, patches=True))
     except InputError as error:
         remedy = Setting("backbone", "compact")
         raise InputError(f"{str(error).rstrip('.')}; ", remedy, " trains without a download.") from error
-    data = folder_data(source, (3, side, side), 1.0, listener)
+    made = [folder_data(source, (3, *first.sides), own_resize(first.resize), listener)]
+
+    def framed() -> Iterator[TrainingData]:
+        yield made[0]
+        for sides, resize in others:
+            made.append(reframed(made[0], source, (3, *sides), own_resize(resize), listener))
+            yield made[-1]
+
     settings: dict[str, Any] = {"flip": bool(request.flip), "noise": request.noise or 0, "seed": request.seed or 0}
-    return *frozen.train_frozen(backbone, network, data, device, listener, **settings), data
+    model, test, data = frozen.train_frozen(backbone, framed(), device, listener, **settings)
+    for unused in (each for each in made[1:] if each is not data):
+        forget_decoded(unused.cache_key)
+    note_shrinking(source, model.card.shape[1:], listener)
+    return model, test, data
 
 
 def train_and_save(
@@ -135,7 +152,7 @@ def train_and_save(
     if source is not None and pretrained:
         if not distributed.is_main():
             return None
-        model, test, data = _frozen(request, source, *pretrained, device, listener)
+        model, test, data = _frozen(request, source, pretrained, device, listener)
     else:
         chosen, data = _recipe_and_data(request, source, listener)
         check_progress(progress_file(path), chosen, restart)

@@ -21,7 +21,7 @@ from gaussviz.detectors.risk_control import lower_bound, promising_threshold
 from gaussviz.detectors.shore import conformal_threshold
 from gaussviz.evaluation.comparison import least_gain
 from gaussviz.formats import interval
-from gaussviz.inference.calibration import calibrate_error
+from gaussviz.inference.promises import calibrate_error
 from gaussviz.inference.user_images import independent
 from gaussviz.listener import SILENT
 from tests.helpers.standins import Heard

@@ -66,9 +66,9 @@ def test_figures_by_hand_for_a_model_that_is_only_in_memory(toy, models_folder):
         "l2.0.05": [1, 2, 0, 1],
         "l2.0.35": [0, 2, 1, 1],
     }
-    assert sorted(found.certificates.radii) == pytest.approx([0, 0, 0.21, 0.3], abs=0.01)  # one wrong, one rejected
+    assert sorted(found.certificates.radii) == pytest.approx([0, 0.1, 0.21, 0.3], abs=0.01)  # one is wrong
     assert found.certificates.median_radius == found.bounds["l2"].median_radius == 0
-    assert found.certificates.median_smallest_attack == pytest.approx(0.21, rel=0.01)
+    assert found.certificates.median_smallest_attack == pytest.approx(0.1, rel=0.01)
     assert {size: share.count for size, share in found.bounds["linf"].certified.items()} == {"0.05": 3, "0.1": 2}
     assert (found.outliers, found.damage, found.paper) == ({}, {}, None)
     assert list(models_folder.iterdir()) == []
@@ -87,7 +87,7 @@ def test_without_a_proof_the_smallest_attack_is_still_shown(toy):
     (row,) = STAGES["certificates"].table({"toy": gaussviz.evaluate(toy, POINTS, "certificates")}).rows
     assert list(row) == ["Median certified radius", "Median smallest attack"]
     proof, attack = (cell.text for cell in row.values())
-    assert (proof, float(attack)) == ("no proof", pytest.approx(0.21, rel=0.02))
+    assert (proof, float(attack)) == ("no proof", pytest.approx(0.1, rel=0.02))
 
 
 def test_damage_and_detectors_agree_with_the_public_calls(mine):

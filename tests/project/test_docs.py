@@ -16,7 +16,8 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import gaussviz
-from gaussviz.adoption.frozen import download_backbone, fit_linear
+from gaussviz.adoption.frozen import download_backbone
+from gaussviz.adoption.linear import fit_linear
 from gaussviz.filesystem import ROOT
 from gaussviz.inference.user_images import images_for
 from gaussviz.models.foreign.timm_library import Timm
@@ -124,7 +125,7 @@ def test_the_audit_page_takes_a_pth_file_and_real_photos_to_a_release(run, tmp_p
     network = torchvision.models.resnet18()
     try:
         network.load_state_dict(Timm().download(Timm().architecture("resnet18.a1_in1k")).state_dict())
-        download_backbone(PRETRAINED[USUAL], 112)
+        download_backbone(PRETRAINED[USUAL].architecture(112))
     except gaussviz.InputError:
         pytest.skip("The model hub cannot be reached")
     with torch.no_grad():

@@ -106,7 +106,7 @@ def test_what_is_made_from_a_model_and_what_is_found_with_it(device, tmp_path, m
     assert (grown.device, grown.card.results["added_held"] > 0.5) == (device, True)
     assert gaussviz.explore(model, yellow).drifted
     assert len(gaussviz.compare(model, grown, fresh).pairs) == 36
-    assert "<svg" in gaussviz.archipelago(grown)._repr_html_()
+    assert "<svg" in gaussviz.archipelago(grown)._repr_svg_()
     hard = gaussviz.harden(grown, radius=0.1)
     images = images_for(hard, fresh / "red", labelled=False).images.take(slice(2)).images
     assert (hard.device, gaussviz.predict(hard, images).label.tolist()) == (device, [2, 2])

@@ -15,9 +15,10 @@ import gaussviz
 from gaussviz.data.sources import pixel_cache
 from gaussviz.evaluation.comparison import compare
 from gaussviz.evaluation.mistakes import corrected_table, mistakes_in
-from gaussviz.inference.calibration import calibrate, calibrate_error, promise
+from gaussviz.inference.calibration import calibrate
 from gaussviz.inference.features import familiar_images
 from gaussviz.inference.own_files import own_files
+from gaussviz.inference.promises import calibrate_error, promise
 from gaussviz.inference.user_images import images_for
 from gaussviz.jobs import control
 from gaussviz.listener import SILENT

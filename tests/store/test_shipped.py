@@ -109,7 +109,7 @@ def test_accuracy_recipe_and_stored_results(name, request):
     sample = test.take(slice(count))
     proof = gaussviz.certify(model, sample.images)
     best = torch.tensor(stored.certificates.radii[:count])
-    quick = (proof.radius * (proof.label == sample.labels) * ~scored.outlier[:count])[: len(best)].float()
+    quick = (proof.radius * (proof.label == sample.labels))[: len(best)].float()
     assert (best >= quick - 2e-6).all()
     assert stored.certificates.radius.proof == "best" or torch.allclose(best, quick, atol=2e-6)
 

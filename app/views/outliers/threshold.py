@@ -18,7 +18,7 @@ from gaussviz.detectors.metrics import Histogram
 from gaussviz.detectors.risk_control import risk_curve
 from gaussviz.errors import Message
 from gaussviz.evaluation.separation import Separation
-from gaussviz.inference import calibration
+from gaussviz.inference import calibration, promises
 from gaussviz.inference.outliers_caught import caught_sentence, outliers_caught
 from gaussviz.maps import filters
 from gaussviz.models.classifier import Classifier
@@ -156,7 +156,7 @@ def error_rate(model: Model) -> None:
 def _promise_form(model: Model) -> None:
     def move(now: Classifier) -> calibration.Calibration:
         data = st.session_state["promise_data"].strip() or None
-        return calibration.calibrate_error(now, st.session_state["promise_error"] / 100, data)
+        return promises.calibrate_error(now, st.session_state["promise_error"] / 100, data)
 
     with st.form("promise", border=False):
         st.number_input("At most so many errors, in %", 0.01, 50.0, 2.0, 0.5, key="promise_error")

@@ -90,6 +90,8 @@ class LibraryTransform(BaseModel):
         if self.crop_mode == "border" and self.library != "timm":
             picture = _middle(picture, tuple(min(side, min(size) * min(picture.size)) for side in picture.size))
             return ImageOps.pad(picture, size, Image.Resampling[self.interpolation.upper()], self.fill)
+        if self.library == "gaussviz":
+            return picture.resize(size, Image.Resampling[self.interpolation.upper()])
         if self.crop_mode != "squash":
             picture = _middle(picture, tuple(min(side, _LONGEST * min(picture.size)) for side in picture.size))
         return self._by_timm(picture, size) if self.library == "timm" else self._by_torchvision(picture, size)
@@ -138,8 +140,10 @@ def follows_profiles(crop: Crop) -> bool:
 
 
 def library_transform(crop: Crop) -> LibraryTransform | None:
-    """None where the crop is our own."""
-    return crop if isinstance(crop, LibraryTransform) and not follows_profiles(crop) else None
+    """None for our own crop to the centre."""
+    if not isinstance(crop, LibraryTransform) or (follows_profiles(crop) and crop.crop_mode == "center"):
+        return None
+    return crop
 
 
 class Levels(NamedTuple):

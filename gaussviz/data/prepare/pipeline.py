@@ -104,7 +104,7 @@ _KEPT_FOR_A_LIBRARY = 16_000_000  # so that up to four times as many pixels reac
 
 def kept_pixels(crop: Crop) -> int:
     """How far decoding may reduce a picture that is cropped in this way."""
-    return _KEPT_FOR_A_LIBRARY if library_transform(crop) else KEPT_PIXELS
+    return _KEPT_FOR_A_LIBRARY if library_transform(crop) and not follows_profiles(crop) else KEPT_PIXELS
 
 
 def decode_for(content: bytes, crop: Crop, sample_range: SampleRange | None = None) -> Image.Image:
@@ -124,7 +124,8 @@ def cropped(picture: Image.Image, size: tuple[int, int], crop: Crop = 1) -> tupl
     if theirs := library_transform(crop):
         result, library = theirs.apply(picture.convert("RGB"), size), theirs.library.removesuffix("-pil")
         unchanged, verb = picture.size == size and theirs.crop_pct == 1, _VERBS[theirs.crop_mode]
-        return result, [] if unchanged else [f"{verb} it to {size[0]} × {size[1]} as {library} does"]
+        whose = "" if follows_profiles(crop) else f" as {library} does"
+        return result, [] if unchanged else [f"{verb} it to {size[0]} × {size[1]}{whose}"]
     if picture.size == size:
         return picture, []
     share = crop.crop_pct if isinstance(crop, LibraryTransform) else crop

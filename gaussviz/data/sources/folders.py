@@ -101,6 +101,8 @@ def scan_folder(folder: str | Path, listener: Listener) -> FolderScan:
     annotations = _photos_under(root, listener)[1]
     folders, items, stray = class_folders(root, listener), [], 0
     names = _class_names(folders)
+    if len(set(names.values())) == 1:  # the other kinds in its test split are its faults
+        names = {path.name: readable_name(path.name) for path, _ in sorted(folders)} | names
     labels = {name: label for label, name in enumerate(dict.fromkeys(names.values()))}
     for found in folders:
         path = found.path

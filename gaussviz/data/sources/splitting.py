@@ -14,6 +14,7 @@ from gaussviz.data.images import (
     UNGROUPED,
     VALIDATION_SHARE,
     Description,
+    ImageSet,
     Split,
     TrainingData,
     first_of_each,
@@ -29,7 +30,7 @@ from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role, split_name
 from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
 from gaussviz.errors import InputError, Setting
-from gaussviz.listener import QUIET, Listener
+from gaussviz.listener import QUIET, Listener, Progress
 
 TEST_SHARE = 1 / 6
 FEW = 5  # images, below which a class is pointed out
@@ -144,20 +145,65 @@ def description(source: Source, classes: tuple[str, ...], shape: Shape, crop: Cr
     return Description(slug(title_of(source)), classes, shape, "photo", crop, title_of(source))
 
 
-def _too_few_classes(source: Source) -> InputError:
-    if isinstance(source, FolderScan) and source.table is None:
-        return InputError(
-            f"{readable_name(source.root)} needs a folder of images for each class, and two classes or more."
-        )
-    return InputError("Training needs images of two classes or more.")
+def trained_labels(source: Source) -> set[int] | None:
+    """Those that have training files. None for images in memory."""
+    return (
+        {item.label for item in source.items if item.role == Role.TRAINING} if isinstance(source, FolderScan) else None
+    )
+
+
+def has_one_class(source: Source) -> bool:
+    """Loose images are one. Any other class that is only in the test split is then a kind of fault."""
+    return len(source.classes) - len(source.empty) < 2 or len(trained_labels(source) or source.classes) == 1
+
+
+def _faults(found: PixelCache, others: Tensor, classes: tuple[str, ...]) -> ImageSet | None:
+    """A faulty part may well be a near copy of a good one. That makes it harder to find, so it stays."""
+    if not others.any():
+        return None
+    images = grouped(found.images.part(others).part(shuffled(int(others.sum()))))
+    images = images.part(first_of_each(images.groups))
+    kinds, labels = images.labels.unique(return_inverse=True)
+    names, files = tuple(classes[kind] for kind in kinds), tuple(found.files[row] for row in images.rows.tolist())
+    return ImageSet("", "", names, replace(images, labels=labels), files)
+
+
+def _one_class_data(source: Source, found: PixelCache, shape: Shape, crop: Crop, listener: Listener) -> TrainingData:
+    if not len(trained := found.images.labels[found.roles == Role.TRAINING]):
+        raise InputError("None of the training images can be read.")
+    own = found.images.labels == (label := int(trained[0]))
+    faults = _faults(found, ~own, source.classes)
+    name = source.classes[label] if source.classes else title_of(source)
+    good = replace(
+        found, images=replace(found.images.part(own), labels=0 * found.images.labels[own]), roles=found.roles[own]
+    )
+    data = divided(good, description(source, (name,), shape, crop), listener=listener)
+    key = data.description.data + (hashlib.sha256(ascii(faults.files).encode()).hexdigest()[:4] if faults else "")
+    return replace(data, description=replace(data.description, data=key), faults=faults)
+
+
+def reframed(data: TrainingData, source: Source, shape: Shape, crop: Crop, listener: Listener) -> TrainingData:
+    """The same splits and groups, of the same images at another size or crop."""
+    found = build_pixel_cache(source, shape, crop, Progress(listener), data.description.sample_range)
+    if len(found.images.pixels) != len(data.training.pixels):
+        raise InputError("The images changed while they were being read: run this again.")
+    start, _, digest = data.description.data.rpartition("-")
+    key = f"{start}-{hashlib.sha256((digest + found.digest).encode()).hexdigest()[:8]}"
+    training, validation, test = (
+        replace(part, pixels=found.images.pixels) for part in (data.training, data.validation, data.test)
+    )
+    described = replace(data.description, data=key, shape=shape, crop=crop)
+    return replace(
+        data, description=described, training=training, validation=validation, test=test, cache_key=found.cache_key
+    )
 
 
 def folder_data(source: Source, shape: Shape, crop: Crop, listener: Listener) -> TrainingData:
     """For training. A class of files without a readable training image is left out; labels from Python never move."""
-    if len(source.classes) < 2:
-        raise _too_few_classes(source)
     crop = own_crop(crop)
     found, of_files = build_pixel_cache(source, shape, crop, listener), isinstance(source, FolderScan)
+    if has_one_class(source):
+        return _one_class_data(source, found, shape, crop, listener)
     counts = found.images.labels[found.roles == Role.TRAINING].bincount(minlength=len(source.classes))
     for name, count in zip(source.classes, counts.tolist(), strict=True):
         if count == 0 and of_files:
@@ -167,7 +213,7 @@ def folder_data(source: Source, shape: Shape, crop: Crop, listener: Listener) ->
             listener.note(f"The class {name} has only {images}, too few to learn it well.")
     classes = tuple(name for name, count in zip(source.classes, counts, strict=True) if count)
     if len(classes) < 2:
-        raise _too_few_classes(source)
+        raise InputError("Only one of the classes has a training image that can be read.")
     if of_files:
         kept, numbers = counts[found.images.labels] > 0, (counts > 0).cumsum(dim=0) - 1
         renumbered = replace(found.images.part(kept), labels=numbers[found.images.labels[kept]])

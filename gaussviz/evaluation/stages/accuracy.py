@@ -22,7 +22,7 @@ from gaussviz.evaluation.tables import (
     share_cell,
     share_text,
 )
-from gaussviz.inference.features import ScoredFeatures, centroid_agreement, logits_of
+from gaussviz.inference.features import STAND_IN, ScoredFeatures, centroid_agreement, logits_of
 from gaussviz.inference.user_images import coverage_sentences
 from gaussviz.maps.projections import centroid_distances
 from gaussviz.models.card import Record
@@ -87,7 +87,14 @@ def _mistakes(context: Context, scored: ScoredFeatures) -> list[Example]:
     wrong = ((scored.predicted != scored.labels) & ~scored.outlier).nonzero()[:, 0]
     chosen = wrong[scored.confidence[wrong].argsort(descending=True, stable=True)[:_MISTAKES]]
     return [
-        example(index, context.test_set.files, image, int(scored.labels[index]), scored.log_confidences[index])
+        example(
+            context.model,
+            index,
+            context.test_set.files,
+            image,
+            int(scored.labels[index]),
+            scored.log_confidences[index],
+        )
         for index, image in zip(chosen.tolist(), context.test_set.images.take(chosen).images, strict=True)
     ]
 
@@ -113,6 +120,8 @@ def _measure(context: Context) -> AccuracyResult:
     )
     if not context.labelled:
         return unlabelled
+    if len(model.classes) == 1:  # it is always the nearest, which is no accuracy
+        return unlabelled.model_copy(update={"class_counts": scored.class_counts()})
     correct, own_error = scored.predicted == scored.labels, None
     if model.islands:
         own_error = calibration_error(logits_of(model, scored).softmax(dim=1).amax(dim=1), correct)
@@ -155,7 +164,7 @@ def accuracy_table(evaluations: Evaluations) -> Table:
                 "Mean confidence": f"{clean.mean_confidence:.3f}",
                 "Paper's confidence": optional(confidence, ".2f"),
                 "Calibration error": optional(clean.calibration_error, ".3f"),
-                "Of the network's probabilities": optional(clean.probability_calibration_error, ".3f"),
+                "Calibration error of the network's own softmax": optional(clean.probability_calibration_error, ".3f"),
             }
         )
     titles = " and ".join(dict.fromkeys(each.title for each in evaluations.values()))
@@ -190,6 +199,8 @@ def _finding(evaluation: Evaluation) -> Finding | None:
         return None
     images = f"{clean.rejected.total:,} test images of {evaluation.title}"
     left_out = "".join(f" {note}" for note in _notes(evaluation))
+    if len(evaluation.classes) == 1:
+        return Finding("False alarms", f"{share_text(clean.rejected)} rejected", f"That is of {images}.{left_out}")
     if clean.correct is None:
         sentence = f"That is of {images}. They have no true labels, so nothing says how often it is right.{left_out}"
         return Finding("Familiar images", f"{share_text(clean.rejected)} rejected", sentence)
@@ -208,6 +219,11 @@ def _figures(result: AccuracyResult, evaluation: Evaluation) -> Figures:
     for name, (right, *totals) in zip(evaluation.classes, result.class_counts, strict=False):
         for figure, total in zip(("recall", "precision"), totals, strict=True):
             yield f"{figure}.{name}", Share(count=right, total=total) if total else None
+        others = result.rejected.total - totals[0]
+        yield f"missed.{name}", Share(count=totals[1] - right, total=others) if others else None
+    for key, strange in evaluation.outliers.items() if len(evaluation.classes) == 1 else ():
+        passed = Share(count=strange.rejected.total - strange.rejected.count, total=strange.rejected.total)
+        yield f"missed.{evaluation.classes[0]}", None if key in ("noise", STAND_IN) else passed
     if result.calibration_error is not None:
         yield "calibration_error", Estimate(result.calibration_error, result.rejected.total)
 
@@ -223,7 +239,8 @@ STAGE = Stage(
     accuracy_table,
     further_tables=(recall_table,),
     figures=_figures,
-    shares=("accuracy", "accuracy_if_accepted", "rejected", "calibration_error", "recall", "precision"),
+    shares=("accuracy", "accuracy_if_accepted", "rejected", "calibration_error", "recall", "precision", "missed"),
+    needs=lambda model: ("outliers",) * (len(model.classes) == 1),
     gate_needs=("chance", "class_counts"),
     question="Accuracy",
     finding=_finding,

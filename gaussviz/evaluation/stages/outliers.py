@@ -8,21 +8,32 @@ import torch
 from torch import Tensor
 
 from gaussviz.data.builtin import FOLDERS, title
-from gaussviz.data.images import ImageSet, Split
+from gaussviz.data.images import NO_CLASS, ImageSet, Split
 from gaussviz.detectors import DETECTORS, OWN, build_detector, detectors_for
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.logits import has_rescaled_logits
 from gaussviz.detectors.metrics import detection
-from gaussviz.evaluation.context import Context
+from gaussviz.evaluation.context import Context, example
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
-from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Finding, Table, having, share_cell, share_text
+from gaussviz.evaluation.tables import (
+    SHARES,
+    Cell,
+    Evaluations,
+    Finding,
+    Gallery,
+    Table,
+    having,
+    share_cell,
+    share_text,
+)
 from gaussviz.inference.features import STAND_IN, ScoredFeatures, can_score_set, scores_by
 from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Card, Record
 from gaussviz.models.hashing import tensors_hash
-from gaussviz.results import Evaluation, Share
+from gaussviz.results import Evaluation, Example, Share
 
 OUTLIER_RADIUS = 0.5
+_MISSED = 12
 
 
 class Ranking(Record):
@@ -39,6 +50,7 @@ class OutlierResult(Ranking):
     confident: Share  # above 0.5
     mean_confidence: float
     certified: Share  # proven to stay outliers at L2 0.5
+    missed: list[Example] = []  # by a model of one class: those that it accepts most surely
 
 
 class DetectorsResult(Record):
@@ -62,7 +74,9 @@ def _certified(context: Context, strange: ScoredFeatures, images: Split) -> int:
     return int(torch.count_nonzero(prover.lipschitz_proof(images.part(hopeful)).outlier_radius > OUTLIER_RADIUS))
 
 
-def measure_outliers(context: Context, name: str, strange: ScoredFeatures, images: Split) -> OutlierResult:
+def measure_outliers(
+    context: Context, name: str, strange: ScoredFeatures, images: Split, files: tuple[str, ...] = ()
+) -> OutlierResult:
     return OutlierResult(
         title=name,
         **vars(_ranking(context.scored(context.data).score, strange.score)),
@@ -70,6 +84,18 @@ def measure_outliers(context: Context, name: str, strange: ScoredFeatures, image
         confident=Share.of(strange.confidence > 0.5),
         mean_confidence=float(strange.confidence.mean()),
         certified=Share(count=_certified(context, strange, images), total=len(strange)),
+        missed=[
+            example(
+                context.model,
+                row,
+                files,
+                images.take(slice(row, row + 1)).images[0],
+                NO_CLASS,
+                strange.log_confidences[row],
+            )
+            for row in strange.score.argsort()[: _MISSED * (len(context.model.classes) == 1)].tolist()
+            if not strange.outlier[row]
+        ],
     )
 
 
@@ -86,7 +112,7 @@ def _has_features(context: Context, key: str, images: ImageSet | None) -> bool:
 def tasks(context: Context) -> Iterator[Task]:
     def measure(found: ImageSet | None) -> OutlierResult:
         assert found
-        return measure_outliers(context, found.title, context.scored(found.key), found.images)
+        return measure_outliers(context, found.title, context.scored(found.key), found.images, found.files)
 
     for key, found in context.outlier_sets.items():
         possible = bool(found) and _has_features(context, context.data, context.test)
@@ -185,7 +211,11 @@ def _finding(evaluation: Evaluation) -> Finding | None:
 
 def _changes_with_the_shore(card: Card) -> bool:
     """A vote does. Fitted islands change their score only to promise an error rate."""
-    return is_smoothed(card) or not card.architecture.islands or any("error" in move for move in card.provenance.moves)
+    return (
+        is_smoothed(card)
+        or not card.architecture.islands
+        or any({"error", "miss"} & move.keys() for move in card.provenance.moves)
+    )
 
 
 def _figures(results: dict[str, OutlierResult], evaluation: Evaluation) -> Figures:
@@ -209,6 +239,10 @@ STAGE = Stage(
     shares=("auroc", "outliers_rejected"),
     question="Strange images",
     finding=_finding,
+    galleries=lambda evaluation: (
+        Gallery(f"{each.title} that it accepts", [("", one) for one in each.missed])
+        for each in evaluation.outliers.values()
+    ),
 )
 DETECTORS_STAGE = Stage(
     detector_tasks,

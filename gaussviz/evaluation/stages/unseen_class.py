@@ -56,7 +56,9 @@ STAGE = Stage(
     tasks,
     UnseenClassResult,
     _table,
-    applies=lambda model: can_leave_classes_out(model) and "error" not in model.card.provenance.calibrated,
+    applies=lambda model: (
+        can_leave_classes_out(model) and not {"error", "miss"} & model.card.provenance.calibrated.keys()
+    ),
     figures=lambda result, _: [("unseen_class_rejected", result.rejected)],
     shares=("unseen_class_rejected",),
 )

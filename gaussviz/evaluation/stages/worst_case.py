@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
+from torch import Tensor
+
 from gaussviz.attacks.base import parse_eps
 from gaussviz.attacks.defaults import sizes
 from gaussviz.attacks.geometry import BALLS
+from gaussviz.attacks.worst_case import worst_cases
 from gaussviz.errors import check_choice
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import GATED_OUTCOMES, Stage, Task, tallied
@@ -19,13 +22,14 @@ from gaussviz.evaluation.tables import (
     budget_text,
     having,
     noted,
+    share_cell,
     share_text,
     tally_cells,
     the_rest,
 )
 from gaussviz.formats import size_text
 from gaussviz.models.classifier import Classifier
-from gaussviz.results import AttackResult, Evaluation
+from gaussviz.results import AttackResult, Evaluation, Share
 
 _EXAMPLES = 4
 
@@ -38,8 +42,19 @@ def budget_name(norm: str, eps: float) -> str:
     return f"{norm}.{size_text(eps)}"
 
 
+def _own_answer_changed(context: Context, found: Tensor, norm: str, eps: float) -> Share | None:
+    """The reference rejects many attacked images, which says nothing of how robust the network itself is."""
+    if (own := context.model.own_network) is None:
+        return None
+    sample = context.sample
+    (worst,) = worst_cases(own, sample.images, sample.labels, norm, [eps], [found], thorough=context.thorough)
+    return Share.of(own.scores_all(own.embed_all(worst)).argmax(dim=1) != sample.labels)
+
+
 def _measure(context: Context, norm: str, eps: float) -> AttackResult:
-    return context.sample.score(worst_case_title(norm, eps), context.worst_case(norm, eps), BALLS[norm], eps, _EXAMPLES)
+    found = context.worst_case(norm, eps)
+    result = context.sample.score(worst_case_title(norm, eps), found, BALLS[norm], eps, _EXAMPLES)
+    return result.model_copy(update={"answer_changed": _own_answer_changed(context, found, norm, eps)})
 
 
 def tasks(context: Context) -> Iterator[Task]:
@@ -51,7 +66,12 @@ def tasks(context: Context) -> Iterator[Task]:
 
 def worst_case_table(evaluations: Evaluations, norm: str | None = None) -> Table:
     rows = (
-        {**start, "Budget": budget_text(run), **tally_cells(run)}
+        {
+            **start,
+            "Budget": budget_text(run),
+            **tally_cells(run),
+            "The network's own answer is wrong": share_cell(run.answer_changed),
+        }
         for start, _, results in having(evaluations, "worst-case")
         for run in results.values()
         if norm in (None, run.norm)
@@ -70,6 +90,8 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     assert run.norm
     budget = f"{BALLS[run.norm].symbol} {size_text(run.eps or 0)}"
     sentence = f"In the worst case found within {budget}: of {run.held.total:,} images, {the_rest(run)}."
+    if run.answer_changed:
+        sentence += f" Rejected or not, the network's own answer is wrong on {share_text(run.answer_changed)}."
     return Finding("Attacks", f"{share_text(run.held)} held at {budget}", sentence)
 
 

@@ -124,6 +124,10 @@ class Library(ABC):
         """Enough to build the network. Where its features end is filled in once it has run."""
         return Architecture(backbone=self.name, name=name, head="softmax", dim=1)
 
+    def sized(self, name: str, sides: tuple[int, int]) -> Architecture:
+        """Without its last layer, for images of this height and width."""
+        return self.architecture(name, sides[0], headless=True)
+
     def download(self, architecture: Architecture) -> nn.Module:
         """With its usual weights, which the library fetches once and keeps."""
         with downloading(f"{self.name}/{architecture.name}"):

@@ -110,6 +110,11 @@ class Timm(Library):
             super().architecture(name).model_copy(update={"headless": headless, "image_size": side if resized else 0})
         )
 
+    def sized(self, name: str, sides: tuple[int, int]) -> Architecture:
+        if sides[0] == sides[1] or not _settings(name).get("fixed_input_size"):
+            return super().sized(name, sides)
+        return self.architecture(name, headless=True).model_copy(update={"config": {"img_size": list(sides)}})
+
     def build(self, architecture: Architecture, *, pretrained: bool = False) -> nn.Module:
         import timm
 

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from gaussviz.models.card import Architecture
-from gaussviz.models.island_features import IslandFeatures
+from gaussviz.models.island_features import island_layer
 from gaussviz.models.layers import Lift
+from gaussviz.models.paired import Paired
+from gaussviz.models.patches import PatchReader
 
 _seen: ContextVar[list[Tensor]] = ContextVar("inputs of tapped layers")  # threads share a model
 
@@ -83,14 +85,19 @@ def trunk(architecture: Architecture, network: nn.Module) -> nn.Module:
     return network
 
 
-def foreign_backbone(architecture: Architecture, network: nn.Module) -> nn.Sequential:
+def foreign_backbone(architecture: Architecture, network: nn.Module, reference: nn.Module | None) -> nn.Sequential:
     """`network` is changed in place."""
     layers = OrderedDict[str, nn.Module]()
     if architecture.enlarged:
         layers["enlarge"] = nn.Upsample((architecture.image_size,) * 2, mode="bicubic")
     layers["network"] = trunk(architecture, network)
+    if architecture.patches:
+        layers["network"] = PatchReader(layers["network"], architecture.patches, architecture.widths[-1])
+    if reference is not None:
+        layers["network"] = Paired(layers["network"], architecture.widths[-1], architecture.logits, reference)
     if architecture.islands:
-        layers["islands"] = IslandFeatures(architecture.widths[-1], architecture.dim - 1, architecture.islands)
+        width, classes = architecture.penultimate_width, architecture.dim - 1
+        layers["islands"] = island_layer(architecture, width, classes, architecture.islands)
     elif architecture.lifted:
         layers["lift"] = Lift()
     elif architecture.dim != architecture.widths[-1]:
