@@ -50,11 +50,19 @@ def linf_levels(radius: float, pixels: int) -> float:
     return 255 * radius / math.sqrt(pixels)
 
 
-def confidence_text(log_confidence: float) -> str:
-    """Three decimals, or a power of ten for a confidence too small for those or even for a float."""
-    if log_confidence >= math.log(0.0005):
-        return f"{math.exp(log_confidence):.3f}"
-    return f"{Context(2).exp(Decimal(log_confidence)):.1e}" if log_confidence > -2e6 else "0"
+def confidence_text(confidence: float) -> str:
+    """Cut to three decimals and never rounded up, so that a rejected image's does not read as the threshold."""
+    return f"{math.floor(1000 * confidence + 1e-6) / 1000:.3f}" if confidence >= 0.001 else "under 0.001"
+
+
+def threshold_text(tau: float) -> str:
+    """Rounded up, for the same reason."""
+    return ceiled(round(tau, 9))
+
+
+def counted(count: float, noun: str = "image") -> str:
+    """Such as "1 image" and "1,200 images"."""
+    return f"{count:,.0f} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
 def picture_radius(radius: float, pixels: int, colour: bool = False, linf: float = 0) -> str:
@@ -80,6 +88,12 @@ def percent(count: int, total: int, *, proven: bool = False) -> str:
     decimals = 2 if total > 1000 else 1
     scale = 100 * 10**decimals
     return f"{count * scale // total / scale if proven else count / total:.{decimals}%}"
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 55:
+        return f"about {5 * max(1, math.ceil(seconds / 5))} seconds"
+    return f"about {counted(round(seconds / 60), 'minute')}" if seconds < 5400 else f"about {seconds / 3600:.1f} hours"
 
 
 def listed(names: Sequence[str], most: int) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -91,14 +92,15 @@ def table_texts(key: str) -> Callable[[dict[str, list[str]]], None]:
 
 def ask_to_reveal() -> None:
     """For a callback whose result may lie off the screen."""
-    st.session_state["reveal"] = True
+    st.session_state["to_reveal"] = True
 
 
 def reveal(selector: str) -> None:
     """If that was asked for, scroll as little as it takes to show this element."""
-    with st.container(key="unseen_reveal"):
-        if st.session_state.pop("reveal", False):
-            _mount("reveal", "reveal", {"selector": selector})
+    key = "reveal_" + re.sub(r"\W", "", selector)
+    with st.container(key=f"unseen_{key}"):
+        if st.session_state.pop("to_reveal", False):
+            _mount("reveal", key, {"selector": selector})
 
 
 def matrix(key: str, payload: payloads.MatrixData, on_pick: Callable[[payloads.MatrixCell], None]) -> None:

@@ -9,7 +9,14 @@ _FIELDS = {
     "dim": "Features",
     "epochs": "Epochs",
     "force": "Replace a model of that name",
+    "label": "Name of the class",
     "mean": "Mean",
+    "method": "Method",
+    "miss": "Promise about misses",
+    "no-reference": "Use its own features alone",
+    "normal": "Class of the good parts",
+    "outliers": "My own images",
+    "reject": "Slider",
     "resize": "Resizing",
     "restart": "Start again",
     "size": "Input size",
@@ -20,7 +27,7 @@ _FIELDS = {
 
 def _field(setting: Setting) -> str:
     if setting.name not in _FIELDS:
-        return setting.as_option()
+        return f"`{setting.as_option()}`, in a terminal,"
     return f"“{_FIELDS[setting.name]}”" + (f" set to {setting.value}" if setting.value else "")
 
 

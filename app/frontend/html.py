@@ -17,6 +17,7 @@ from torch import Tensor
 from app.frontend.field_names import in_form_words
 from app.frontend.payloads import OutcomeColours
 from gaussviz.data.prepare import to_picture, to_png
+from gaussviz.formats import duration_text
 from gaussviz.listener import Listener
 from gaussviz.maps.scenery import PALETTE
 
@@ -108,7 +109,8 @@ def pixels_url(image: Tensor, side: int | None = None) -> str:
     return data_url(encoded(small, "jpeg"), "jpeg")
 
 
-def progress(title: str, done: float) -> Markup:
+def progress(title: str, done: float, seconds_left: float | None = None) -> Markup:
+    title += "" if seconds_left is None else f" · {duration_text(seconds_left)} left"
     return markup('<label class="gv-progress"><span>{}</span><progress value="{:.3f}"></progress></label>', title, done)
 
 
@@ -145,16 +147,22 @@ def table(rows: list[dict[str, Any]]) -> None:
 
 
 _PATIENCE = 0.3  # seconds before a bar appears, and between its moves
+_LONG = 2  # seconds before it says how long is left
 
 
 class _Bar(Listener):
     def __init__(self) -> None:
         self.slot, self._shown = st.empty(), time.monotonic()
+        self._title, self._began, self._first = "", self._shown, 0.0
 
     def stage(self, title: str, done: float) -> None:
-        if time.monotonic() - self._shown > _PATIENCE:
-            self._shown = time.monotonic()
-            self.slot.html(str(progress(title, done)))
+        now = time.monotonic()
+        if title != self._title or done < self._first:
+            self._title, self._began, self._first = title, now, done
+        if now - self._shown > _PATIENCE:
+            self._shown, taken, made = now, now - self._began, done - self._first
+            left = taken * (1 - done) / made if made and taken > _LONG else None
+            self.slot.html(str(progress(title, done, left)))
 
 
 @contextmanager

@@ -17,11 +17,13 @@ class PackedPoints(TypedDict):
     """A set of images on a map. The columns after `class_names` are little-endian arrays in base64.
 
     `places` has two float32 for each image, `confidence` one, `labels` and `predicted` an int32, and `outlier` a byte.
+    From `training_from` on they are training images, which cannot be opened.
     """
 
     key: str
     title: str
     class_names: list[str]
+    training_from: int | None
     labels: str
     places: str
     predicted: str
@@ -248,6 +250,7 @@ class PlayerData(TypedDict):
     """The player rewinds when `id` changes. `expected_steps` is None once the recordings are complete.
 
     With `follow`, a player that opens on an unfinished attack shows each new step, and does not stay at the start.
+    With `autoplay`, it plays each new attack through.
     `done` is the progress of an attack that shows only its result.
     """
 
@@ -255,6 +258,7 @@ class PlayerData(TypedDict):
     step_name: str
     expected_steps: int | None
     follow: bool
+    autoplay: bool
     done: float
     recordings: list[Recording]
     colours: OutcomeColours

@@ -20,6 +20,7 @@ from gaussviz.certificates.registry import proven_against
 from gaussviz.data.images import Split
 from gaussviz.inference.prediction import Predictor, Verdicts
 from gaussviz.listener import Listener
+from gaussviz.store.catalogue import FIRST_ATTACKS
 
 Item = TypeVar("Item")
 
@@ -149,6 +150,10 @@ def proven_limit(model: Model, image_key: str, label: int, norm: str, eps: float
     return proven_against(model.predictor, _image, label, norm, eps)
 
 
-def default_config(model: Model) -> AttackConfig:
-    eps = default_eps(model.network, attack_named(DEFAULT_ATTACK))
-    return AttackConfig(DEFAULT_ATTACK, eps, model.effort.steps, "pull")
+def default_config(model: Model, verdict: Verdicts | None = None) -> AttackConfig:
+    """For one image with this `verdict`, a model under "Start here" has a budget and a target of its own."""
+    eps, first = default_eps(model.network, attack_named(DEFAULT_ATTACK)), FIRST_ATTACKS.get(model.name)
+    if verdict is None or first is None or not {*first["targets"]} <= {*model.classes}:
+        return AttackConfig(DEFAULT_ATTACK, eps, model.effort.steps, "pull")
+    target = next(k for k in map(model.classes.index, first["targets"]) if k != int(verdict.label))
+    return AttackConfig(DEFAULT_ATTACK, first["eps"], model.effort.steps, "pull", None if verdict.outlier else target)

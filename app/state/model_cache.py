@@ -12,8 +12,10 @@ from app.state import visits
 from gaussviz.attacks import defaults
 from gaussviz.data import builtin
 from gaussviz.data.images import ImageSet
+from gaussviz.data.sets import DATA_SETS
 from gaussviz.device import device_for_threads
 from gaussviz.evaluation.cache import stored_evaluation
+from gaussviz.exploration.training_images import PicturedFeatures, training_images
 from gaussviz.inference.features import ScoredFeatures, centroid_agreement, images_of, outlier_sets, score_set
 from gaussviz.inference.prediction import Predictor
 from gaussviz.inference.promises import promise
@@ -64,7 +66,7 @@ class Model:
 
     @property
     def flat(self) -> bool:
-        return self.network.card.architecture.dim == 2
+        return self.network.card.architecture.is_flat
 
     @property
     def has_sea(self) -> bool:
@@ -91,6 +93,11 @@ class Model:
     def familiar(self) -> ScoredFeatures:
         return self.scored_set(self.data)
 
+    @cached_property
+    def training(self) -> PicturedFeatures | None:
+        """Of a user's own data. Only that user may see them."""
+        return None if self.data in DATA_SETS else training_images(self.network)
+
     @property
     def outlier_sets(self) -> dict[str, str]:
         return outlier_sets(self.network, self.weights_hash)
@@ -106,6 +113,12 @@ class Model:
     @property
     def has_quick_proof(self) -> bool:
         return self.predictor.has_quick_proof
+
+    @property
+    def is_certified(self) -> bool:
+        """Whether it was built to have a radius worth reading."""
+        traits = self.network.traits
+        return traits.keeps_lengths or traits.smoothed or self.network.card.provenance.interval is not None
 
     @property
     def promise(self) -> str:

@@ -72,7 +72,7 @@ class Batch:
             for number, file in enumerate(self.files, 1):
                 if (reading := file.readings.get(key)) is None:
                     reading = file.readings[key] = _read(model, clean, file)
-                    listener.stage(f"Reading file {number:,} of {len(self.files):,}", number / len(self.files))
+                    listener.stage(f"Classifying {len(self.files):,} files", number / len(self.files))
                 rows.append(Row(file, *reading))
         return rows
 

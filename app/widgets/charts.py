@@ -61,8 +61,8 @@ def curves(lines: Iterable[Curve], x: str, y: str, title: str = "") -> go.Figure
     return figure.update_yaxes(range=[-0.02, 1.02], tickformat=".0%", hoverformat=".1%")
 
 
-def risk(lines: Sequence[Curve], accepted: float) -> go.Figure:
-    """From `risk_curves`, with a rule at the share that is `accepted` now."""
+def risk(lines: Sequence[Curve], now: float, x: str = "share accepted", y: str = "errors among those") -> go.Figure:
+    """A curve between its bounds, with a rule where the threshold is `now`."""
     error, high, low = ({"x": line.x, "y": line.y, "name": line.name, "mode": "lines"} for line in lines)
     band = {"line_width": 0, "line_color": FAMILIAR, "showlegend": False}
     traces = (
@@ -70,10 +70,8 @@ def risk(lines: Sequence[Curve], accepted: float) -> go.Figure:
         go.Scatter(**low, **band, fill="tonexty", fillcolor="rgba(27,151,172,0.18)"),
         go.Scatter(**error, line_color=FAMILIAR, showlegend=False),
     )
-    figure = _figure(traces, "share accepted", "errors among those", 290).update_layout(hovermode="x unified")
-    figure.add_vline(
-        accepted, line={"color": STRANGE, "dash": "dash"}, annotation_text="now", annotation_position="top"
-    )
+    figure = _figure(traces, x, y, 290).update_layout(hovermode="x unified")
+    figure.add_vline(now, line={"color": STRANGE, "dash": "dash"}, annotation_text="now", annotation_position="top")
     return figure.update_xaxes(tickformat=".0%").update_yaxes(tickformat=".1%", rangemode="tozero")
 
 

@@ -24,10 +24,10 @@ from gaussviz.listener import KeptNotes, Listener
 _HINTS = {
     "strokes": "A photo of a digit on paper works.",
     "object": "One garment on a plain ground works best.",
-    "photo": "It is cropped to its centre and resized.",
+    "photo": "It is resized as the model's training images were.",
 }
 _TILES = 10
-_DRAWING = "Your drawing"
+DRAWING = "Your drawing"
 _LISTED_PROBLEMS = 2  # more than this are folded away
 
 
@@ -49,17 +49,18 @@ def _open_with_their_model(batch: uploads.Batch, shown: str) -> None:
         )
 
 
-def _receive(make: Callable[[Listener], uploads.Batch], replaceable: str | None) -> None:
+def _receive(make: Callable[[Listener], uploads.Batch], replaceable: str | None, *, afresh: bool = False) -> None:
     """Note what has arrived, for `read_arrivals`. Callbacks run before the page and so cannot draw.
 
     replaceable: the name of the model on the page, if the files may ask for another.
+    afresh: they take the place of the visitor's files so far.
     """
     try:
         batch = make(kept := KeptNotes())
         st.session_state["arrival_notice"] = " ".join(kept.notes)
-        if waiting := st.session_state.get("arrived"):  # these were still being read
+        if not afresh and (waiting := st.session_state.get("arrived")):  # these were still being read
             batch = uploads.Batch([*waiting.new.files, *batch.files]) if waiting.whole else batch
-        st.session_state["arrived"] = _Arrival(batch, uploads.with_current(batch))
+        st.session_state["arrived"] = _Arrival(batch, batch if afresh else uploads.with_current(batch))
         if replaceable:
             _open_with_their_model(batch, replaceable)
     except InputError as error:
@@ -125,7 +126,7 @@ def upload(model: Model, *, keep_model: bool = False, folder_first: bool = False
 
             def named() -> None:
                 if text := st.session_state["folder"].strip():
-                    _receive(partial(uploads.from_folder, text), replaceable)
+                    _receive(partial(uploads.from_folder, text), replaceable, afresh=True)
 
             st.text_input("Or read one on this computer", key="folder", placeholder="~/scans", on_change=named)
     if uploads.current():
@@ -151,18 +152,31 @@ def cleaning_switch() -> None:
 def draw() -> None:
     def drawn(png: str) -> None:
         if png:
-            st.session_state["arrived"] = _Arrival(uploads.spooled([(_DRAWING, base64.b64decode(png))]), None)
+            st.session_state["arrived"] = _Arrival(uploads.spooled([(DRAWING, base64.b64decode(png))]), None)
             return
         if (waiting := st.session_state.get("arrived")) and waiting.whole is None:
             del st.session_state["arrived"]
-        if (own := selected_image.own_file()) and own.name == _DRAWING:
+        if (own := selected_image.own_file()) and own.name == DRAWING:
             selected_image.drop_own()
 
     frontend.pad(drawn)
 
 
-def _pick_random(model: Model, found: ImageSet) -> None:
-    selected_image.choose_sample(model, found.key, random.randrange(len(found.images)))
+def camera() -> None:
+    """The browser asks for the camera as soon as this is drawn."""
+
+    def taken() -> None:
+        if isinstance(photo := st.session_state["camera"], UploadedFile):
+            st.session_state["arrived"] = _Arrival(uploads.spooled([("Your photo", photo.getvalue())]), None)
+            frontend.ask_to_reveal()
+
+    st.camera_input("Camera", key="camera", on_change=taken, label_visibility="collapsed")
+
+
+def _pick_random(model: Model, found: ImageSet, *, rejected: bool = False) -> None:
+    """A model that rejects none of them gets any."""
+    among = model.scored_set(found.key).outlier.nonzero()[:, 0].tolist() if rejected else []
+    selected_image.choose_sample(model, found.key, random.choice(among or range(len(found.images))))
     frontend.ask_to_reveal()
 
 
@@ -180,8 +194,7 @@ def random_buttons(model: Model) -> None:
             "An outlier",
             icon=":material/sailing:",
             help=f"A random image of another kind, which this model never saw: {strange.title}.",
-            on_click=_pick_random,
-            args=(model, strange),
+            on_click=partial(_pick_random, model, strange, rejected=True),
         )
 
 

@@ -1,6 +1,5 @@
 """Watching a job that runs in a process of its own."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,14 +21,6 @@ _EXPLANATIONS = {
 }
 
 
-def _time_left(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    if seconds < 5400:
-        return f" · about {math.ceil(seconds / 60)} min left" if seconds > 50 else " · under a minute left"
-    return f" · about {seconds / 3600:.1f} hours left"
-
-
 @st.fragment(run_every=1)
 def _live(seen: Job) -> None:
     """Only the bar is redrawn, until there is more to show."""
@@ -39,7 +30,7 @@ def _live(seen: Job) -> None:
         job = runs.find(seen.kind, Path(seen.target))
     if job is None or (job.state, job.history, job.notes) != (seen.state, seen.history, seen.notes):
         st.rerun()
-    html.show("{}", html.progress(job.stage + _time_left(job.left), job.done))
+    html.show("{}", html.progress(job.stage, job.done, job.left))
 
 
 def button(label: str, job: Job, action: Callable[[Job], object], icon: str, **more: Any) -> None:

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -30,7 +30,9 @@ from app.frontend.payloads import (
 )
 from app.state.model_cache import Model, cached
 from app.widgets import sprites
-from gaussviz.formats import ceiled, floored
+from gaussviz.data.images import ImageSet
+from gaussviz.exploration.training_images import PicturedFeatures, beside
+from gaussviz.formats import ceiled, floored, threshold_text
 from gaussviz.inference.features import ScoredFeatures
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.jobs.tracking import Snapshot
@@ -51,6 +53,7 @@ class Map:
     places: Tensor  # (N, 2), of the test images
     base: bytes  # a PackedMap, as JSON
     chart: Chart | None = None  # of an archipelago
+    pictured: ImageSet | None = None  # its dots, where those are more than the test images
 
     def colour(self, index: int) -> str:
         return _colour(self.view, index)
@@ -87,7 +90,7 @@ class Map:
         outliers = self.model.images(self.model.outlier_sets["other"]) if overlay.get("show_outliers") else None
         return {
             "base_url": frontend.serve(self.base, "application/json"),
-            "test_sprites": sprites.served(self.model.images(self.model.data), None),
+            "test_sprites": sprites.served(self.pictured or self.model.images(self.model.data), None),
             "outlier_sprites": sprites.served(outliers, OUTLIERS),
             "overlay": overlay,
         }
@@ -145,7 +148,7 @@ class Map:
         if not model.has_sea:
             return f"{what} Softmax has no sea: every place belongs to some class."
         dotted = ", and the dotted line 0.5" if model.tau < 0.5 else ""
-        return f"{what} The solid shore is confidence {model.tau:.2g}{dotted}."
+        return f"{what} The solid shore is confidence {threshold_text(model.tau)}{dotted}."
 
 
 def budget_text(l2_size: float) -> str:
@@ -188,6 +191,7 @@ def _packed(key: str, title: str, names: Sequence[str], *columns: Any) -> Packed
         "key": key,
         "title": title,
         "class_names": list(names),
+        "training_from": None,
         "labels": labels,
         "places": places,
         "predicted": predicted,
@@ -251,6 +255,24 @@ def archipelago_map(model: Model, outliers: ScoredFeatures | None = None) -> Map
 def _archipelago_map(model: Model, key: str, _outliers: ScoredFeatures) -> Map:
     built = build_archipelago(model.network, model.familiar, _outliers)
     return _pack(model, built.layout, torch.from_numpy(built.points), _sea_chart(built.chart), built.chart)
+
+
+@cached(8, "Drawing the map")
+def _with_training(model: Model, base: bytes, _chart: Map, _test: ImageSet, _training: PicturedFeatures) -> Map:
+    places, packed = torch.cat([_chart.places, _chart.place_scored(_training.scored)]), json.loads(base)
+    both = model.familiar.joined(_training.scored)
+    packed["test_set"] = _point_set(model, model.data, both, places) | {"training_from": len(model.familiar)}
+    if packed["chart"]:
+        packed["chart"]["counts"] = both.predicted[~both.outlier].bincount(minlength=len(model.classes)).tolist()
+    return replace(_chart, base=json.dumps(packed).encode(), pictured=beside(_test, _training.thumbnails))
+
+
+def with_training(chart: Map) -> Map:
+    """With the training images whose thumbnails are kept, after the test images."""
+    model = chart.model
+    if (training := model.training) is None or (test := model.images(model.data)) is None:
+        return chart
+    return _with_training(model, chart.base, chart, test, training)
 
 
 def snapshot_payload(taken: Snapshot, chart: Chart) -> MapData:

@@ -33,6 +33,8 @@ def show_map(
     chart: Map,
     height: str,
     on_select: Callable[[SelectEvent], None] | None = None,
+    *,
+    explained: bool = True,
     **overlay: Unpack[Overlay],
 ) -> None:
     """A click on any point offers to inspect or attack it. With `on_select`, the user can also drag round points."""
@@ -45,7 +47,8 @@ def show_map(
 
     payload = chart.payload(overlay)
     frontend.island_map(key, {"map": payload, "height": height, "selectable": on_select is not None}, happened)
-    html.note(chart.explanation())
+    if explained:
+        html.note(chart.explanation())
 
 
 def show_snapshot(taken: Snapshot, chart: Chart) -> None:
@@ -83,9 +86,11 @@ def offer_overview(model: Model) -> Map | None:
 
 
 def chosen_view(models: Sequence[Model], name: str = "view") -> str:
-    """One of the VIEWS, from a row of buttons. At d = 2 there is only the plane, and no buttons."""
+    """One of the VIEWS, from a row of buttons. At d = 2 or with one class there is only one view."""
     if all(model.flat for model in models):
         return "pair"
+    if len(models[0].classes) == 1:
+        return "archipelago"
     overview = any(has_use(model.familiar.features) for model in models)
     views = {view: title for view, title in VIEWS.items() if overview or view != "overview"}
     return url_state.choice(url_state.segments, "View", name, views, label_visibility="collapsed")

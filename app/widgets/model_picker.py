@@ -11,6 +11,7 @@ from app.state.model_cache import Model, is_private, open_model
 from gaussviz import InputError
 from gaussviz.data import builtin, sets
 from gaussviz.errors import check_choice
+from gaussviz.store import downloadable
 from gaussviz.store.catalogue import RECOMMENDED, Entry, catalogue, locate, unfetched
 from gaussviz.training.methods import METHODS
 
@@ -64,7 +65,7 @@ def _in_order(entries: dict[str, Entry]) -> dict[str, Entry]:
             entry.is_baseline,
             not entry.is_shipped,
             not entry.follows_the_paper,
-            card.architecture.dim == 2,
+            card.architecture.is_flat,
             ranks.get(card.method, len(ranks)),
         )
 
@@ -136,8 +137,8 @@ def page_top(page_title: str, lede: str, default: str) -> Model:
         st.rerun()
     model = open_model(entries[name])
     _follow(model)
-    if model.data in sets.DATA_SETS and not sets.is_here(model.data):
-        _offer_download(model)
+    if model.images(model.data) is None and (missing := downloadable.download_name(model.network.card)):
+        _offer_download(model, missing)
     with html.progress_bar() as listener:
         model.scored_set(model.data, listener)
     return model
@@ -156,18 +157,20 @@ def _follow(model: Model) -> None:
         url_state.forget("eps", "eps2", "steps", "crowd", "disguise")
 
 
-def _offer_download(model: Model) -> None:
+def _offer_download(model: Model, name: str) -> None:
     words, action = st.columns([3.4, 1], vertical_alignment="center")
     lacking = "the maps and histograms, but not the pictures behind the dots" if model.familiar else "stored results"
     with words:
         html.notice(
-            f"{model.title(model.data)}'s images do not come with gaussviz. "
+            f"The images of {model.title(model.data)} do not come with gaussviz. "
             f"Without them you can upload your own and see {lacking}."
         )
-    if is_private() and action.button("Download them (170 MB)", icon=":material/download:", width="stretch"):
+    if is_private() and action.button(
+        f"Download them ({downloadable.MEGABYTES[name]} MB)", icon=":material/download:", width="stretch"
+    ):
         try:
-            with st.spinner("Downloading", show_time=True):
-                sets.download(model.data)
+            with st.spinner("Downloading", show_time=True), html.progress_bar() as listener:
+                downloadable.download(name, listener)
         except InputError as error:
             html.notice(str(error), "problem")
         else:
@@ -186,8 +189,14 @@ def peers(model: Model) -> dict[str, Entry]:
     return {
         name: entry
         for name, entry in relatives(model).items()
-        if (entry.card.architecture.dim == 2, entry.follows_the_paper) == kind and own.is_fetched >= entry.is_fetched
+        if (entry.card.architecture.is_flat, entry.follows_the_paper) == kind and own.is_fetched >= entry.is_fetched
     }
+
+
+def named(name: str) -> Model:
+    if name not in (entries := catalogue()[0]):
+        raise InputError(f"This needs the model {name}, which is missing from the checkpoints folder.")
+    return open_model(entries[name])
 
 
 def open_all(entries: list[Entry]) -> list[Model]:

@@ -8,6 +8,7 @@ from typer import Option
 from gaussviz.cli.console import Device, Force, Group, Json, ModelArgument, listening, print_json, print_table, say
 from gaussviz.errors import InputError
 from gaussviz.filesystem import claiming, write_atomically
+from gaussviz.formats import confidence_text
 
 if TYPE_CHECKING:
     from gaussviz.data.images import ImageSet
@@ -36,7 +37,7 @@ def _row(record: dict[str, Any]) -> dict[str, str]:
         "Label": record["label"],
         "Prediction": f"{record['prediction']} (rejected)" if record["outlier"] else record["prediction"],
         "Suggestion": record["suggestion"],
-        "Confidence": f"{record['confidence']:.2f}",
+        "Confidence": confidence_text(record["confidence"]),
         "Suspicion": f"{record['suspicion']:.2f}",
         "Nearest neighbours": ", ".join(f"{each['file']} ({each['label']})" for each in nearest),
     }

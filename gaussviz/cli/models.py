@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from gaussviz.cli.console import Json, print_json, print_table, say
+from gaussviz.cli.console import Json, listening, print_json, print_table, say
 from gaussviz.errors import check_choice
-from gaussviz.filesystem import data_folder
 
 if TYPE_CHECKING:
     from gaussviz.models.card import Card
@@ -61,9 +60,10 @@ def remove(model: Own) -> None:
     say(f"{model} was removed.")
 
 
-def download(name: Annotated[str, Argument(help="cifar10 or cifar100.")]) -> None:
-    """Fetch a data set whose images do not come with gaussviz."""
-    from gaussviz.data import sets
+def download(name: Annotated[str, Argument(help="cifar10, cifar100 or flowers.")]) -> None:
+    """Fetch the images of shipped models, where those may not come with gaussviz."""
+    from gaussviz.store import downloadable
 
-    sets.download(check_choice("download", name, [key for key, known in sets.DATA_SETS.items() if known.unpacked]))
-    say(f"{sets.DATA_SETS[name].title} is in {data_folder()}.")
+    with listening() as listener:
+        downloadable.download(check_choice("download", name, downloadable.MEGABYTES), listener)
+    say(f"The images of {name} are now on this computer. `gaussviz app` shows them on their models' maps.")

@@ -20,7 +20,7 @@ from gaussviz.data.prepare import saved_model
 from gaussviz.data.sources.files import read_file
 from gaussviz.data.sources.folders import loose_images
 from gaussviz.errors import InputError, check_choice
-from gaussviz.formats import floored
+from gaussviz.formats import confidence_text, floored
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.inference.prediction import Predictor, answer_word, headline_radius
 from gaussviz.inference.promises import promise
@@ -54,8 +54,12 @@ def verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
     if "error" in verdict:
         return {"Answer": verdict["error"]}
     answer = f"{answer_word(verdict)} (nearest: {verdict['label']})" if verdict["outlier"] else verdict["label"]
-    own = {"The network's own probability": f"{verdict['own_probability']:.3g}"} if "own_probability" in verdict else {}
-    return {"Answer": answer, "Confidence": f"{verdict['confidence']:.3g}"} | own | _proof_cells(verdict)
+    own = (
+        {"The network's own probability": confidence_text(verdict["own_probability"])}
+        if "own_probability" in verdict
+        else {}
+    )
+    return {"Answer": answer, "Confidence": confidence_text(verdict["confidence"])} | own | _proof_cells(verdict)
 
 
 def print_verdicts(verdicts: list[dict[str, Any]]) -> None:

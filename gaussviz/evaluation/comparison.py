@@ -248,6 +248,11 @@ def compare(
         sets.append(unseen(model, given, split=split))
         outputs.append(numbers)
         notes += [f"For the {side} model: {sentence}" for sentence in left_out_sentences(model, sets[-1])]
+        if lacking := [name for name, k in zip(given.classes, numbers, strict=True) if k == NO_CLASS]:
+            notes.append(
+                f"The {side} model has no class {listed(lacking, _NAMED)}, so it is right on such an image only if it "
+                "rejects it."
+            )
     if not (both := _among(sets[1], sets[0])).images:
         raise InputError("One model or the other has seen each of these images: give others with ", DATA, ".")
     both, found = independent(both, own_test_hashes(models[1])), []

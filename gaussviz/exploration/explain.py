@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from gaussviz.data.images import rank_in_class
 from gaussviz.data.sets import DATA_SETS
 from gaussviz.data.sources.files import read_file
 from gaussviz.errors import InputError
 from gaussviz.exploration.evidence import evidence_maps
 from gaussviz.exploration.pool import comparable
+from gaussviz.exploration.training_images import thumbnail_rows
 from gaussviz.inference.features import ScoredFeatures, score_images
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.models.classifier import Classifier
@@ -112,7 +113,7 @@ def _kind(model: Classifier, image: Tensor, scored: ScoredFeatures, distances: T
     return "unlike" if outlier else "between" if first - second < 1 else "typical" if model.head.has_sea else "unknown"
 
 
-def _reason(kind: Kind, outlier: bool, label: str, runner_up: str | None, truth: str | None) -> str:
+def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | None) -> str:
     if kind == "undecided":
         return f"Undecided, because its noisy copies do not agree clearly enough; the nearest class is {label}."
     misread = f"Read as {label} though it is labelled {truth}" if truth not in (None, label) else ""
@@ -136,18 +137,25 @@ def _reason(kind: Kind, outlier: bool, label: str, runner_up: str | None, truth:
     return f"Accepted as {label}, because it {because}."
 
 
-def _neighbours(model: Classifier, distances: Tensor | None, top: list[int]) -> tuple[list[Neighbour], str | None]:
-    """Those that can be shown, and why any cannot."""
+def _is_thumbnail_of(image: Tensor, thumbnail: Tensor) -> bool:
+    return bool((F.adaptive_avg_pool2d(image, thumbnail.shape[1:]) - thumbnail).abs().max() <= 1 / 255)
+
+
+def _neighbours(
+    model: Classifier, image: Tensor, distances: Tensor | None, top: list[int]
+) -> tuple[list[Neighbour], str | None]:
+    """Those that can be shown, and why any cannot. A training image is not its own neighbour."""
     card, found = model.card, []
     if model.reference and distances is not None and (thumbnails := training_thumbnails(card.data)):
-        ranks = rank_in_class(model.reference.labels)
+        pictured = thumbnail_rows(model.reference.labels, thumbnails.images)
         for label in top:
-            pictured = (thumbnails.images.labels == label).nonzero()[:, 0]
-            rows = ((model.reference.labels == label) & (ranks < len(pictured))).nonzero()[:, 0]
-            for row in rows[distances[rows].argsort()[:_SHOWN]].tolist():
-                index = int(pictured[ranks[row]])
-                image = thumbnails.images.take(slice(index, index + 1)).images[0]
-                found.append(Neighbour(thumbnails.file(index), card.classes[label], float(distances[row]), image))
+            rows = ((model.reference.labels == label) & (pictured >= 0)).nonzero()[:, 0]
+            own = []
+            for row in rows[distances[rows].argsort()[: _SHOWN + 1]].tolist():
+                index = int(pictured[row])
+                small = thumbnails.images.take(slice(index, index + 1)).images[0]
+                own.append(Neighbour(thumbnails.file(index), card.classes[label], float(distances[row]), small))
+            found += [each for each in own if not _is_thumbnail_of(image, each.image)][:_SHOWN]
     if len({each.label for each in found}) == len(top):
         return found, None
     if found:
@@ -166,6 +174,30 @@ def _one_image(model: Classifier, image: Tensor | str | Path) -> Tensor:
     return batch[0].detach().cpu().float()
 
 
+class _Findings(NamedTuple):
+    scored: ScoredFeatures
+    top: list[int]  # the nearest class, and any runner-up
+    distances: Tensor | None  # (n,), to the training images whose features are kept
+    kind: Kind
+    reason: str
+
+
+@torch.no_grad()
+def _findings(model: Classifier, image: Tensor, truth: str | None) -> _Findings:
+    scored, distances = score_images(model, image[None]), None
+    top = scored.log_confidences[0].topk(min(2, len(model.classes))).indices.tolist()
+    if model.reference:
+        known, point = (comparable(model.embedding(each)) for each in (model.reference.features, scored.penultimate))
+        distances = (known - point).norm(dim=1)
+    kind, (label, *others) = _kind(model, image, scored, distances, top), (model.classes[k] for k in top)
+    return _Findings(scored, top, distances, kind, _reason(kind, bool(scored.outlier), label, "".join(others), truth))
+
+
+def reason_for(model: Classifier, image: Tensor, truth: str | None = None) -> str:
+    """The sentence of `explain` for an image (C, H, W), which takes far less time than its maps."""
+    return _findings(model, image, truth).reason
+
+
 @torch.no_grad()
 def explain(model: Classifier, image: Tensor | str | Path, truth: str | None = None) -> Explanation:
     """Why `model` accepts, rejects or misreads an image: a file, or a tensor (C, H, W).
@@ -173,16 +205,8 @@ def explain(model: Classifier, image: Tensor | str | Path, truth: str | None = N
     truth: the name of its true class, if that is known.
     """
     image = _one_image(model, image)
-    scored, distances = score_images(model, image[None]), None
-    top, outlier = scored.log_confidences[0].topk(min(2, len(model.classes))).indices.tolist(), bool(scored.outlier)
-    if model.reference:
-        known, point = (comparable(model.embedding(each)) for each in (model.reference.features, scored.penultimate))
-        distances = (known - point).norm(dim=1)
-    kind, label = _kind(model, image, scored, distances, top), model.classes[top[0]]
-    runner_up = model.classes[top[1]] if top[1:] else None
-    reason, (neighbours, note) = _reason(kind, outlier, label, runner_up, truth), _neighbours(model, distances, top)
-    for_class, strangeness = evidence_maps(model, image, top[0])
-    confidence = float(scored.confidence)
-    return Explanation(
-        image, label, runner_up, confidence, outlier, kind, reason, neighbours, for_class, strangeness, note
-    )
+    scored, top, distances, kind, reason = _findings(model, image, truth)
+    label, runner_up = model.classes[top[0]], model.classes[top[1]] if top[1:] else None
+    (neighbours, note), maps = _neighbours(model, image, distances, top), evidence_maps(model, image, top[0])
+    confidence, outlier = float(scored.confidence), bool(scored.outlier)
+    return Explanation(image, label, runner_up, confidence, outlier, kind, reason, neighbours, *maps, note)

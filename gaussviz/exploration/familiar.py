@@ -7,12 +7,12 @@ from torch import Tensor
 
 from gaussviz.adoption.frozen import is_frozen
 from gaussviz.data.images import Split
-from gaussviz.data.sets import DATA_SETS
 from gaussviz.errors import InputError
 from gaussviz.inference.features import ScoredFeatures, images_of, score_features, score_set
 from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.reference import Reference
+from gaussviz.store.downloadable import remedy
 
 _MOST = 2000  # images
 _ENOUGH = 1000  # held-out images, beside which training images add little
@@ -45,10 +45,9 @@ def familiar_to(model: Classifier, weights_hash: str, listener: Listener) -> Fam
             )
         fair = len(labels) if caveat or alike else fair
     if len(labels) < _FEWEST:
-        remedy = (
-            f"run `gaussviz download {model.card.data}`" if model.card.data in DATA_SETS else "train or adopt it again"
+        raise InputError(
+            f"This model has fewer than {_FEWEST} familiar images here to compare with: {remedy(model.card)}."
         )
-        raise InputError(f"This model has fewer than {_FEWEST} familiar images here to compare with: {remedy}.")
     return Familiar(held_out, pixels and pixels.part(slice(_MOST)), features, labels, fair, caveat)
 
 

@@ -306,7 +306,7 @@ def no_held_out_images() -> InputError:
 
 
 @torch.no_grad()
-def move_shore(model: Classifier, score: float, test: ScoredFeatures) -> Calibration:
+def move_shore(model: Classifier, score: float, test: ScoredFeatures, listener: Listener = QUIET) -> Calibration:
     """A copy that rejects exactly the images to which `model` gives an outlier score above `score`."""
     if not 0 < score < math.inf:
         raise InputError("A shore there would reject all images or none: choose a confidence between 0 and 1.")
@@ -314,10 +314,22 @@ def move_shore(model: Classifier, score: float, test: ScoredFeatures) -> Calibra
     moved.head.scale_islands(-model.head.log_tau / score)
     record = {"confidence": math.exp(-score)}
     record |= {"rejected": float((test.score > score).double().mean())} if len(test) else {}
-    test = rescored(moved, test, images_of(model, model.card.data), QUIET)
+    test = rescored(moved, test, images_of(model, model.card.data), listener)
     if not len(test):
         raise InputError("This model's test images are not on this computer, so nothing can say what that would do.")
     return counted_for(with_results(model, moved, test, record), "test", test, not model.card.model_labelled)
+
+
+def setting_sentence(card: Card, weights_hash: str) -> str:
+    """How its threshold was last set. Empty if it is still the first."""
+    if not card.earlier_hashes(weights_hash):
+        return ""
+    move, rescaled = card.provenance.calibrated, "All confidences were rescaled, so that it lies at the usual value."
+    if "confidence" in move:
+        return f"The saved threshold is at what was confidence {move['confidence']:.4g}. {rescaled}"
+    if "rejected" in move:
+        return f"The saved threshold rejects {100 * move['rejected']:g}% of familiar images. {rescaled}"
+    return "The saved threshold makes a promise."
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import by_rows
 from gaussviz.store import derived, samples
+from gaussviz.store.downloadable import remedy
 
 STAND_IN = "photos"  # five pictures and their crops play the "other" set for want of one; no figure rests on them
 
@@ -40,6 +41,9 @@ class ScoredFeatures:
 
     def take(self, index: Tensor | slice) -> "ScoredFeatures":
         return ScoredFeatures(*(part[index] for part in vars(self).values()))
+
+    def joined(self, other: "ScoredFeatures") -> "ScoredFeatures":
+        return ScoredFeatures(*map(torch.cat, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def predicted(self) -> Tensor:
@@ -111,10 +115,7 @@ def familiar_images(model: Classifier) -> ImageSet:
     if found := images_of(model, model.card.data):
         return found
     title = builtin.title(model.card.data, model.card.title)
-    remedy = f"`gaussviz download {model.card.data}` fetches them"
-    if model.card.data not in DATA_SETS:
-        remedy = "`gaussviz train --data` and `gaussviz adopt` keep some from the folder that they are given"
-    raise InputError(f"This needs the test images of {title}, which are not on this computer: {remedy}.")
+    raise InputError(f"This needs the test images of {title}, which are not on this computer: {remedy(model.card)}.")
 
 
 def _same_features(model: Classifier, weights_hash: str) -> list[str]:

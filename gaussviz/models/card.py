@@ -88,6 +88,11 @@ class Architecture(Record):
     logits: NonNegativeInt = 0  # that the network gives beside such a backbone
 
     @property
+    def is_flat(self) -> bool:
+        """Whether the network has just two features, so that a map shows all of them."""
+        return self.dim == 2 and self.islands is None
+
+    @property
     def normal_class(self) -> int | None:
         """The class whose patches every image is compared with, where those count in a verdict."""
         return self.patches.normal if self.patches else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gaussviz.detectors.risk_control import RiskPoint
+from gaussviz.detectors.risk_control import MissPoint, RiskPoint
 from gaussviz.evaluation.stages.damage import DamageResult
 from gaussviz.paper.protocol import PAPER_ATTACKS
 from gaussviz.results import Evaluation, Tally
@@ -64,6 +64,13 @@ def risk_curves(points: Sequence[RiskPoint]) -> list[Curve]:
     fields = {"error": "error", "upper bound": "high", "lower bound": "low"}
     accepted = [point.accepted for point in points]
     return [Curve(name, accepted, [getattr(point, field) for point in points]) for name, field in fields.items()]
+
+
+def miss_curves(points: Sequence[MissPoint]) -> list[Curve]:
+    """The misses against the false alarms, between their bounds."""
+    alarms, *columns = map(list, zip(*points, strict=True))
+    missed, low, high = columns
+    return [Curve("missed", alarms, missed), Curve("upper bound", alarms, high), Curve("lower bound", alarms, low)]
 
 
 def certified_axis(evaluation: Evaluation) -> str:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -22,6 +23,7 @@ from gaussviz.store import SHIPPED, checkpoint, hub, models_folder
 _LISTS = tomllib.loads(Path(__file__).with_name("shipped.toml").read_text(encoding="utf-8"))
 PAPER_RECIPES: list[str] = _LISTS["paper_recipes"]
 RECOMMENDED: dict[str, str] = _LISTS["recommended"]
+FIRST_ATTACKS: dict[str, dict[str, Any]] = _LISTS["first_attack"]
 RUNS = SHIPPED / "runs"  # the cards of further seeds, and of models that only fill a table's row: they ship no weights
 _LONGEST_NAME = 200  # in bytes, which leaves a file name room for its ending
 

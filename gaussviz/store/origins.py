@@ -64,5 +64,14 @@ def recorded(card: Card, weights_hash: str) -> list[Origin]:
     return [Origin(path) for path in _before_the_record(card, weights_hash) if path.exists()][:1]
 
 
+def only_of(key: str) -> list[Path]:
+    """Those of these images' origins that no other images have."""
+    paths: dict[Path, set[str]] = {}
+    for file in _file(key).parent.glob("*.origins"):
+        with suppress(OSError, ValueError, TypeError):
+            paths[file] = {path for path, *_ in json.loads(file.read_bytes())}
+    return list(map(Path, paths.pop(_file(key), set()).difference(*paths.values())))
+
+
 def present(card: Card, weights_hash: str) -> list[Origin]:
     return [origin for origin in recorded(card, weights_hash) if origin.path.exists()]

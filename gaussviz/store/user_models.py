@@ -14,7 +14,7 @@ from gaussviz.filesystem import changing
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
-from gaussviz.store import SHIPPED, checkpoint, derived, models_folder, origins, runs, samples
+from gaussviz.store import SHIPPED, checkpoint, derived, models_folder, origins, runs, samples, uploads
 from gaussviz.store.catalogue import Entry, catalogue, destination, user_path
 from gaussviz.store.checkpoint import SUFFIX
 from gaussviz.store.origins import Origin
@@ -120,6 +120,10 @@ def _discard_unused(gone: Entry) -> None:
             derived.discard(weights_hash)
     # A checkpoint that was saved elsewhere may have been moved since, and still needs its samples.
     if json.dumps(key) not in cards and samples.noted(key, "users") <= {bytes(gone.path.resolve())}:
+        if not any(
+            job.state == "running" and job.target != str(gone.path.resolve()) for job in runs.jobs(*runs.MAKING)
+        ):
+            uploads.discard(origins.only_of(key))
         samples.discard_samples(key)
 
 

@@ -4,7 +4,8 @@ import { drawBorder, drawChart, drawNames } from "./chart.js";
 import { MANY_CLASSES } from "./glyphs.js";
 import { ticks } from "./numbers.js";
 
-/** @import { Painter } from "./painter.js" */
+/** @import { Box, Painter } from "./painter.js" */
+/** @import { Viewport } from "./viewport.js" */
 /** @import { BaseMap } from "./loading.js" */
 /** @import { Disc, FieldImage, Overlay } from "./payloads.js" */
 
@@ -127,8 +128,25 @@ export function drawOverlay(painter, { discs = [], segments = [], highlights = [
   drawDiscs(painter, discs);
   for (const { from, to } of segments) painter.lines([from, to]).stroke(ink, 1.5, [], 0.85);
   for (const { at, colour, shape } of marks) painter.pin(at, colour ?? paper, shape);
-  for (const { at, label } of marks) painter.label(label, at, { rise: 19 });
+  for (const { at, label } of marks) painter.label(label, at, { rise: 19, backed: true });
   for (const { from, to, label } of segments) {
     painter.label(label, [(from[0] + to[0]) / 2, (from[1] + to[1]) / 2], { rise: -14, weight: 400 });
   }
+}
+
+/** @type {(viewport: Viewport, overlay: Overlay) => Box[]} Names keep clear of these. */
+export const roomOfPins = (viewport, { marks = [] }) => marks.map(({ at }) => viewport.toScreen(at)).map(([x, y]) => ({ x, y, half: 9 }));
+
+/**
+ * Where names and labels will stand, which pictures keep clear of. What this draws is to be thrown away.
+ * @param {Painter} painter
+ * @param {BaseMap} base
+ * @param {Overlay} overlay
+ * @param {number | undefined} sought
+ */
+export function roomOfWords(painter, base, { marks, discs }, sought) {
+  drawClassLabels(painter, base);
+  if (base.chart) drawNames(painter, base.chart, base, sought);
+  drawOverlay(painter, { marks, discs });
+  return painter.taken;
 }

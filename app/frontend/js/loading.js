@@ -32,13 +32,14 @@ function bytesOf(base64) {
 }
 
 /** @param {PackedPoints} packed */
-function unpack({ key, title, class_names, ...columns }) {
+function unpack({ key, title, class_names, training_from, ...columns }) {
   const flat = new Float32Array(bytesOf(columns.places));
   const all = Array.from({ length: flat.length / 2 }, (_, n) => n);
   return {
     key,
     title,
     class_names,
+    training_from: training_from ?? Infinity,
     all,
     places: all.map((n) => [flat[2 * n], flat[2 * n + 1]]),
     labels: new Int32Array(bytesOf(columns.labels)),

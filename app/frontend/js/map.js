@@ -4,8 +4,8 @@ import { fragment, keepInFragment } from "./address.js";
 import { button, contextOf, el, icon } from "./dom.js";
 import { listen, ZOOM_STEP } from "./gestures.js";
 import { MANY_CLASSES } from "./glyphs.js";
-import { drawBase, drawOverlay } from "./layers.js";
-import { legendEntries } from "./legend.js";
+import { drawBase, drawOverlay, roomOfPins, roomOfWords } from "./layers.js";
+import { drawLegend, legendEntries, legendRows } from "./legend.js";
 import { loadBaseMap, loadSprites } from "./loading.js";
 import { cleared, Painter, themeOf } from "./painter.js";
 import { drawPoints } from "./points.js";
@@ -31,6 +31,8 @@ const DESCRIPTION = "Map of feature space. Drag to pan; pinch, click it and scro
 
 /** @type {Map<string, Camera>} Where the user has moved each map. It outlives the page, so that Back finds it as it was. */
 const cameras = new Map();
+/** @type {Map<string, string>} The place that each map last kept in view. */
+const followed = new Map();
 
 export class IslandMap {
   baseCanvas = el("canvas");
@@ -218,9 +220,14 @@ export class IslandMap {
     const { clientWidth: width, clientHeight: height } = this.sea;
     if (!loaded || loaded.url !== data?.base_url || !width) return;
     const viewport = (this.viewport = new Viewport(width, height, loaded.base, data.overlay, cameras.get(this.cameraKey)));
-    const painterOn = (/** @type {HTMLCanvasElement} */ canvas) => new Painter(cleared(canvas, viewport), viewport, themeOf(this.sea));
-    if (!draft || !this.points) this.points = { viewport, ...drawPoints(painterOn(this.pointsCanvas), loaded.base, data.overlay, this.visibleSets()) };
-    const [painter, then] = [painterOn(this.baseCanvas), this.points.viewport];
+    this.followPin(viewport);
+    const painterOn = (/** @type {HTMLCanvasElement} */ canvas, /** @type {Box[]} */ taken) => new Painter(cleared(canvas, viewport), viewport, themeOf(this.sea), taken);
+    const pins = roomOfPins(viewport, data.overlay);
+    if (!draft || !this.points) {
+      const words = roomOfWords(painterOn(this.pointsCanvas, pins), loaded.base, data.overlay, this.sought);
+      this.points = { viewport, ...drawPoints(painterOn(this.pointsCanvas, words), loaded.base, data.overlay, this.visibleSets()) };
+    }
+    const [painter, then] = [painterOn(this.baseCanvas, pins), this.points.viewport];
     const [[x, y], grown] = [viewport.toScreen(then.toPlace(0, 0)), viewport.camera.scale / then.camera.scale];
     const copyPoints = () => {
       painter.context.globalAlpha = 1;
@@ -234,17 +241,33 @@ export class IslandMap {
     this.node.dataset.zoom = this.viewport.zoom.toFixed(2);
   }
 
+  /**
+   * A map that the user has moved goes to a new image's pin, if that is out of view.
+   * @param {Viewport} viewport
+   */
+  followPin(viewport) {
+    const at = this.data?.overlay.focus?.[0];
+    const earlier = followed.get(this.cameraKey);
+    followed.set(this.cameraKey, `${at}`);
+    if (!at || !earlier || earlier === `${at}` || !cameras.has(this.cameraKey) || viewport.contains(at, -30)) return;
+    cameras.set(this.cameraKey, (viewport.camera = { ...viewport.camera, x: at[0], y: at[1] }));
+  }
+
   /** @param {string} kind PNG or SVG */
   save(kind) {
     const { viewport, loaded, data } = this;
     if (!viewport || !loaded || !data) return;
-    const [canvas, vectors] = [el("canvas"), new SvgContext(viewport.width, viewport.height)];
-    const context = kind === "PNG" ? cleared(canvas, viewport, PRINT_RATIO) : /** @type {CanvasRenderingContext2D} */ (/** @type {unknown} */ (vectors));
-    const painter = new Painter(context, viewport, themeOf(this.sea));
+    const rows = legendRows(new Painter(contextOf(el("canvas")), viewport, themeOf(this.sea)), this.legend);
+    const sheet = { width: viewport.width, height: viewport.height + rows.height };
+    const [canvas, vectors] = [el("canvas"), new SvgContext(sheet.width, sheet.height)];
+    const context = kind === "PNG" ? cleared(canvas, sheet, PRINT_RATIO) : /** @type {CanvasRenderingContext2D} */ (/** @type {unknown} */ (vectors));
+    const painter = new Painter(context, viewport, themeOf(this.sea), roomOfPins(viewport, data.overlay));
+    const pointPainter = new Painter(context, viewport, painter.theme, this.overlayLabels);
     painter.ground(painter.theme.sea);
-    drawBase(painter, loaded.base, loaded.fieldImage, () => drawPoints(painter, loaded.base, data.overlay, this.visibleSets()), this.sought);
+    drawBase(painter, loaded.base, loaded.fieldImage, () => drawPoints(pointPainter, loaded.base, data.overlay, this.visibleSets()), this.sought);
     drawOverlay(painter, data.overlay);
     this.animate?.(painter);
+    drawLegend(painter, rows);
     if (kind === "PNG") canvas.toBlob((file) => download(file, "map.png"));
     else download(vectors.file(), "map.svg");
   }

@@ -16,3 +16,6 @@ export function ticks(low, high, count) {
   const first = Math.ceil(low / step);
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, n) => +((first + n) * step).toPrecision(10));
 }
+
+/** @type {(confidence: number) => string} As `confidence_text` in gaussviz/formats.py. */
+export const confidenceText = (confidence) => (confidence < 0.001 ? "under 0.001" : (Math.floor(1000 * confidence + 1e-6) / 1000).toFixed(3));

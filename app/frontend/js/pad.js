@@ -7,6 +7,22 @@ const SIDE = 280;
 /** @type {HTMLCanvasElement | undefined} The last pad, which outlives its page. */
 let earlier;
 
+/**
+ * On a phone the answer lies above the pad, and changes its height. The page scrolls to make up for that.
+ * @param {HTMLElement} node
+ */
+function holdStill(node) {
+  const [top, page, holding] = [node.getBoundingClientRect().top, node.closest('[data-testid="stMain"]'), new AbortController()];
+  const watcher = new ResizeObserver(() => node.isConnected && page?.scrollBy({ top: node.getBoundingClientRect().top - top, behavior: "instant" }));
+  if (page?.firstElementChild) watcher.observe(page.firstElementChild);
+  const release = (/** @type {Event} */ { type, target }) => {
+    if (type === "pointerdown" && target === node) return;
+    watcher.disconnect();
+    holding.abort();
+  };
+  for (const kind of ["wheel", "pointerdown", "keydown"]) addEventListener(kind, release, { capture: true, signal: holding.signal });
+}
+
 export class Pad {
   /**
    * @param {HTMLElement} root
@@ -38,6 +54,7 @@ export class Pad {
     canvas.onlostpointercapture = () => {
       last = null;
       send(canvas.toDataURL().split(",")[1]);
+      holdStill(canvas);
     };
     const clear = () => {
       context.fillRect(0, 0, SIDE, SIDE);

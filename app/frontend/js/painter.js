@@ -30,7 +30,7 @@ export function themeOf(node) {
 /**
  * Clears a canvas, and makes it fit.
  * @param {HTMLCanvasElement} canvas
- * @param {Viewport} viewport
+ * @param {{ width: number, height: number }} viewport
  */
 export function cleared(canvas, viewport, ratio = devicePixelRatio || 1) {
   const [width, height] = [viewport.width, viewport.height].map((side) => Math.round(side * ratio));

@@ -54,7 +54,7 @@ export class ImagePanel {
       captioned(this.change, `The change, ×${detail.magnification}`, el("br"), this.size),
     );
     const keys = this.milestones.map(({ shape, label }) => `${glyphOf(shape)} ${label}`);
-    if (detail.tau) keys.push("τ is the shore");
+    if (detail.tau) keys.push("τ is the threshold");
     const legend = el("div", { class: "gv-legend" }, ...keys.map((text) => el("span", {}, text)));
     this.nodes = [this.status, pictures, el("div", { class: "gv-curves" }, this.chart.node, legend)];
   }

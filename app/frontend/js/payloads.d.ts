@@ -9,6 +9,7 @@ export interface PackedPoints {
   key: string;
   title: string;
   class_names: string[];
+  training_from: number | null;
   labels: string;
   places: string;
   predicted: string;
@@ -217,6 +218,7 @@ export interface PlayerData {
   step_name: string;
   expected_steps: number | null;
   follow: boolean;
+  autoplay: boolean;
   done: number;
   recordings: Recording[];
   colours: OutcomeColours;

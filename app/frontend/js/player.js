@@ -1,9 +1,9 @@
 // Plays a recorded attack. It holds every frame that has been recorded, so playing and scrubbing never ask the server.
 
-import { listenToArrowKeys } from "./arrow_keys.js";
 import { button, el, icon } from "./dom.js";
 import { clamp } from "./numbers.js";
 import { Playback } from "./playback.js";
+import { listenToKeys } from "./player_keys.js";
 
 /** @import { PlayerData } from "./payloads.js" */
 
@@ -57,6 +57,7 @@ export class Player {
   wanted = 0;
   time = 0;
   playing = false;
+  brisk = false;
   frame = 0;
 
   /** @param {HTMLElement} root */
@@ -73,9 +74,14 @@ export class Player {
       this.counter,
     );
     this.node = root.appendChild(el("div", { class: "gv-player gv-empty", tabindex: -1 }, transport, this.stage));
-    this.node.onkeydown = (event) => this.press(event);
     this.slider.oninput = () => this.jump(this.slider.valueAsNumber);
-    listenToArrowKeys(this.node, (by) => this.step(by));
+    listenToKeys(this.node, {
+      ArrowLeft: () => this.step(-1),
+      ArrowRight: () => this.step(1),
+      Home: () => this.jump(0),
+      End: () => this.jump(Infinity),
+      " ": () => this.play(!this.playing),
+    });
   }
 
   /** @param {{ id: string }} awaited the attack that the page now asks for; its feed may have been mounted first */
@@ -112,6 +118,9 @@ export class Player {
     const step = bookmark.id === data.id ? bookmark.step : opening;
     this.id = data.id;
     this.jump(step);
+    this.brisk = data.autoplay;
+    if (data.autoplay && matchMedia("(prefers-reduced-motion)").matches) this.jump(Infinity);
+    else if (data.autoplay) this.play(true);
   }
 
   /** @param {number} time */
@@ -146,7 +155,7 @@ export class Player {
     this.toggle.title = this.toggle.ariaLabel = label;
     if (!playing) return;
     if (this.time === this.last || this.wanted > this.ready) this.seek(0);
-    const perSecond = this.last / clamp(this.last / 8, 1.2, 8);
+    const perSecond = this.last / clamp(this.last / 8, 1.2, this.brisk ? 2.5 : 8);
     let before = performance.now();
     const advance = () => {
       if (!this.node.isConnected) return;
@@ -157,14 +166,5 @@ export class Player {
       else this.play(false);
     };
     advance();
-  }
-
-  /** @param {KeyboardEvent} event */
-  press(event) {
-    if (event.key === "Home") this.jump(0);
-    else if (event.key === "End") this.jump(Infinity);
-    else if (event.key === " " && !(event.target instanceof HTMLButtonElement)) this.play(!this.playing);
-    else return;
-    event.preventDefault();
   }
 }

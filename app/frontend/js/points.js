@@ -139,7 +139,8 @@ function choosePictures(painter, sets, radius, crowded) {
     const touches = (/** @type {Medallion} */ other) => Math.hypot(other.x - x, other.y - y) < radius + other.radius + 1;
     if (!around.some((step) => cells.get(cell + step)?.some(touches))) cells.set(cell, [...(cells.get(cell) ?? []), picture]);
   }
-  return [...cells.values()].flat();
+  const isClear = (/** @type {Medallion} */ { x, y, radius: own }) => !painter.taken.some((box) => Math.hypot(Math.max(0, Math.abs(box.x - x) - box.half), Math.max(0, Math.abs(box.y - y) - 6)) < own);
+  return [...cells.values()].flat().filter(isClear);
 }
 
 /**

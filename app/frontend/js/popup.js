@@ -2,7 +2,7 @@
 
 import { button, chip, contextOf, el } from "./dom.js";
 import { loadSprites } from "./loading.js";
-import { clamp } from "./numbers.js";
+import { clamp, confidenceText } from "./numbers.js";
 
 /** @import { PointSet } from "./loading.js" */
 /** @import { ClassStyle, OpenEvent, SpriteSheet } from "./payloads.js" */
@@ -57,8 +57,8 @@ export class Popup {
       "div",
       {},
       el("b", {}, set.outlier[index] ? "Outlier" : el("span", {}, "Read as ", chip(predicted, classes[predicted]))),
-      el("div", {}, `confidence ${set.confidence[index].toFixed(3)}`),
-      el("small", {}, `${set.title} image ${index}${truth ? `: ${truth}` : ""}`),
+      el("div", {}, `confidence ${confidenceText(set.confidence[index])}`),
+      el("small", {}, `${index < set.training_from ? `${set.title} image ${index}` : "Training image"}${truth ? `: ${truth}` : ""}`),
       this.actions(hit),
     );
     this.node.replaceChildren(sprites && index < sprites.count ? thumbnail(sprites, index) : "", text);
@@ -73,7 +73,7 @@ export class Popup {
   /** @param {Hit} hit */
   actions({ set, sprites, index }) {
     const { onOpen } = this;
-    if (!onOpen || !sprites) return "";
+    if (!onOpen || !sprites || index >= set.training_from) return "";
     if (!this.pinned) return el("div", { class: "gv-actions" }, el("small", {}, "Click to open it"));
     const opener = (/** @type {OpenEvent["page"]} */ page) => () => onOpen({ kind: "open", page, set_key: set.key, index });
     return el("div", { class: "gv-actions" }, button("Inspect", opener("inspect")), button("Attack", opener("attack")));

@@ -1,5 +1,6 @@
 """Attack: step an image, or a crowd, across the islands."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,12 +14,13 @@ from app.state import attack_traces, proofs, selected_image, url_state
 from app.state.attack_traces import Recorded, Recorder
 from app.state.model_cache import Model
 from app.state.selected_image import SelectedImage
-from app.views.attack import attack_form, player
-from app.widgets import image_sources, map_data, map_panel, model_picker
+from app.views.attack import attack_form
+from app.widgets import attack_player, image_sources, map_data, map_panel, model_picker
 from app.widgets.map_data import Map, budget_text
 from gaussviz.attacks.trace import AttackConfig, crowd_indices, crowd_pair
+from gaussviz.certificates.proof import NORMS
 from gaussviz.data.images import rank_in_class
-from gaussviz.formats import stretch_text
+from gaussviz.formats import floored, stretch_text
 from gaussviz.inference.features import familiar_images
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps.projections import ExactView
@@ -31,13 +33,6 @@ _LIMITS = {
     "unfooled": "no other class can accept it, though it may be pushed out to sea",
     "outlier": "it stays an outlier",
 }
-
-
-class _Run(NamedTuple):
-    """One model's attack, and how to show as much of it as there is."""
-
-    recorder: Recorder
-    pack: Callable[[Recorded], tuple[Map, Recording]]
 
 
 def show() -> None:
@@ -62,7 +57,7 @@ def show() -> None:
         chosen = selected_image.current(model)
     verdicts = [] if crowded else [proofs.verdict(racer, chosen) for racer in racers]
     with controls:
-        config = attack_form.controls(model, must_pull=any(verdict.outlier for verdict in verdicts))
+        config = attack_form.controls(model, verdicts)
     with expert:
         size, config = _expert(model, config, crowded)
     if crowded and model.images(model.data) is None:
@@ -71,39 +66,26 @@ def show() -> None:
         return
     with notices:
         if crowded:
-            runs = [_crowd(racer, config, size, view, model) for racer in racers]
+            runs = [attack_player.crowd(racer, config, size, view, model) for racer in racers]
         else:
-            runs = [_single(racer, chosen, said, config, view) for racer, said in zip(racers, verdicts, strict=True)]
+            _say_what_is_proven(model, chosen, verdicts[0], config)
+            runs = []
+            for racer, said in zip(racers, verdicts, strict=True):
+                _forewarn(racer, chosen, said, config)
+                runs.append(attack_player.single(racer, chosen, said, config, view))
     url_state.publish()
     identity = repr((chosen.key, config, crowded, size, view, [racer.key for racer in racers]))
     with stage:
-        _play(runs, identity, config, None if crowded else chosen)
+        attack_player.play(
+            runs,
+            identity,
+            config,
+            lambda chart, shown: _crowd_footnote(shown, config) if crowded else _image_footnote(chosen, chart, config),
+        )
     if not crowded and not config.is_damage:
         with notices:  # last, as a large network's proof takes longer than its first steps
             for racer, said in zip(racers, verdicts, strict=True):
                 _judge_budget(racer, chosen, said, config)
-
-
-def _play(runs: list[_Run], identity: str, config: AttackConfig, chosen: SelectedImage | None) -> None:
-    """Show the player, and give it the steps as they come. A crowd has no `chosen` image."""
-    model = runs[0].recorder.model
-    show_player, footnote, spinners = frontend.player(identity), st.empty(), st.empty()
-    for recorded in attack_traces.watch([run.recorder for run in runs]):
-        with spinners:
-            charts, recordings = zip(*(run.pack(each) for run, each in zip(runs, recorded, strict=True)), strict=True)
-        data: PlayerData = {
-            "id": identity,
-            "step_name": player.step_name(config),
-            "expected_steps": None if all(each.complete for each in recorded) else config.expected_steps,
-            "follow": not model.effort.brisk,
-            "done": min(run.recorder.progress.done for run in runs),
-            "recordings": list(recordings),
-            "colours": html.OUTCOME_COLOURS,
-        }
-        show_player(data)
-        with footnote:
-            words = _image_footnote(chosen, charts[0], config) if chosen else _crowd_footnote(recordings[0], config)
-            html.note(f"{charts[0].explanation()} {words}")
 
 
 def _rival(model: Model) -> list[Model]:
@@ -131,35 +113,29 @@ def _expert(model: Model, config: AttackConfig, crowded: bool) -> tuple[int, Att
     return size, replace(config, step_size=stride / 100 * config.eps if stride else None, seed=seed or None)
 
 
-def _single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, view: str) -> _Run:
-    _forewarn(model, chosen, verdict, config)
-    whole = map_panel.whole_map(model, view)
-
-    def pack(recorded: Recorded) -> tuple[Map, Recording]:
-        trace, complete, _ = recorded
-        around = trace.features[:, 0] if complete else verdict.features  # or each step would need a new map
-        chart = whole or map_data.exact_map(model, trace.pair(), around)
-        return chart, player.single(chart, recorded, config, verdict, chosen.label_in(model))
-
-    return _Run(attack_traces.of_one(model, chosen, verdict, config), pack)
-
-
-def _crowd(model: Model, config: AttackConfig, size: int, view: str, leader: Model) -> _Run:
-    """In a race, the `leader` settles which two islands both maps show."""
-    pair = crowd_pair(leader.familiar.most_confused(), config.target)
-    test, chart = familiar_images(model.network).images, map_panel.choose_map(model, view, pair)
-    in_turn = rank_in_class(test.labels).argsort(stable=True)  # so that some set out from every island
-    indices = in_turn[crowd_indices(test.labels[in_turn], size, config.target)]
-    recorder = attack_traces.of_crowd(model, repr(indices.tolist()), config, *test.take(indices))
-    return _Run(recorder, lambda recorded: (chart, player.crowd(chart, recorded)))
-
-
 def _without_crowd(model: Model, view: str) -> None:
     html.notice(
         f"A crowd is made of the test images of {model.title(model.data)}, which are not on this computer. "
         "“One image” works without them, on a sample photo or one of your own."
     )
     map_panel.show_map("map", map_panel.choose_map(model, view), "max(400px, 100vh - 340px)")
+
+
+def _say_what_is_proven(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:
+    """Of a model that is built to be certified, where the budget goes beyond its proof."""
+    if config.is_damage or verdict.outlier or not model.is_certified:
+        return
+    norm = model.network.card.norms[-1]
+    proof = proofs.quick(chosen, verdict)[norm] if verdict.voted else proofs.best(model, chosen, norm)
+    reach = config.eps if config.ball.name == norm else config.ball.l2_reach(config.eps, chosen.image.numel())
+    if (radius := proof.headline(outlier=False)) and radius < reach:
+        chance = f", with probability {proof.probability:.1%}" if verdict.voted else ""
+        beyond = f"allows up to {budget_text(reach)}" if math.isfinite(reach) else "is not limited to that"
+        html.notice(
+            f"It is proven{chance} that no change smaller than {NORMS[norm]} {floored(radius)} gives this image another "
+            f"class. This attack {beyond}, so it may succeed.",
+            "proof",
+        )
 
 
 def _forewarn(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig) -> None:
@@ -198,7 +174,7 @@ def _image_footnote(chosen: SelectedImage, chart: Map, config: AttackConfig) -> 
     sentences = [f"The image is {chosen.name}, and each step is judged as an 8-bit file."]
     if len(chosen.image) == 1:
         sentences.append("In the change, orange is lighter and blue darker.")
-    if config.is_damage or (lipschitz := chart.model.predictor.lipschitz) >= player.USEFUL_LEASH:
+    if config.is_damage or (lipschitz := chart.model.predictor.lipschitz) >= attack_player.USEFUL_LEASH:
         return " ".join(sentences)
     allowed = f"The budget allows an L2 change of {budget_text(config.ball.l2_reach(config.eps, chosen.image.numel()))}"
     if isinstance(chart.view, ExactView):

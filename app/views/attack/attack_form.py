@@ -13,6 +13,7 @@ from gaussviz.attacks.geometry import LINF, Ball
 from gaussviz.attacks.registry import ATTACKS
 from gaussviz.attacks.trace import AttackConfig
 from gaussviz.formats import linf_levels
+from gaussviz.inference.prediction import Verdicts
 
 MAX_STEPS = 200
 NEAREST = "nearest"
@@ -23,11 +24,12 @@ _OBJECTIVE_HELP = """**Push** climbs the model's own training loss, as the paper
 **Pull** steers for a wrong island, which fools a Gauss network more often."""
 
 
-def _budget(model: Model, ball: Ball) -> float:
+def _budget(model: Model, ball: Ball, default: AttackConfig) -> float:
     """Each norm has a budget of its own, because their sizes mean different things."""
     norm, shape = ball.name, model.network.card.shape
     name = {"linf": "eps", "l2": "eps2"}[norm]
-    eps = url_state.setting(name, model.sizes.usual[norm], lambda text: check_eps(parse_eps(text), ball, shape))
+    usual = default.eps if ball is default.ball else model.sizes.usual[norm]
+    eps = url_state.setting(name, usual, lambda text: check_eps(parse_eps(text), ball, shape))
     end, step = _SLIDERS[norm][model.sizes is not DIGITS]
     levels = f"{linf_levels(ball.l2_reach(eps, math.prod(shape)), math.prod(shape)):.3g}"
     meaning = f"{levels}/255 a pixel" if ball is LINF else f"{levels}/255 a pixel, if even"
@@ -35,27 +37,32 @@ def _budget(model: Model, ball: Ball) -> float:
     return eps
 
 
-def controls(model: Model, *, must_pull: bool) -> AttackConfig:
-    """`must_pull` where some image has no island to be pushed off."""
-    offered = {name: attack for name, attack in ATTACKS.items() if attack.takes_outliers or not must_pull}
+def controls(model: Model, verdicts: list[Verdicts]) -> AttackConfig:
+    """`verdicts` are each model's on the one image; a crowd has none."""
+    must_pull, alone = any(verdict.outlier for verdict in verdicts), len(model.classes) == 1
+    offered = {name: attack for name, attack in ATTACKS.items() if attack.takes_outliers or not (must_pull or alone)}
     titles = {name: attack.title for name, attack in offered.items()}
     explanation = "\n".join(f"- **{attack.title}** {attack.summary}." for attack in offered.values() if attack.summary)
-    default = attack_traces.default_config(model)
+    default = attack_traces.default_config(model, next(iter(verdicts), None))
     method = url_state.choice(st.selectbox, "Method", "method", titles, default.method, help=explanation)
     attack = offered[method]
     if attack.ball is None:
         html.note(f"Everyday damage, with a step for each severity. {attack.title} {attack.summary}.")
         return AttackConfig(method, math.inf, None, default.objective)
-    eps = _budget(model, attack.ball)
+    eps = _budget(model, attack.ball, default)
     if attack.adjustable_steps:
         steps = url_state.number("Steps", "steps", model.effort.steps, 1, MAX_STEPS)
     else:  # as much less than its usual as PGD's steps are for a large network
         steps = math.ceil(attack.steps * model.effort.steps / ATTACKS[default.method].steps)
+    if alone:
+        html.note("It pulls an outlier onto the island, and pushes any other image off it.")
+        return AttackConfig(method, eps, steps, default.objective)
     objectives = OBJECTIVE_TITLES if attack.can_push and not must_pull else {"pull": OBJECTIVE_TITLES["pull"]}
     objective = url_state.choice(
         st.selectbox, "Objective", "objective", objectives, default.objective, help=_OBJECTIVE_HELP
     )
     targets = {NEAREST: "The nearest wrong one"} | {str(k): name for k, name in enumerate(model.classes)}
-    target = url_state.choice(st.selectbox, "Target class", "target", targets, disabled=objective == "push")
+    usual = NEAREST if default.target is None else str(default.target)
+    target = url_state.choice(st.selectbox, "Target class", "target", targets, usual, disabled=objective == "push")
     aimed = objective == "pull" and target != NEAREST
     return AttackConfig(method, eps, steps, objective, int(target) if aimed else None)

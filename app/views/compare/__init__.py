@@ -1,5 +1,6 @@
 """Compare: a model's evaluation beside others of the same images, and the paper's claims about those images."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -12,6 +13,8 @@ from app.state.model_cache import Model, is_private
 from app.views.compare import versions
 from app.widgets import charts, job_status, model_picker
 from gaussviz.attacks.geometry import BALLS
+from gaussviz.data import builtin
+from gaussviz.data.images import NO_CLASS
 from gaussviz.evaluation import cache, tables
 from gaussviz.evaluation.pipeline import unfinished_stages
 from gaussviz.evaluation.stages import STAGES
@@ -24,6 +27,7 @@ from gaussviz.reporting.report import html_report
 from gaussviz.results import Evaluation, Example
 from gaussviz.store import runs
 from gaussviz.store.catalogue import Entry
+from gaussviz.store.downloadable import remedy
 
 # A stage that has no place of its own on this page stands under the accuracy.
 _PLACED = (
@@ -45,47 +49,73 @@ _CARD = (
 )
 
 
+_QUESTIONS = {"summary": "How good is this model?", "claims": "Does the paper hold?", "versions": "Old against new"}
+_MERGED = {"budgets": "attacks", "centroids": "gallery"}  # parts that a link may name, and where they are now
+
+
 def show() -> None:
     model = model_picker.page_top(
         "Compare",
-        "What a model gets right, rejects and withstands, beside others of the same images and the paper's claims.",
+        "What a model gets right, rejects and withstands, and whether the paper's claims hold.",
         "mnist-gauss",
     )
-    entries = model_picker.listed()
-    tested = cache.claims(model.data)
-    titles = ({"claims": "Claims"} if tested else {}) | {name: title for name, (title, _) in PARTS.items()}
-    titles |= {"versions": "Old against new"} if is_private() else {}
-    part = url_state.choice(url_state.segments, "Show", "part", titles, label_visibility="collapsed")
+    questions = {name: title for name, title in _QUESTIONS.items() if name != "versions" or is_private()}
+    known = url_state.one_of("part", [*dict.fromkeys([*questions, *PARTS])])
+    part = url_state.setting("part", "summary", lambda text: known(_MERGED.get(text, text)))
+    _segments("Question", "question", questions, part if part in questions else "summary")
     if part == "versions":
         versions.show(model)
-        return
-    evaluations, models = {}, [model, *model_picker.open_all([entries[name] for name in _beside(model)])]
+    elif part == "claims":
+        _claims(model)
+    else:
+        _evaluations(model, part)
+
+
+def _segments(label: str, key: str, titles: dict[str, str], chosen: str) -> None:
+    """Two rows of buttons choose the one setting."""
+    st.session_state[key] = chosen
+    url_state.segments(
+        label,
+        list(titles),
+        format_func=titles.get,
+        key=key,
+        on_change=lambda: url_state.remember("part", st.session_state[key]),
+        label_visibility="collapsed",
+    )
+
+
+def _report_button(evaluations: Evaluations, data: list[str], models: list[Model]) -> None:
+    st.download_button(
+        "Download the report",
+        partial(html_report, evaluations, data, models={each.name: each.network for each in models}),
+        "gaussviz-report.html",
+        "text/html",
+        icon=":material/download:",
+        on_click="ignore",
+    )
+
+
+def _evaluations(model: Model, part: str) -> None:
+    entries, (parts, others) = model_picker.listed(), st.columns([2.1, 1], vertical_alignment="bottom")
+    with parts:
+        _segments("Show", "evaluation_part", {name: title for name, (title, _) in PARTS.items()}, part)
+    with others:
+        evaluations, models = {}, [model, *model_picker.open_all([entries[name] for name in _beside(model)])]
     for shown in models:
         if evaluation := shown.evaluation():
             evaluations[shown.name] = evaluation
         _offer_evaluation(shown, entries[shown.name], evaluation)
-    if part == "claims":
-        _claims(model, tested)
-    elif evaluations:
+    if evaluations:
         PARTS[part][1](evaluations)
-    if evaluations or tested:
-        st.download_button(
-            "Download the report",
-            partial(html_report, evaluations, [model.data], models={each.name: each.network for each in models}),
-            "gaussviz-report.html",
-            "text/html",
-            icon=":material/download:",
-            on_click="ignore",
-        )
+        _report_button(evaluations, [model.data], models)
 
 
 def _beside(model: Model) -> list[str]:
     """Only models of the same test images can stand beside it."""
-    options, alike = list(model_picker.relatives(model)), model_picker.peers(model)
-    if not options:
+    if not (options := list(model_picker.relatives(model))):
         return []
-    usual = [name for name, entry in alike.items() if cache.stored_evaluation(entry.card, entry.weights_hash)]
-    return url_state.several("Beside it", "against", options, usual)
+    hint = "Set other models beside it"
+    return url_state.several("Beside it", "against", options, [], placeholder=hint, label_visibility="collapsed")
 
 
 @st.fragment(run_every=2)
@@ -107,7 +137,7 @@ def _offer_evaluation(model: Model, entry: Entry, evaluation: Evaluation | None)
     elif not unfinished:
         return
     elif model.images(model.data) is None:
-        html.notice(f"{model.name} {state}. Its test images are not here; `gaussviz evaluate --data` takes any folder.")
+        html.notice(f"{model.name} {state}. Its test images are not here: {remedy(model.network.card)}.")
     elif not is_private():
         html.notice(f"{model.name} {state}. Its host can run `gaussviz evaluate`.")
     else:
@@ -119,20 +149,29 @@ def _offer_evaluation(model: Model, entry: Entry, evaluation: Evaluation | None)
             st.rerun()
 
 
-def _claims(model: Model, tested: list[claims.Claim]) -> None:
-    html.section(f"Which of the paper's claims hold on {model.title(model.data)}?", claims.tested_on(tested))
-    badge = partial(html.markup, '<span class="gv-badge gv-{}">{}</span>')
-    html.table(
-        [
-            {
-                "Claim": html.markup("<b>{}</b>", each.claim),
-                "Here": badge(each.status.lower(), each.status),
-                "Evidence": each.evidence,
-            }
-            for each in tested
-        ]
+def _claims(model: Model) -> None:
+    """On every data set of the paper, from that of the chosen model."""
+    tested = {data: cache.claims(data) for data in sorted(claims.CLAIMS, key=lambda data: data != model.data)}
+    counts = Counter(claim.status for listed in tested.values() for claim in listed)
+    verdicts = ", ".join(f"“{status}” for {count}" for status, count in counts.most_common())
+    own = f"The claims are judged on networks that follow the paper's losses, so {model.name} counts only where it is named."
+    html.summary(
+        f"Of {counts.total()} tests of the paper's claims, the verdict is {verdicts}.", [own, claims.HOW_TO_READ]
     )
-    html.note(claims.HOW_TO_READ)
+    badge = partial(html.markup, '<span class="gv-badge gv-{}">{}</span>')
+    for data, listed in tested.items():
+        html.section(f"On {builtin.title(data)}", claims.tested_on(listed))
+        html.table(
+            [
+                {
+                    "Claim": html.markup("<b>{}</b>", each.claim),
+                    "Here": badge(each.status.lower(), each.status),
+                    "Evidence": each.evidence,
+                }
+                for each in listed
+            ]
+        )
+    _report_button({}, list(tested), [])
 
 
 def _cell(cell: tables.Cell) -> str:
@@ -186,14 +225,6 @@ def _damage(evaluations: Evaluations) -> None:
 
 
 def _attacks(evaluations: Evaluations) -> None:
-    """A model that the paper's attacks were not run on has its worst case."""
-    if others := {name: evaluations[name] for name in tables.lacking(evaluations, "paper")}:
-        table = STAGES["worst-case"].table(others)
-        _table(others, "worst-case", table._replace(title=f"{table.title} of {', '.join(others)}"))
-    _tables(evaluations, optional=["paper", "attacks"])
-
-
-def _budgets(evaluations: Evaluations) -> None:
     html.section(
         "Held, rejected and fooled as the budget grows",
         "The worst case found on the attacked test images.",
@@ -209,13 +240,16 @@ def _budgets(evaluations: Evaluations) -> None:
             "These curves can fall, as a large step may throw an image out to sea. The worst case above never does.",
         )
         _charts("swept", swept, "budget ε", "share fooled")
-    _tables(evaluations, optional=["paper-sweep"])
+    _tables(evaluations, optional=["paper", "attacks", "paper-sweep"])
 
 
 def _failure(evaluation: Evaluation, caption: str, example: Example) -> Markup:
-    label, predicted = (html.chip(k, evaluation.classes[k]) for k in (example.label, example.predicted))
+    label, predicted = (
+        "faulty" if k == NO_CLASS else html.chip(k, evaluation.classes[k]) for k in (example.label, example.predicted)
+    )
     words = html.markup("{} → {}<br>{:.2f} {}", label, predicted, example.confidence, caption)
-    return html.figure(f"data:image/png;base64,{example.png}", words, 92)
+    pictures = zip(filter(None, (example.png, example.strange_png)), (words, "where it is strange"), strict=False)
+    return html.joined(html.figure(f"data:image/png;base64,{png}", text, 92) for png, text in pictures)
 
 
 def _galleries(evaluations: Evaluations) -> None:
@@ -256,6 +290,12 @@ def _centroids(evaluations: Evaluations) -> None:
             charts.draw(figure, f"mixed_{position}")
 
 
+def _mistakes(evaluations: Evaluations) -> None:
+    _galleries(evaluations)
+    if several := {name: each for name, each in evaluations.items() if len(each.classes) > 1}:
+        _centroids(several)
+
+
 def _certificates(evaluations: Evaluations) -> None:
     _tables(evaluations, "certificates")
     axis = curves.certified_axis(next(iter(evaluations.values())))
@@ -271,9 +311,7 @@ PARTS: dict[str, tuple[str, Callable[[Evaluations], None]]] = {
     "summary": ("Summary", _summary),
     "accuracy": ("Accuracy and outliers", _accuracy),
     "damage": ("Damage", _damage),
-    "budgets": ("Budgets", _budgets),
     "attacks": ("Attacks", _attacks),
-    "gallery": ("Confident mistakes", _galleries),
-    "centroids": ("Centroids", _centroids),
+    "gallery": ("Mistakes", _mistakes),
     "certificates": ("Certificates", _certificates),
 }

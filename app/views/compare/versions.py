@@ -7,6 +7,7 @@ from app.state import url_state
 from app.state.model_cache import Model, open_model
 from app.widgets import model_picker
 from app.widgets.table import csv_button
+from gaussviz import InputError
 from gaussviz.evaluation.comparison import Comparison, Pair, compare
 from gaussviz.inference.file_verdicts import to_csv
 from gaussviz.inference.own_files import own_files
@@ -52,7 +53,9 @@ def show(new: Model) -> None:
     usual = " and ".join(str(origin.path) for origin in new.origins)
     data = middle.text_input("Folder or table of test images", usual, key=f"versions_{hash(new.name)}")
     asked = new.key, entries[name].weights_hash, data
-    if right.button("Compare them", type="primary", width="stretch", disabled=not data.strip()):
+    if right.button("Compare them", type="primary", width="stretch"):
+        if not data.strip():
+            raise InputError("Name a folder or a table of labelled test images.")
         own = own_files(new.network.card, new.origins, for_testing=True) if data == usual else None
         with html.progress_bar() as listener:
             found = compare(open_model(entries[name]).network, new.network, own or data, listener=listener)

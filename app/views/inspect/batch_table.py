@@ -16,7 +16,7 @@ from app.widgets.table import Column, Table, csv_button
 from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.confidence import ALPHA
 from gaussviz.certificates.proof import NORMS
-from gaussviz.formats import floored
+from gaussviz.formats import confidence_text, floored
 from gaussviz.inference import file_verdicts
 from gaussviz.inference.prediction import answer_word, headline_radius, radii_of, radius_field
 
@@ -27,7 +27,7 @@ def _thumbnail(url: str | None, title: str) -> Cell:
 
 def _confidence(row: Row) -> Cell:
     confidence = row.record.get("confidence")
-    return {} if confidence is None else {"text": f"{confidence:.3f}", "meter": confidence}
+    return {} if confidence is None else {"text": confidence_text(confidence), "meter": confidence}
 
 
 def _lacks_radius(row: Row) -> bool:

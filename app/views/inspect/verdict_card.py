@@ -1,7 +1,7 @@
 """One image's cards: the verdict with its radii, the bracket in each norm, and a smoothing radius on request."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from markupsafe import Markup
 
@@ -16,7 +16,8 @@ from gaussviz.certificates.confidence import ALPHA
 from gaussviz.certificates.pictured import change_of_size
 from gaussviz.certificates.proof import NORMS, Proof
 from gaussviz.certificates.registry import CERTIFIERS
-from gaussviz.formats import ceiled, confidence_text, floored, picture_radius, ratio_text
+from gaussviz.formats import ceiled, confidence_text, floored, picture_radius, ratio_text, threshold_text
+from gaussviz.hardening.fitting import can_harden
 from gaussviz.inference.prediction import Verdicts
 
 TOP_CLASSES = 10
@@ -38,71 +39,62 @@ def figure(field: str, title: str, value: str, remark: str = "") -> Markup:
     return markup(template, title, field, value, remark)
 
 
-def _radius(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
-    stays_one = verdict.outlier and not verdict.undecided
-    title = f"Certified to stay one ({NORMS[norm]})" if stays_one else f"Certified radius ({NORMS[norm]})"
+def _radius(verdict: Verdicts, norm: str, proof: Proof | None, *, by_what: bool) -> Markup:
+    stays_one, field = verdict.outlier and not verdict.undecided, _RADIUS_FIELDS[norm]
+    title = f"Proven to stay an outlier ({NORMS[norm]})" if stays_one else f"Certified radius ({NORMS[norm]})"
     if verdict.undecided:
-        return figure(_RADIUS_FIELDS[norm], title, "none")
+        return figure(field, title, "none")
     if proof is None:
-        return figure(_RADIUS_FIELDS[norm], title, "…", "being proven")
+        return figure(field, title, "…", "being proven")
     if (radius := proof.headline(bool(verdict.outlier))) is None:
-        return figure(_RADIUS_FIELDS[norm], title, "no proof")
-    remark = f"by {CERTIFIERS[proof.method].title}"
+        return figure(field, title, "no proof")
+    remark = f"by {CERTIFIERS[proof.method].title}" * by_what
     if proof.sigma is not None:
         remark = f"with probability {proof.probability:.1%}, from {proof.draws} noisy copies"
         remark += "; still growing" * proof.growing
-    return figure(_RADIUS_FIELDS[norm], title, floored(radius), remark)
+    return figure(field, title, floored(radius), remark)
 
 
-def _figures(verdict: Verdicts, proofs: Proofs | None, norms: Iterable[str] = NORMS) -> Markup:
-    figures = [
+def _figures(verdict: Verdicts, norm: str, proof: Proof | None) -> Markup:
+    return markup(
+        '<dl class="gv-stats">{}{}{}</dl>',
         figure("answer", "Answer", answer(verdict)),
-        figure("confidence", "Confidence", confidence_text(float(verdict.log_confidences.max()))),
-    ]
-    if verdict.own_probability is not None:
-        own = confidence_text(float(verdict.own_probability.log()))
-        figures.append(figure("own-probability", "The network's own probability", own, "its softmax, which has no sea"))
-    if proofs is None or proofs["l2"].headline(bool(verdict.outlier)) is not None:
-        figures += [_radius(verdict, norm, proofs[norm] if proofs else None) for norm in norms]
-    else:
-        figures.append(_radius(verdict, "l2", proofs["l2"]))
-    return markup('<dl class="gv-stats">{}</dl>', html.joined(figures))
+        figure("confidence", "Confidence", confidence_text(float(verdict.log_confidences.max().exp()))),
+        _radius(verdict, norm, proof, by_what=False),
+    )
 
 
 def _standing(model: Model, verdict: Verdicts) -> str:
+    threshold = threshold_text(model.tau)
     if verdict.undecided:
-        nearest = model.classes[verdict.label]
-        return (
-            f"Its noisy copies do not agree clearly enough, so it counts as an outlier; the nearest class is {nearest}."
-        )
+        return "A split vote counts as an outlier."
     if verdict.outlier:
-        return f"No class reaches confidence {model.tau:.2g}; the nearest is {model.classes[verdict.label]}."
+        return f"No class reaches confidence {threshold}; the nearest is {model.classes[verdict.label]}."
     if model.has_sea:
-        return f"Below confidence {model.tau:.2g} it would be an outlier."
+        return f"Below confidence {threshold} it would be an outlier. Confidence is a closeness, not a probability."
     return "Softmax never answers “outlier”."
 
 
-def _meaning(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs) -> str:
-    l2, linf = (proofs[norm].headline(bool(verdict.outlier)) for norm in ("l2", "linf"))
+def _meaning(model: Model, chosen: SelectedImage, verdict: Verdicts, proof: Proof) -> str:
+    radius = proof.headline(bool(verdict.outlier))
     if verdict.undecided:
         return ""
-    if not proofs["l2"].proven:
-        return (
-            "This network has a layer without a proven bound, so it has no certificate. Smoothing, below, needs none."
-        )
-    if l2 is None or linf is None:
+    if not proof.proven:
+        hardened = " Hardening makes a copy that has one." * can_harden(model.network.card)
+        return f"This network has no proof.{hardened}"
+    if radius is None:
         return "An adopted network's class can be certified, but not that an image stays an outlier."
-    if verdict.voted and not l2:
+    if verdict.voted and not radius:
         return "Its noisy copies do not agree clearly enough on that, so nothing is proven."
-    pictured = picture_radius(l2, chosen.image.numel(), colour=len(chosen.image) > 1, linf=linf)
+    if proof.norm == "linf":
+        pictured = f"every pixel changed by {floored(255 * radius, 2)} of its 255 levels"
+    else:
+        pictured = picture_radius(radius, chosen.image.numel(), colour=len(chosen.image) > 1)
     effect = "make any class accept it" if verdict.outlier else "change its class"
     if verdict.voted and not verdict.outlier:
         effect = "get it another answer, except “undecided”"
-    chance = f", with probability {proofs['l2'].probability:.1%}," if verdict.voted else ""
-    return (
-        f"It is proven{chance} that no change to the network's input smaller than either radius can {effect}. "
-        f"Pixels run from 0 to 1, so that covers {pictured}."
-    )
+    chance = f", with probability {proof.probability:.1%}," if verdict.voted else ""
+    return f"It is proven{chance} that no change smaller than this radius can {effect}. That covers {pictured}."
 
 
 def _change(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None) -> Markup:
@@ -121,38 +113,46 @@ def _change(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None) -> 
     )
 
 
-def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None) -> None:
-    """Without `proofs`, their places say that they are coming."""
-    pictures, origin = (
-        [html.figure(html.pixels_url(chosen.image), "What the network sees", 128, crisp=chosen.image.shape[1] < 128)],
-        f"labelled {chosen.truth}" if chosen.truth else "no label",
-    )
+def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None, reason: str) -> None:
+    """With one radius, in the norm that the model was built for. Without `proofs`, it says that one is coming."""
+    norm, origin = model.network.card.norms[-1], f"labelled {chosen.truth}" if chosen.truth else "no label"
+    pictures = [
+        html.figure(html.pixels_url(chosen.image), "The network's input", 112, crisp=chosen.image.shape[1] < 112)
+    ]
     if chosen.prepared:
         preview = chosen.prepared.preview
         pictures.insert(
-            0, html.figure(html.data_url(html.encoded(preview)), "Your image", 128, crisp=max(preview.size) < 128)
+            0, html.figure(html.data_url(html.encoded(preview)), "Your image", 112, crisp=max(preview.size) < 112)
         )
         origin = ", ".join(chosen.prepared.steps) or "used pixel for pixel"
     html.show(
-        '<div class="gv-card gv-verdict"><div class="gv-row">{}<div class="gv-grow">{}'
-        '<p class="gv-note">{}</p>{}<p class="gv-note gv-origin"><b>{}</b>: {}.</p></div></div></div>',
+        '<div class="gv-card gv-verdict"><div class="gv-row">{}<p class="gv-note gv-origin"><b>{}</b>: {}.</p></div>{}'
+        '<p data-field="reason">{}</p><p class="gv-note">{}</p><p class="gv-note">{}</p></div>',
         html.joined(pictures),
-        _figures(verdict, proofs),
-        f"{_standing(model, verdict)} {_meaning(chosen, verdict, proofs) if proofs else ''}",
-        _change(chosen, verdict, proofs),
         chosen.name,
         origin,
+        _figures(verdict, norm, proofs[norm] if proofs else None),
+        reason,
+        _meaning(model, chosen, verdict, proofs[norm]) if proofs else "",
+        _standing(model, verdict),
     )
 
 
-def peers(others: Mapping[Model, Proof | None], chosen: SelectedImage) -> None:
+def radii(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs) -> None:
+    """In each norm, with the proof that gave it."""
+    figures = html.joined(_radius(verdict, norm, proof, by_what=True) for norm, proof in proofs.items())
+    change = _change(chosen, verdict, proofs)
+    html.show('<div class="gv-card gv-radii"><dl class="gv-stats">{}</dl>{}</div>', figures, change)
+
+
+def peers(others: Mapping[Model, Proof], chosen: SelectedImage) -> None:
     """Other models' answers, each with its L2 proof."""
     cards = (
         markup(
             '<div class="gv-card"><p class="gv-note"><b>{}</b> · {}</p>{}</div>',
             model_picker.title(other),
             other.name,
-            _figures(other.predictor(chosen.image[None]), {"l2": proof} if proof else None, ["l2"]),
+            _figures(other.predictor(chosen.image[None]), "l2", proof),
         )
         for other, proof in others.items()
     )
@@ -171,21 +171,20 @@ def class_table(verdict: Verdicts) -> None:
             math.exp(log_confidence),
             html.colour(k),
         )
-        row = {"Class": html.chip(k, name), "Confidence": confidence_text(log_confidence), "": meter}
+        row = {"Class": html.chip(k, name), "Confidence": confidence_text(math.exp(log_confidence)), "": meter}
         rows.append(
             row if verdict.distances is None else row | {"Distance to centroid": f"{verdict.distances[0, k]:.2f}"}
         )
     html.table(rows)
+    if verdict.own_probability is not None:
+        own = confidence_text(float(verdict.own_probability))
+        html.note(f"The network's own softmax gives its answer a probability of {own}. That never rejects an image.")
 
 
 def radii_table(model: Model, verdict: Verdicts, proofs: Proofs) -> None:
     promises = {"radius": f"The nearest class stays {verdict.classes[verdict.label]}"}
     if model.has_sea and proofs["l2"].shores:
-        shore = (
-            {"outlier_radius": "It stays an outlier"}
-            if verdict.outlier
-            else {"island_radius": "It stays on its island"}
-        )
+        shore = {"outlier_radius": "It stays an outlier"} if verdict.outlier else {"island_radius": "It stays accepted"}
         promises |= shore | {"unfooled_radius": "No other class accepts it"}
     html.table(
         [

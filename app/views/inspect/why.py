@@ -6,9 +6,9 @@ import streamlit as st
 from torch import Tensor
 
 from app.frontend import html
-from app.state.model_cache import Model, cached_for_images
+from app.state.model_cache import Model, cached_for_images, is_private
 from app.state.selected_image import SelectedImage
-from gaussviz.exploration.explain import Explanation, explain
+from gaussviz.exploration.explain import Explanation, explain, reason_for
 from gaussviz.reporting.explanation import evidence_pictures
 
 
@@ -17,15 +17,33 @@ def _explained(model: Model, key: str, truth: str | None, _image: Tensor) -> Exp
     return explain(model.network, _image, truth)
 
 
+@cached_for_images(64)
+def _reason(model: Model, key: str, truth: str | None, _image: Tensor) -> str:
+    return reason_for(model.network, _image, truth)
+
+
+def _truth(model: Model, chosen: SelectedImage) -> str | None:
+    return None if chosen.label_in(model) is None else chosen.truth
+
+
+def reason(model: Model, chosen: SelectedImage) -> str:
+    return _reason(model, chosen.key, _truth(model, chosen), chosen.image)
+
+
 def show(model: Model, chosen: SelectedImage) -> None:
-    found = _explained(model, chosen.key, None if chosen.label_in(model) is None else chosen.truth, chosen.image)
-    html.section("Why", found.reason)
-    evidence, nearest = st.columns([1, 1.15], gap="small")
+    """Only the computer's own user sees training images."""
+    found = _explained(model, chosen.key, _truth(model, chosen), chosen.image)
+    evidence, nearest = st.columns([1, 1.6], gap="small")
     with evidence:
         pictures = evidence_pictures(found).items()
-        html.gallery(html.figure(html.pixels_url(image), caption, 172, crisp=False) for caption, image in pictures)
+        html.gallery(html.figure(html.pixels_url(image), caption, 190, crisp=False) for caption, image in pictures)
+    if not is_private():
+        return
     with nearest:
         for label, own in groupby(found.neighbours, lambda near: near.label):
             chip = html.chip(model.classes.index(label), label)
             html.gallery(html.figure(html.pixels_url(near.image), chip, 66) for near in own)
-        html.note(found.note or "Its nearest training images, of this class and of the runner-up.")
+        html.note(
+            found.note
+            or "Its nearest training images" + ", of this class and the runner-up" * bool(found.runner_up) + "."
+        )

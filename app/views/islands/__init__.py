@@ -5,6 +5,7 @@ from functools import partial
 import streamlit as st
 import torch
 
+from app import frontend
 from app.frontend import html
 from app.frontend.payloads import Highlight, SelectEvent
 from app.state import selected_image, url_state
@@ -20,6 +21,7 @@ from gaussviz.maps import filters
 SUBSETS = {"all": "All", "wrong": "Wrong", "rejected": "Rejected"}
 MISTAKES = {"matrix": "Confusion matrix", "labels": "Likely label errors"}
 _LONGEST_SELECTION = 4000  # characters, in a link
+_FEW_DOTS = 200
 SIDE_BY_SIDE = 3  # maps in a row
 
 
@@ -38,6 +40,7 @@ def show() -> None:
         side_by_side = url_state.toggle(
             "Side by side", "abreast", help="Other methods on the same data: the paper's Figure 1."
         )
+        trained = _shows_training(model)
         chosen = selected_image.current(model)
         verdict = model.predictor(chosen.image[None])
         view = map_panel.chosen_view([model])
@@ -51,6 +54,7 @@ def show() -> None:
         only, classes = _filters(model) if model.familiar else (None, [])
         selection = _selection(model, only, show_outliers)
         chart = map_panel.choose_map(model, view, pair, verdict.features)
+        chart = map_data.with_training(chart) if trained and only is None else chart
         mark = map_panel.mark(chart, verdict, "chosen image", chosen.image)
         map_panel.show_map(
             "map",
@@ -69,13 +73,21 @@ def show() -> None:
             _selected_images(model, selection)
         else:
             _summary(model, chosen)
-    if model.familiar and not model.network.card.model_labelled:
+    if model.familiar and not model.network.card.model_labelled and len(model.classes) > 1:
         _mistakes(model, classes)
+
+
+def _shows_training(model: Model) -> bool:
+    """Unasked, where the test images alone would leave the map nearly empty."""
+    if not (is_private() and model.training):
+        return False
+    explanation = "The model was fitted to these, so they lie further inland than new images would."
+    return url_state.toggle("Training images too", "trained", len(model.familiar) < _FEW_DOTS, help=explanation)
 
 
 def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
     """The test images to draw, or None for all; and the classes that were chosen."""
-    labelled = not model.network.card.model_labelled
+    labelled = not model.network.card.model_labelled and len(model.classes) > 1
     subsets = {name: title for name, title in SUBSETS.items() if labelled or name != "wrong"}
     with st.container(horizontal=True, vertical_alignment="center"):
         subset = url_state.choice(url_state.segments, "Show", "show", subsets, label_visibility="collapsed")
@@ -160,7 +172,7 @@ def _summary(model: Model, chosen: SelectedImage) -> None:
 
 
 def _mistakes(model: Model, classes: list[int]) -> None:
-    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium", key="mistakes_heading"):
         with st.container(width="content"):
             html.section("Mistakes")
         view = url_state.choice(url_state.segments, "Mistakes", "mistakes", MISTAKES, label_visibility="collapsed")
@@ -170,6 +182,7 @@ def _mistakes(model: Model, classes: list[int]) -> None:
         relabel.show(model, classes)
     else:
         label_errors.show(model, classes)
+    frontend.reveal(".st-key-mistakes_heading")
 
 
 def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int]:
@@ -185,7 +198,7 @@ def _chosen_pair(model: Model, verdict: Verdicts) -> tuple[int, int]:
 
 def _companions(model: Model) -> list[Model]:
     relatives = model_picker.relatives(model).items()
-    offered = {name: entry for name, entry in relatives if (entry.card.architecture.dim == 2) == model.flat}
+    offered = {name: entry for name, entry in relatives if entry.card.architecture.is_flat == model.flat}
     if not offered:
         html.notice("No other model has the same data and the same kind of map.")
         return []
@@ -212,8 +225,8 @@ def _figures(model: Model) -> None:
     other = model.title(model.outlier_sets["other"])
     accuracy = "Unknown" if model.network.card.model_labelled else f"{1 - filters.share(familiar, wrong=True):.2%}"
     html.stats(
-        {
-            "Test accuracy": accuracy,
+        ({"Test accuracy": accuracy} if len(model.classes) > 1 else {})
+        | {
             "Test images rejected": f"{filters.share(familiar, rejected=True):.1%}",
             f"{other} rejected, of {len(outliers):,}": f"{filters.share(outliers, rejected=True):.1%}",
         }

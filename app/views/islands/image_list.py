@@ -12,6 +12,7 @@ from app.state import selected_image
 from app.state.model_cache import Model
 from app.widgets import map_panel
 from app.widgets.table import csv_button
+from gaussviz.formats import confidence_text
 from gaussviz.inference import file_verdicts
 
 PICTURES = 60  # the CSV has all the images
@@ -62,7 +63,7 @@ def show(key: str, model: Model, indices: Mapping[str, Sequence[int]], height: i
     for (set_key, index), record in zip(members[:PICTURES], records, strict=False):
         if found := model.images(set_key):
             url = html.pixels_url(selected_image.sample(found, index).image, 64)
-            title = f"{record.file}, confidence {record.confidence:.3f}"
+            title = f"{record.file}, confidence {confidence_text(record.confidence)}"
             pictures.append({"url": url, "title": title, "caption": _caption(record)})
             pictured.append((set_key, index))
     if pictures:

@@ -12,6 +12,7 @@ from app.views.islands import image_list
 from app.widgets import map_panel
 from app.widgets.table import Column, Table, csv_button
 from gaussviz.evaluation.mistakes import Mistake, find_mistakes
+from gaussviz.formats import confidence_text
 from gaussviz.inference.file_verdicts import to_csv
 
 _NEIGHBOURS = 5
@@ -56,7 +57,7 @@ def _columns(model: Model) -> list[Column[Mistake]]:
         Column("File", lambda row: {"text": file(row)}, lambda row: file(row).casefold()),
         Column("Label", lambda row: {"text": model.classes[row.label]}, lambda row: row.label),
         Column("Read as", prediction, lambda row: row.prediction),
-        Column("Confidence", lambda row: {"text": f"{row.confidence:.3f}"}, lambda row: row.confidence),
+        Column("Confidence", lambda row: {"text": confidence_text(row.confidence)}, lambda row: row.confidence),
         Column(
             "Suspicion", lambda row: {"text": f"{row.suspicion:.2f}", "meter": row.suspicion}, lambda row: row.suspicion
         ),

@@ -55,7 +55,11 @@ def show(model: Model, chosen_classes: list[int]) -> None:
             images, found = mistakes_in(model.network, files, listener)
         likely = {row.index for row in likely_wrong(found, images, held_out_rows(model.network, files, images))}
         st.session_state["relabel"] = model.key, files, images, found, likely
-    _, files, images, found, accepted = st.session_state["relabel"]
+    _, files, images, found, likely = st.session_state["relabel"]
+    # A click outlasts any change of the model, as it goes by the file and the suggestion.
+    decided = st.session_state.setdefault("label_decisions", {}).setdefault(str(files.root), {})
+    keys = {row.index: (images.file(row.index), images.classes[row.suggestion]) for row in found}
+    accepted = {index for index, key in keys.items() if decided.get(key, index in likely)}
     for sentence in coverage_sentences(classes_lacking(model.network, images.images)):
         html.notice(sentence, "caution")
     if not found:
@@ -80,4 +84,7 @@ def show(model: Model, chosen_classes: list[int]) -> None:
     )
     rows = [row for row in found if not chosen_classes or row.label in chosen_classes]
     table = Table("relabel_table", _columns(images, accepted), rows)
-    table.show("Suggested labels", lambda row: accepted.symmetric_difference_update({row.index}))
+    table.show(
+        "Suggested labels",
+        lambda row: decided.update({keys[row.index]: not decided.get(keys[row.index], row.index in likely)}),
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import streamlit as st
 import torch
+from streamlit.delta_generator import DeltaGenerator
 from torch import Tensor
 
 from app.frontend import html
@@ -21,6 +22,7 @@ from gaussviz.detectors.metrics import Detection
 from gaussviz.evaluation.separation import Separation, made_familiar, separate
 from gaussviz.evaluation.stages.outliers import DETECTION_CONVENTION
 from gaussviz.inference.features import ScoredFeatures, score_images
+from gaussviz.store.downloadable import remedy
 
 UPLOADS = "own"
 SHOWN = 12  # images of each set for a selection
@@ -49,24 +51,21 @@ def show() -> None:
         "fashion-gauss",
     )
     if not model.familiar:
-        remedy = "adopt the network with a folder of your own photos on Train"
         html.notice(
-            f"{model.name} comes without test images, so there is nothing to set outliers beside. Upload a photo on "
-            f"Inspect to see whether it is rejected, or {'download them' if model.data in DATA_SETS else remedy}."
+            f"{model.name} has no test images here to set outliers beside: {remedy(model.network.card)}. "
+            "Upload a photo on Inspect to see whether it is rejected."
         )
         return
     if url_state.linked("strange") == UPLOADS and uploads.current() is None:
         html.notice(
             "Your own images are gone: they last only until the page is reloaded, and no link carries them.", "problem"
         )
-    threshold.saved_notice()
     detector, strange = _controls(model)
     if strange is None:
         return
     result, names = _score(model, strange, detector), (model.title(model.data), strange.title)
-    _selection(model, strange, result, _focus(model, strange, result.separation, names), names)
+    _selection(model, strange, result, _focus(model, strange, result, names), names)
     url_state.publish()
-    threshold.error_rate(model)
     _detectors(model, strange, detector)
     _methods(model, strange, names)
 
@@ -177,28 +176,39 @@ def _scored(model: Model, key: str, eps: float, detector: str, blind: bool, _str
     return Scored(images, scored, separate(model.network, model.familiar, scored, detector))
 
 
-def _focus(model: Model, strange_set: Strange, found: Separation, names: tuple[str, str]) -> set[int]:
-    """The histogram, threshold and ROC curve. Returns the selected bins."""
-    counted = found.histogram
+def _focus(model: Model, strange: Strange, result: Scored, names: tuple[str, str]) -> set[int]:
+    """The histogram, and the one place where the threshold is set, with its curve. Returns the selected bins."""
+    found, counted = result.separation, result.separation.histogram
     left, right = st.columns([2.2, 1], gap="medium")
     with left:
-        chart, value = st.container(), threshold.slider(found)
-        (flagged, caught), (familiar, strange) = counted.flagged(value), map(len, counted.readings)
-        html.stats(
-            {
-                "Strange images caught": f"{caught:,} of {strange:,} ({caught / strange:.1%})",
-                "Familiar images flagged": f"{flagged:,} of {familiar:,} ({flagged / familiar:.1%})",
-            }
-        )
-        threshold.save_button(model, found, value)
-    with chart:
-        scope = (model.key, strange_set.key, strange_set.eps, found.detector.title)
-        bins = threshold.histograms("histogram", counted, names, found.detector.axis, value, scope)
-    with right:
+        chart, way = st.container(), threshold.way(model)
+        value = _by_slider(model, found, right) if way == threshold.SLIDER else counted.shore or counted.usual
+        with chart:
+            scope = (model.key, strange.key, strange.eps, found.detector.title)
+            bins = threshold.histograms("histogram", counted, names, found.detector.axis, value, scope)
+        if way == "error":
+            threshold.error_promise(model, right)
+        elif way == "miss":
+            threshold.miss_promise(model, result.scored_set, right)
+        threshold.saved(model)
+    return bins
+
+
+def _by_slider(model: Model, found: Separation, beside: DeltaGenerator) -> float:
+    value = threshold.slider(found)
+    (flagged, caught), (familiar, strange) = found.histogram.flagged(value), map(len, found.histogram.readings)
+    html.stats(
+        {
+            "Strange images caught": f"{caught:,} of {strange:,} ({caught / strange:.1%})",
+            "Familiar images flagged": f"{flagged:,} of {familiar:,} ({flagged / familiar:.1%})",
+        }
+    )
+    with beside:
         charts.draw(charts.roc(found.detection, flagged / familiar, caught / strange), "roc")
         html.stats(_figures(found.detection))
         html.note(DETECTION_CONVENTION)
-    return bins
+    threshold.save_button(model, found, value)
+    return value
 
 
 def _selection(model: Model, strange: Strange, result: Scored, bins: set[int], names: tuple[str, str]) -> None:

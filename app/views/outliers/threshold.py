@@ -1,9 +1,10 @@
-"""The histograms whose bars the user selects, the slider that moves a threshold, and the buttons that move a shore."""
+"""The histograms whose bars the user selects, and the ways to set a model's threshold and save it."""
 
 import math
 from collections.abc import Callable, Hashable
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from app import frontend
 from app.frontend import html
@@ -15,14 +16,17 @@ from app.widgets.charts import FAMILIAR, STRANGE
 from gaussviz import InputError
 from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.detectors.metrics import Histogram
-from gaussviz.detectors.risk_control import risk_curve
+from gaussviz.detectors.risk_control import miss_curve, risk_curve
 from gaussviz.errors import Message
 from gaussviz.evaluation.separation import Separation
+from gaussviz.formats import counted
 from gaussviz.inference import calibration, promises
+from gaussviz.inference.features import ScoredFeatures
 from gaussviz.inference.outliers_caught import caught_sentence, outliers_caught
+from gaussviz.listener import Listener
 from gaussviz.maps import filters
 from gaussviz.models.classifier import Classifier
-from gaussviz.reporting.curves import risk_curves
+from gaussviz.reporting.curves import miss_curves, risk_curves
 from gaussviz.store.catalogue import free_destination, is_shipped
 from gaussviz.store.user_models import save_model
 
@@ -53,7 +57,9 @@ def histograms(
     return {k for k in range(len(counted.middles)) if selected and selected["first"] <= k <= selected["last"]}
 
 
-_SAVED = "saved_shore"
+_SAVED = "saved_threshold"
+SLIDER = "slider"
+_BAND = "The band has each point's one-sided 95% bounds."
 
 
 def slider(found: Separation) -> float:
@@ -76,91 +82,115 @@ def slider(found: Separation) -> float:
     return value
 
 
-def _change(model: Model, change: Callable[[Classifier], tuple[Classifier, str]]) -> None:
-    """`change` gives the model to save, and what to say of it."""
-    frontend.ask_to_reveal()
+def _change(model: Model, change: Callable[[Classifier, Listener], tuple[Classifier, str]]) -> None:
+    """`change` gives the model to save, and what to say of it. The page is then drawn again, for that model."""
     try:
-        with calibration.opened_to_change(model.name, path := free_destination(model.name), False, "cpu") as now:
+        with (
+            html.progress_bar() as listener,
+            calibration.opened_to_change(model.name, path := free_destination(model.name), False, "cpu") as now,
+        ):
             if now.weights_hash() != model.weights_hash:
                 raise InputError(f"{model.name} has been changed since this page was drawn.")
-            moved, words = change(now)
+            moved, words = change(now, listener)
             caught = outliers_caught(now, moved)
             save_model(moved, path, force=True)
     except (InputError, OSError) as error:
-        st.session_state[_SAVED] = Message("It could not be saved. ", str(error)), "problem"
+        html.notice(Message("It could not be saved. ", str(error)), "problem")
         return
     kind = "caution" if any(each.after < each.before for each in caught) else "proof"
     st.session_state[_SAVED] = f"Saved as {path.stem}. {words} {caught_sentence(caught)}", kind
     url_state.remember("model", path.stem)
     url_state.forget("threshold")
+    st.rerun()
 
 
-def _save(model: Model, move: Callable[[Classifier], calibration.Calibration]) -> None:
-    def change(now: Classifier) -> tuple[Classifier, str]:
-        found = move(now)
-        if found.kept:
-            return found.model, f"It keeps that promise already, so its shore stays. {found.sentence()}"
-        rescaled = f"Every confidence was rescaled, so that the new shore is again at {model.tau:.2g}."
-        return found.model, f"{found.sentence()} {rescaled}"
+def _save(model: Model, move: Callable[[Classifier, Listener], calibration.Calibration]) -> None:
+    def change(now: Classifier, listener: Listener) -> tuple[Classifier, str]:
+        found = move(now, listener)
+        return found.model, "It keeps that promise already, so its threshold stays. " * found.kept + found.sentence()
 
     _change(model, change)
 
 
-def _undo(now: Classifier) -> tuple[Classifier, str]:
-    return calibration.with_earlier_shore(now), "It has its earlier shore again."
+def way(model: Model) -> str:
+    """How the user wants to set it. A promise needs true labels, and a threshold that no vote depends on."""
+    labelled, several = model.has_sea and not model.network.card.model_labelled, len(model.classes) > 1
+    ways = {SLIDER: "Slider"} | ({"error": "Promise about errors"} if labelled and several else {})
+    ways |= {"miss": "Promise about misses"} if labelled else {}
+    if len(ways) == 1:
+        return SLIDER
+    return url_state.choice(url_state.segments, "Set the threshold by", "way", ways, label_visibility="collapsed")
 
 
-def saved_notice() -> None:
-    with st.container(key=_SAVED + "_notice"):
-        if message := st.session_state.pop(_SAVED, None):
-            html.notice(*message)
-        frontend.reveal(f".st-key-{_SAVED}_notice")
+def saved(model: Model) -> None:
+    """What the threshold is now, and the way back."""
+    if message := st.session_state.pop(_SAVED, None):
+        html.notice(*message)
+    if setting := calibration.setting_sentence(model.network.card, model.weights_hash):
+        html.notice(f"{setting} {model.promise}")
+        if is_private() and not is_shipped(model.name) and st.button("Undo the last change", icon=":material/undo:"):
+            _change(model, lambda now, _: (calibration.with_earlier_shore(now), "It has its earlier threshold again."))
+    elif model.promise:
+        html.notice(model.promise)
 
 
 def save_button(model: Model, found: Separation, threshold: float) -> None:
-    """Only a model's own confidence has a shore, and only the computer's owner may save one."""
+    """Only a model's own confidence has a threshold, and only the computer's owner may save one."""
     if isinstance(detector := found.detector, TopConfidence) and is_private():
-        shipped, how = is_shipped(model.name), "about" if model.network.traits.smoothed else "exactly"
-        st.button(
-            "Save a copy with this shore" if shipped else "Move the model's shore here",
+        how = "about" if model.network.traits.smoothed else "exactly"
+        if st.button(
+            "Save a copy with this threshold" if is_shipped(model.name) else "Save this threshold",
             icon=":material/save:",
             disabled=math.isclose(threshold, found.histogram.shore or 0, abs_tol=1e-9),
             help=f"Move the slider first. The saved model then rejects {how} the images that are flagged here.",
-            on_click=_save,
-            args=(model, lambda now: calibration.move_shore(now, detector.score_at(threshold), model.familiar)),
-        )
-        if not shipped and model.network.card.earlier_hashes(model.weights_hash):
-            st.button("Undo the last move", icon=":material/undo:", on_click=_change, args=(model, _undo))
+        ):
+            _save(
+                model,
+                lambda now, heard: calibration.move_shore(now, detector.score_at(threshold), model.familiar, heard),
+            )
 
 
-def error_rate(model: Model) -> None:
-    """What a nearer shore would gain, and a form that promises it."""
+def _promise_form(model: Model, label: str, usual: float) -> tuple[float, str | None] | None:
+    """The share and the folder, once the form is submitted."""
+    if not is_private() or model.network.traits.smoothed:
+        html.note("Only a model without a vote can make this promise, and only on its owner's computer.")
+        return None
+    with st.form("promise", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        share = st.number_input(label, 0.01, 50.0, usual, 0.5) / 100
+        unseen = "Labelled images that the model has not seen."
+        data = st.text_input("Folder", key="promise_data", placeholder="its validation images", help=unseen)
+        action = "Save a copy that promises this" if is_shipped(model.name) else "Save a threshold that promises this"
+        return (share, data.strip() or None) if st.form_submit_button(action, icon=":material/verified:") else None
+
+
+def error_promise(model: Model, beside: DeltaGenerator) -> None:
+    """The form, and `beside` it what a stricter threshold would gain."""
     familiar = model.familiar
-    if not model.has_sea or model.network.card.model_labelled:
-        return
-    html.section(
-        "Errors among what it accepts",
-        f"On {len(familiar):,} test images, the surest first. The band has each point's one-sided 95% bounds.",
-    )
-    chart, form = st.columns([2.2, 1], gap="medium")
-    with chart:
+    with beside:
         points = risk_curve(familiar.score.numpy(), (familiar.predicted != familiar.labels).numpy())
         charts.draw(charts.risk(risk_curves(points), 1 - filters.share(familiar, rejected=True)), "risk")
-    with form:
-        if model.promise:
-            html.notice(model.promise)
-        if is_private() and not model.network.traits.smoothed:
-            _promise_form(model)
+        html.note(f"On {counted(len(familiar), 'test image')}, the surest first. {_BAND}")
+    if asked := _promise_form(model, "Most errors among accepted images, in %", 2.0):
+        _save(model, lambda now, listener: promises.calibrate_error(now, *asked, listener))
 
 
-def _promise_form(model: Model) -> None:
-    def move(now: Classifier) -> calibration.Calibration:
-        data = st.session_state["promise_data"].strip() or None
-        return promises.calibrate_error(now, st.session_state["promise_error"] / 100, data)
-
-    with st.form("promise", border=False):
-        st.number_input("At most so many errors, in %", 0.01, 50.0, 2.0, 0.5, key="promise_error")
-        unseen = "Labelled images that it has not seen."
-        st.text_input("Folder", key="promise_data", placeholder="its validation images", help=unseen)
-        label = "Save a copy that promises this" if is_shipped(model.name) else "Move the shore to promise this"
-        st.form_submit_button(label, icon=":material/verified:", on_click=_save, args=(model, move))
+def miss_promise(model: Model, strange: ScoredFeatures, beside: DeltaGenerator) -> None:
+    """As `error_promise`. With one class, the `strange` images are the faulty ones."""
+    familiar, normal, others = model.familiar, 0, strange
+    if len(model.classes) > 1:
+        names, usual = (
+            {str(k): name for k, name in enumerate(model.classes)},
+            model.network.card.architecture.normal_class,
+        )
+        normal = int(url_state.choice(st.selectbox, "Class of the good parts", "normal", names, str(usual or 0)))
+        others = familiar.take(familiar.labels != normal)
+    if len(good := familiar.take(familiar.labels == normal)) and len(others):
+        with beside:
+            points = miss_curve(*(promises.scores_as(each, normal).numpy() for each in (good, others)))
+            alarms = float((good.outlier | (good.predicted != normal)).double().mean())
+            charts.draw(charts.risk(miss_curves(points), alarms, "false alarms", "other images missed"), "misses")
+            html.note(
+                f"On {counted(len(good), 'test image')} of that class and {counted(len(others), 'other')}. {_BAND}"
+            )
+    if asked := _promise_form(model, "Most other images that may pass for it, in %", 5.0):
+        _save(model, lambda now, heard: promises.calibrate_miss(now, asked[0], model.classes[normal], asked[1], heard))

@@ -47,7 +47,10 @@ def show() -> None:
 
 
 def _introduction() -> None:
-    html.section("Your images go in a folder for each class", "Any sizes and formats. Some are held out to test on.")
+    html.section(
+        "Your images go in a folder for each class",
+        "Any sizes and formats. Some are held out to test on. One folder of good parts makes a model that finds faults.",
+    )
     st.code(_TREE, language=None)
     html.note("No images to hand? Choose “Recipe”: the one offered first trains on digits in about a minute.")
     html.section(

@@ -1,11 +1,15 @@
 """The user's own models, to open, harden, rename or remove."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import streamlit as st
 
-from app import pages
+import gaussviz
+from app import frontend, pages
 from app.frontend import html
 from app.state import url_state
 from app.views.train import train_form
@@ -13,6 +17,8 @@ from app.widgets import model_picker
 from gaussviz import InputError
 from gaussviz.data import builtin
 from gaussviz.errors import AlreadyExistsError
+from gaussviz.export.to_onnx import export_onnx
+from gaussviz.formats import counted
 from gaussviz.hardening.fitting import can_harden
 from gaussviz.hardening.harden import RADIUS
 from gaussviz.models.card import Card
@@ -22,7 +28,7 @@ from gaussviz.store import models_folder, runs, user_models
 def _description(card: Card) -> str:
     parts = [
         model_picker.METHOD_TITLES.get(card.method, card.method),
-        f"{len(card.classes):,} classes of {builtin.title(card.data, card.title)}",
+        f"{counted(len(card.classes), 'class')} of {builtin.title(card.data, card.title)}",
     ]
     if not card.model_labelled and (accuracy := card.results.get("test_accuracy")) is not None:
         parts.append(f"test accuracy {accuracy:.1%}")
@@ -87,14 +93,51 @@ def _harden(name: str) -> None:
         st.form_submit_button("Harden it", type="primary", on_click=_attempt, args=(start,))
 
 
+def _exported(name: str) -> bytes:
+    with TemporaryDirectory() as folder, html.progress_bar() as listener:
+        export_onnx(gaussviz.load(name, "cpu"), Path(folder, "export", f"{name}.onnx"), listener)
+        return Path(shutil.make_archive(str(Path(folder, "all")), "zip", Path(folder, "export"))).read_bytes()
+
+
+def _export(name: str) -> None:
+    with st.popover("Export", key=f"export_{name}"):
+        html.note("An ONNX file with the class names and the threshold inside, and the code that reads a photo for it.")
+        if st.button("Convert it", f"convert_{name}"):
+            try:
+                content = _exported(name)
+            except InputError as error:
+                html.notice(str(error), "problem")
+                return
+            st.download_button(
+                "Download it", content, f"{name}.zip", "application/zip", type="primary", on_click="ignore"
+            )
+
+
+def _open_mistakes(name: str) -> None:
+    pages.open_model(name, mistakes="labels")
+    frontend.ask_to_reveal()
+
+
+def _next_steps(name: str, card: Card) -> None:
+    st.button("Open", f"open_{name}", on_click=pages.open_model, args=(name,))
+    if len(card.classes) > 1 and not card.model_labelled:
+        st.button("Find its mistakes", f"mistakes_{name}", on_click=_open_mistakes, args=(name,))
+    if card.architecture.head != "softmax":
+        st.button("Set its threshold", f"threshold_{name}", on_click=pages.open_model, args=(name, "outliers"))
+    st.button("Try new images", f"explore_{name}", on_click=pages.open_model, args=(name, "explore"))
+    if can_harden(card):
+        _harden(name)
+    _export(name)
+
+
 def _row(name: str, description: str, card: Card | None) -> None:
-    with st.container(horizontal=True, vertical_alignment="center", border=True, key=f"model_row_{name}"):
-        html.show('<div class="gv-model"><b>{}</b><p class="gv-note">{}</p></div>', name, description)
+    with st.container(border=True, key=f"model_row_{name}", gap="xsmall"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            html.show('<div class="gv-model"><b>{}</b><p class="gv-note">{}</p></div>', name, description)
+            _actions(name)
         if card:
-            st.button("Open", f"open_{name}", on_click=pages.open_model, args=(name,))
-        if card and can_harden(card):
-            _harden(name)
-        _actions(name)
+            with st.container(horizontal=True, gap="xsmall"):
+                _next_steps(name, card)
 
 
 def show() -> None:

@@ -10,12 +10,11 @@ import streamlit as st
 
 from app.frontend import html
 from app.state import url_state
+from app.views.train import images_field
 from gaussviz import InputError
-from gaussviz.data.sources.files import existing_source
 from gaussviz.data.sources.splitting import name_for
 from gaussviz.errors import AlreadyExistsError
 from gaussviz.jobs import control
-from gaussviz.models.foreign.library import LARGEST_SIDE, SMALLEST_SIDE
 from gaussviz.models.pretrained import PRETRAINED, USUAL
 from gaussviz.store import runs
 from gaussviz.store.catalogue import destination
@@ -31,10 +30,6 @@ _TRAINED = {
     "lenet": "LeNet, from scratch",
     "resnet18.a1_in1k": "Pretrained ResNet-18",
 }
-_FOLDER_HELP = (
-    "A folder on this computer with a folder of images for each class, or with train and test folders of those. "
-    "Or a CSV table of files and labels."
-)
 _BACKBONE_HELP = (
     "Or type any timm name. A pretrained network needs far fewer images. A frozen one is not trained, so it "
     "takes no Features or Epochs. A certified model always has its own."
@@ -42,6 +37,7 @@ _BACKBONE_HELP = (
 _DIM_HELP = "d, the length of the point that an image becomes. At 2 the map shows everything; more is more accurate."
 _EPOCHS_HELP = "Passes over the images. Gauss and DUQ networks first get a softmax warm start, which is not counted."
 _NETWORK_HELP = "Its name in timm, torchvision or transformers, or a folder that transformers saved."
+_ALONE_HELP = "Nothing is downloaded and the export stays small, but far fewer strange photos are rejected."
 _WEIGHTS_HELP = "Its state dict, in a file on this computer, such as a .pth, .ckpt or .safetensors."
 
 
@@ -60,16 +56,15 @@ def _options(**values: object) -> list[str]:
     return [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items() if value]
 
 
-def _folder_field() -> str:
-    return st.text_input(
-        "Folder", key="train_folder", persist_state="session", placeholder="~/photos/birds", help=_FOLDER_HELP
+def _input_fields(form: str) -> dict[str, object]:
+    """How an image becomes the network's input."""
+    size = st.text_input(
+        "Input size", key=f"{form}_size", persist_state="session", placeholder="usual, or such as 224 or 64x256"
     )
-
-
-def _checked_folder(text: str) -> Path:
-    if not text.strip():
-        raise InputError("Name the folder that holds your images.")
-    return existing_source(text).resolve()
+    resize = st.selectbox(
+        "Resizing", ["crop", "squash", "pad"], None, placeholder="usual", key=f"{form}_resize", persist_state="session"
+    )
+    return {"size": size.strip(), "resize": resize}
 
 
 def _size_fields() -> tuple[int | None, int | None]:
@@ -110,43 +105,45 @@ def _announce_download(method: str, backbone: str | None) -> None:
     elif backbone and backbone not in OWN_BACKBONES:
         html.notice(f"The published weights of {backbone} are downloaded once.")
     elif backbone is None and method == TrainOptions.method:
-        html.notice(f"Photos get {frozen}. Choose “Compact” to download nothing.")
+        html.notice(f"Photos get {frozen}. Choose “Compact” under Advanced to download nothing.")
 
 
 def _folder_form() -> _Check:
-    folder, methods = _folder_field(), folder_methods()
-    method = st.selectbox(
-        "Method",
-        list(methods),
-        list(methods).index("gauss"),
-        lambda name: methods[name].title,
-        key="train_method",
-        persist_state="session",
-    )
-    typed = st.selectbox(
-        "Network",
-        list(_backbones()),
-        format_func=lambda name: _backbones().get(name, name),
-        key="train_backbone",
-        persist_state="session",
-        accept_new_options=True,
-        disabled=methods[method].own_backbone,
-        help=_BACKBONE_HELP,
-    )
-    flip = st.checkbox(
-        "A mirrored image keeps its class",
-        key="train_flip",
-        persist_state="session",
-        help="True of most photos, not of letters.",
-    )
-    dim, epochs = _size_fields()
+    images, methods = images_field.show(), folder_methods()
+    with st.expander("Advanced"):
+        method = st.selectbox(
+            "Method",
+            list(methods),
+            list(methods).index("gauss"),
+            lambda name: methods[name].title,
+            key="train_method",
+            persist_state="session",
+        )
+        typed = st.selectbox(
+            "Network",
+            list(_backbones()),
+            format_func=lambda name: _backbones().get(name, name),
+            key="train_backbone",
+            persist_state="session",
+            accept_new_options=True,
+            disabled=methods[method].own_backbone,
+            help=_BACKBONE_HELP,
+        )
+        flip = st.checkbox(
+            "A mirrored image keeps its class",
+            key="train_flip",
+            persist_state="session",
+            help="True of most photos, not of letters.",
+        )
+        dim, epochs = _size_fields()
+        framing = _input_fields("train")
     backbone = None if methods[method].own_backbone else _backbone(typed)
     _announce_download(method, backbone)
 
     def check() -> _Command:
-        data = _checked_folder(folder)
-        arguments = _options(data=data, method=method, backbone=backbone, flip=flip, dim=dim, epochs=epochs)
-        return _Command("train", arguments, name_for(folder, method, dim))
+        data = images()
+        arguments = _options(data=data, method=method, backbone=backbone, flip=flip, dim=dim, epochs=epochs, **framing)
+        return _Command("train", arguments, name_for(data, method, dim))
 
     return check
 
@@ -177,25 +174,9 @@ def _adoption_form() -> _Check:
     weights = st.text_input(
         "Weights", key="adopt_weights", persist_state="session", placeholder="~/birds.pth", help=_WEIGHTS_HELP
     )
-    folder = _folder_field()
+    images = images_field.show()
     with st.expander("How it was trained"):
-        size = st.number_input(
-            "Input size",
-            SMALLEST_SIDE,
-            LARGEST_SIDE,
-            None,
-            placeholder="usual",
-            key="adopt_size",
-            persist_state="session",
-        )
-        resize = st.selectbox(
-            "Resizing",
-            ["crop", "squash", "pad"],
-            None,
-            placeholder="usual",
-            key="adopt_resize",
-            persist_state="session",
-        )
+        framing = _input_fields("adopt")
         mean = st.text_input(
             "Mean", key="adopt_mean", persist_state="session", placeholder="usual, such as 0.485,0.456,0.406"
         )
@@ -211,6 +192,7 @@ def _adoption_form() -> _Check:
             persist_state="session",
             placeholder="in its outputs' order; by default the folders, sorted",
         )
+        alone = st.checkbox("Use its own features alone", key="adopt_alone", persist_state="session", help=_ALONE_HELP)
     network = _network_name(typed)
     is_saved = os.path.isdir(os.path.expanduser(network))  # noqa: PTH111, PTH112 (pathlib's raise on odd text)
     if network and not (weights.strip() or is_saved):
@@ -223,14 +205,13 @@ def _adoption_form() -> _Check:
             raise InputError("A network in code of your own is adopted from a terminal, by `gaussviz adopt`.")
         options = _options(
             weights=_checked_weights(weights),
-            data=_checked_folder(folder),
-            size=size,
-            resize=resize,
+            data=(data := images()),
             mean=mean.strip(),
             std=std.strip(),
+            **framing | {"no-reference": alone},
         )
         named = [f"--class={name.strip()}" for name in classes.splitlines() if name.strip()]
-        return _Command("adopt", [network, *options, *named], name_for(folder, "adopted"))
+        return _Command("adopt", [network, *options, *named], name_for(data, "adopted"))
 
     return check
 
@@ -291,7 +272,7 @@ def _start(command: _Command, typed_name: str, force: bool, may_discard: bool) -
 
 
 def start_hardening(model: str, folder: str, radius: float, typed_name: str) -> str:
-    options = _options(data=folder.strip() and _checked_folder(folder), radius=radius)
+    options = _options(data=folder.strip() and images_field.checked_path(folder), radius=radius)
     name = model_name(typed_name) or f"{model}-hardened"
     try:
         path = destination(name, force=False)

@@ -91,7 +91,16 @@ def _figure(
     if found := (clean_strokes if preparation == "strokes" else clean_object)(picture, size):
         return found
     result, steps = cropped(picture, size)
+    if _is_ink_on_paper(picture):
+        return ImageOps.invert(result.convert("L")), ["made the drawing white on black", *steps]
     return result, [f"found no {preparation} on a plain ground", *steps]
+
+
+def _is_ink_on_paper(picture: Image.Image) -> bool:
+    """Two tones, with the light one round the edge: a scribble, which is too dense to be traced."""
+    grey = levels(picture.convert("L"))
+    shades = (grey - grey.min()) / max(float(np.ptp(grey)), 1e-6)
+    return bool(np.median(rim(shades)) > 0.5 and (np.abs(shades - 0.5) > 0.25).mean() > 0.85)
 
 
 def _is_on_dark(picture: Image.Image) -> bool:

@@ -1,4 +1,4 @@
-// ← and → step the player wherever the focus is, unless the user is working a control by keyboard: having tabbed to
+// ←, →, Home, End and Space work the player wherever the focus is, unless the user is working a control by keyboard: having tabbed to
 // it, or while typing in it. A slider that was dragged, or a list that was chosen from, keeps the focus but not the keys.
 
 const TEXT_FIELDS = "textarea, input:not([type=range], [type=radio], [type=checkbox])";
@@ -9,22 +9,22 @@ const isWithin = ({ target }, selector) => target instanceof Element && target.c
 
 /**
  * @param {HTMLElement} owner listening ends once it has left the page
- * @param {(by: number) => void} step
+ * @param {Record<string, (() => void) | undefined>} actions by key
  */
-export function listenToArrowKeys(owner, step) {
+export function listenToKeys(owner, actions) {
   const listening = new AbortController();
   const options = { capture: true, signal: listening.signal };
   let byKeyboard = false;
   const press = (/** @type {KeyboardEvent} */ event) => {
     if (!owner.isConnected) return listening.abort();
     if (event.key === "Tab") byKeyboard = true;
-    else if (isWithin(event, TEXT_FIELDS) && !event.key.startsWith("Arrow")) byKeyboard = event.key !== "Enter";
-    const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-    if (!by || event.altKey || event.metaKey || isWithin(event, "[role=menu]")) return;
-    if (byKeyboard && isWithin(event, CONTROLS)) return;
+    else if (isWithin(event, TEXT_FIELDS) && !(event.key in actions)) byKeyboard = event.key !== "Enter";
+    const action = actions[event.key];
+    if (!action || event.altKey || event.metaKey || event.ctrlKey || isWithin(event, "[role=menu]")) return;
+    if (byKeyboard && isWithin(event, event.key === " " ? `${CONTROLS}, button, summary, a` : CONTROLS)) return;
     event.preventDefault();
     event.stopPropagation();
-    step(by);
+    action();
   };
   addEventListener("pointerdown", (event) => (byKeyboard = isWithin(event, TEXT_FIELDS)), options);
   addEventListener("keydown", press, options);

@@ -1,20 +1,36 @@
-"""A recorded attack, packed for the player."""
+"""An attack in the player: packed for the browser, and shown as its steps come."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+import streamlit as st
 from PIL import Image
 from torch import Tensor
 
+from app import frontend
 from app.frontend import html
-from app.frontend.payloads import CrowdDetail, Disc, Frame, ImageDetail, Milestone, Point, Recording
-from app.state.attack_traces import Recorded
+from app.frontend.payloads import CrowdDetail, Disc, Frame, ImageDetail, Milestone, PlayerData, Point, Recording
+from app.state import attack_traces
+from app.state.attack_traces import Recorded, Recorder
+from app.state.model_cache import Model
+from app.state.selected_image import SelectedImage
+from app.widgets import map_data, map_panel
 from app.widgets.map_data import Map, bulk_corners, numbers
 from gaussviz.attacks.outcomes import Outcome, tally
-from gaussviz.attacks.trace import AttackConfig, AttackTrace, leading_classes, magnified_changes
-from gaussviz.data.images import NO_CLASS
+from gaussviz.attacks.trace import (
+    AttackConfig,
+    AttackTrace,
+    crowd_indices,
+    crowd_pair,
+    leading_classes,
+    magnified_changes,
+)
+from gaussviz.data.images import NO_CLASS, rank_in_class
 from gaussviz.data.prepare import to_png
 from gaussviz.formats import confidence_text
+from gaussviz.inference.features import familiar_images
 from gaussviz.inference.prediction import Verdicts
 
 LIGHTER, DARKER = np.array([255, 169, 14]), np.array([63, 144, 218])
@@ -40,7 +56,7 @@ def _recording(
     }
 
 
-def crowd(chart: Map, recorded: Recorded) -> Recording:
+def _crowd(chart: Map, recorded: Recorded) -> Recording:
     trace = recorded.trace
     places = chart.place(trace.features, trace.log_confidences, recorded.penultimate)
     detail: CrowdDetail = {
@@ -67,12 +83,12 @@ def _verdict(trace: AttackTrace, step: int, truth: int | None) -> str:
     return "Outlier" if outcome == Outcome.REJECTED and trace.labels[0] == NO_CLASS else outcome.name.title()
 
 
-def step_name(config: AttackConfig) -> str:
+def _step_name(config: AttackConfig) -> str:
     return "Severity" if config.is_damage else "Step"
 
 
 def _milestones(chart: Map, trace: AttackTrace, config: AttackConfig, truth: int | None) -> list[Milestone]:
-    model, unit = chart.model, step_name(config).lower()
+    model, unit = chart.model, _step_name(config).lower()
     found: list[Milestone] = []
     if model.has_sea and (step := trace.left_island(model.network.head.log_tau)):
         found.append({"kind": "rejected", "step": step, "label": f"leaves its island, {unit} {step}"})
@@ -91,7 +107,7 @@ def _image_detail(chart: Map, trace: AttackTrace, config: AttackConfig, truth: i
             "change": _change_url(changes[step]),
             "size": f"{config.ball.symbol} size {size:.3g}",
             "predicted": int(scores[step].argmax()),
-            "confidence": confidence_text(float(scores[step].max())),
+            "confidence": confidence_text(float(scores[step].max().exp())),
             "verdict": _verdict(trace, step, truth),
         }
         for step, size in enumerate(config.ball.size(images - images[0]))
@@ -109,7 +125,7 @@ def _image_detail(chart: Map, trace: AttackTrace, config: AttackConfig, truth: i
     }
 
 
-def single(chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdicts, truth: int | None) -> Recording:
+def _single(chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdicts, truth: int | None) -> Recording:
     """`verdict` is on the image as it was. One that starts out misread may be pulled onto its `truth`."""
     trace = recorded.trace
     places = chart.place(trace.features, trace.log_confidences, recorded.penultimate)
@@ -121,3 +137,56 @@ def single(chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdic
         if chart.model.predictor.lipschitz < USEFUL_LEASH or reach <= verdict.proof.island_radius:
             discs += chart.lipschitz_ring(verdict, reach)
     return _recording(chart, trace, places, numbers(places[:, 0]), discs, _image_detail(chart, trace, config, truth))
+
+
+class Run(NamedTuple):
+    """One model's attack, and how to show as much of it as there is."""
+
+    recorder: Recorder
+    pack: Callable[[Recorded], tuple[Map, Recording]]
+
+
+def single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, view: str) -> Run:
+    whole = map_panel.whole_map(model, view)
+
+    def pack(recorded: Recorded) -> tuple[Map, Recording]:
+        trace, complete, _ = recorded
+        around = trace.features[:, 0] if complete else verdict.features  # or each step would need a new map
+        chart = whole or map_data.exact_map(model, trace.pair(), around)
+        return chart, _single(chart, recorded, config, verdict, chosen.label_in(model))
+
+    return Run(attack_traces.of_one(model, chosen, verdict, config), pack)
+
+
+def crowd(model: Model, config: AttackConfig, size: int, view: str, leader: Model) -> Run:
+    """In a race, the `leader` settles which two islands both maps show."""
+    pair = crowd_pair(leader.familiar.most_confused(), config.target)
+    test, chart = familiar_images(model.network).images, map_panel.choose_map(model, view, pair)
+    in_turn = rank_in_class(test.labels).argsort(stable=True)  # so that some set out from every island
+    indices = in_turn[crowd_indices(test.labels[in_turn], size, config.target)]
+    recorder = attack_traces.of_crowd(model, repr(indices.tolist()), config, *test.take(indices))
+    return Run(recorder, lambda recorded: (chart, _crowd(chart, recorded)))
+
+
+def play(
+    runs: list[Run], identity: str, config: AttackConfig, footnote: Callable[[Map, Recording], str] | None = None
+) -> None:
+    """Show the player, and give it the steps as they come. Without a `footnote` it is the tour's, and plays itself."""
+    show_player, below, spinners = frontend.player(identity), st.empty(), st.empty()
+    for recorded in attack_traces.watch([run.recorder for run in runs]):
+        with spinners:
+            charts, recordings = zip(*(run.pack(each) for run, each in zip(runs, recorded, strict=True)), strict=True)
+        data: PlayerData = {
+            "id": identity,
+            "step_name": _step_name(config),
+            "expected_steps": None if all(each.complete for each in recorded) else config.expected_steps,
+            "follow": not runs[0].recorder.model.effort.brisk,
+            "autoplay": footnote is None,
+            "done": min(run.recorder.progress.done for run in runs),
+            "recordings": list(recordings),
+            "colours": html.OUTCOME_COLOURS,
+        }
+        show_player(data)
+        if footnote:
+            with below:
+                html.note(f"{charts[0].explanation()} {footnote(charts[0], recordings[0])}")
