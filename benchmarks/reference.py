@@ -15,7 +15,7 @@ from torch import Tensor, nn
 import gaussviz
 from benchmarks.figures import record
 from benchmarks.groups import tile_photos
-from benchmarks.networks import MEAN, STD, fine_tuned, photos, trials
+from benchmarks.networks import MEAN, STD, fine_tuned, photos
 from gaussviz.adoption.preprocessing import own_resize
 from gaussviz.attacks.corruptions import blur, overexposure
 from gaussviz.data.images import Labelled, shuffled
@@ -26,8 +26,8 @@ from gaussviz.detectors.metrics import detection
 from gaussviz.exploration.drift import compare_features
 from gaussviz.exploration.familiar import familiar_to
 from gaussviz.exploration.pool import LEVEL, comparable
-from gaussviz.inference.calibration import with_temperature
 from gaussviz.inference.features import ScoredFeatures, logits_of, score_features, score_images
+from gaussviz.inference.promises import for_mistakes
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
 
@@ -43,9 +43,14 @@ class Sets(NamedTuple):
     far: Tensor
 
 
-def _flowers() -> Sets:
-    given = photos("flowers", "train", SIDE, range(4))
-    return Sets(given.take(slice(0, None, 2)), given.take(slice(1, None, 2)), *trials("flowers", 4, SIDE))
+def _flowers(unseen: int) -> Sets:
+    given, test = (
+        Labelled(images, (labels - unseen - 1) % 5)
+        for images, labels in (photos("flowers", each, SIDE) for each in ("train", "test"))
+    )
+    given, known = given.take(given.labels < 4), test.labels < 4
+    halves = given.take(slice(0, None, 2)), given.take(slice(1, None, 2))
+    return Sets(*halves, test.take(known), test.images[~known], photos("imagenette", "test", SIDE).images)
 
 
 def _tiles() -> Sets:
@@ -82,7 +87,7 @@ def _exploring(model: Classifier, familiar: ScoredFeatures, unseen: ScoredFeatur
 def _mistakes(model: Classifier, familiar: ScoredFeatures) -> Iterator[tuple[str, float]]:
     """How well mistakes are ranked: by the score that an error promise uses, and by the network's own softmax."""
     wrong = familiar.predicted != familiar.labels
-    ours = score_features(with_temperature(model, 10), familiar.penultimate).score
+    ours = score_features(for_mistakes(model), familiar.penultimate).score
     for name, scores in {"promise": ours, "softmax": -logits_of(model, familiar).softmax(dim=1).amax(dim=1)}.items():
         yield f"mistakes_{name}", round(detection(scores[~wrong], scores[wrong]).auroc, 4)
 
@@ -115,7 +120,11 @@ def network_for(name: str, lessons: Labelled) -> nn.Module:
 
 
 def main(_runs: int) -> None:
-    for data, sets in {"4 flowers": _flowers(), "tiles": _tiles()}.items():
+    for data, sets in {
+        "flowers but tulips": _flowers(4),
+        "flowers but sunflowers": _flowers(3),
+        "tiles": _tiles(),
+    }.items():
         for title, name in NETWORKS.items():
             network = network_for(name, sets.lessons)
             for reference in (True, False):

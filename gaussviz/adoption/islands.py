@@ -26,7 +26,6 @@ ENOUGH = 200  # validation images to set the shore; fewer are joined by cross-fi
 FITTED_IMAGES = 20_000
 _FOLDS = 5
 _COVERING = 10  # images of a class; among fewer, a familiar image often has no near neighbour
-_LEAK = 0.04  # of a typical image's a into the other classes
 _USUAL = 0.75  # the quantile of familiar images at which h starts to rise
 _OUTLIER_ROUNDS = (32, 32, 64, 128, 256)  # how many synthetic outliers each one makes
 _FAR_OUT = 2  # times the shore's log-confidence: new outliers that all lie beyond this end the rounds
@@ -104,7 +103,7 @@ def _set_scales(layer: IslandFeatures, held: _HeldOut) -> None:
     layer.centre = signs.mean(dim=0)
     layer.spread = signs.std(dim=0, correction=0) + 1e-3 * layer.centre.abs() + 1e-6
     gaps = layer.gaps(logits, signs).sort(dim=1).values[:, 1:]
-    layer.temperature = (_LEAK / gaps.reciprocal().norm(dim=1).median()).clamp(1e-12, 1e12)
+    layer.temperature = (layer.leak / gaps.reciprocal().norm(dim=1).median()).clamp(1e-12, 1e12)
     strangeness = layer.strangeness(signs)
     layer.usual = strangeness.quantile(_USUAL)
     layer.strange = (layer.usual + 1e-3).clamp(min=conformal_threshold(strangeness.cpu(), REJECTED))

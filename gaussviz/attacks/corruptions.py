@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 
 from gaussviz.attacks.base import Attack, AttackInputs, Frame
 from gaussviz.data.prepare import to_picture
+from gaussviz.inference.rough import quick_features
 from gaussviz.models.classifier import Classifier
 
 
@@ -62,7 +63,11 @@ class Corruption(Attack):
         for level in self._levels:
             rng = torch.Generator().manual_seed(inputs.seed or 0)  # the same grain at each severity
             damaged = self._damage(originals, level, rng).clamp(0, 1).to(inputs.images)
-            yield damaged, model.embed_all(damaged)
+            with torch.no_grad():
+                features = (
+                    model.map_features(quick_features(model, damaged)) if model.islands else model.embed_all(damaged)
+                )
+            yield damaged, features
 
 
 CORRUPTIONS = {

@@ -20,11 +20,13 @@ from gaussviz.data.prepare import to_picture
 from gaussviz.formats import size_text
 from gaussviz.inference.features import ScoredFeatures, score_image_set, score_images
 from gaussviz.inference.patch_maps import PINK, lit, patch_map
+from gaussviz.inference.rough import is_frozen_photo_model
 from gaussviz.listener import Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import AttackResult, Example
 
+FEW_SEARCHED = 10
 _LARGEST_PICTURE = 96  # pixels a side
 
 
@@ -60,6 +62,8 @@ class Sample:
     files: tuple[str, ...] = ()  # of all those
 
     def log_confidences(self, changed: Tensor) -> Tensor:
+        if is_frozen_photo_model(self.model):
+            return score_images(self.model, changed).log_confidences.to(changed.device)
         return self.model.scores_all(self.model.embed_all(changed))
 
     @cached_property
@@ -190,6 +194,7 @@ class Context:
             targets, steps = (3, 60) if self.thorough else (1, 30)
             if defaults.sizes(self.model) is defaults.PHOTOS:
                 steps = 100  # the first success is many times too large there, and each step shrinks it only a little
+            self.listener.stage("Searching for the smallest attacks", group.start / self.searched)
             batches = (part[group].split(self.model.batch) for part in (self.sample.images, self.sample.labels))
             self._smallest[group.start] = torch.cat(
                 [
@@ -201,7 +206,16 @@ class Context:
 
     @cached_property
     def smallest_attacks(self) -> Tensor:
-        return torch.cat([self._smallest_in(group) for group in self._groups()])
+        """Of the first `searched` images."""
+        if self.searched == len(self.sample.rows):
+            return torch.cat([self._smallest_in(group) for group in self._groups()])
+        return self._smallest_in(slice(0, self.searched))
+
+    @property
+    def searched(self) -> int:
+        """How many images' smallest attacks are sought. With no proof to set them against, a few photos' are enough."""
+        few = not (self.thorough or self.images or self.prover.network or defaults.effort(self.model).brisk)
+        return min(self.count(), FEW_SEARCHED) if few else self.count()
 
     def worst_case(self, norm: str, eps: float) -> Tensor:
         """It is never milder than anything else that this evaluation has found within the budget.

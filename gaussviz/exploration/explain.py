@@ -77,7 +77,8 @@ def _by_islands(model: Classifier, scored: ScoredFeatures) -> Kind:
     )
     if signs[0, SYNTHETIC] > 1 and alone.argmax() == SYNTHETIC:
         return "noise"
-    return "patch" if isinstance(islands, PatchIslands) and alone.argmax() == FURTHER else "unlike"
+    further: Kind = "patch" if isinstance(islands, PatchIslands) else "between"
+    return further if alone.argmax() == FURTHER else "unlike"
 
 
 def _by_neighbours(model: Classifier, distances: Tensor, top: list[int], outlier: bool) -> Kind:

@@ -15,9 +15,10 @@ from gaussviz.exploration.drift import compare_features, excess_rejections, mix_
 from gaussviz.exploration.familiar import Familiar, familiar_to, usual_answers
 from gaussviz.exploration.findings import Answers, Exploration, Group, Share
 from gaussviz.exploration.pool import LEVEL, can_tell_mix, comparable
-from gaussviz.inference.features import score_features, score_images
+from gaussviz.inference.features import extract_features, score_features
+from gaussviz.inference.rough import settled
 from gaussviz.inference.user_images import images_for, left_out_sentences, unseen
-from gaussviz.listener import QUIET, Listener
+from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.classifier import Classifier
 
 SAMPLE = 2500  # images that are tested and clustered; any others join the groups of their neighbours among them
@@ -40,9 +41,10 @@ def explore(model: Classifier, data: DataSource | Tensor, listener: Listener = Q
 def _placed(model: Classifier, images: Split, listener: Listener) -> tuple[Tensor, Answers]:
     """Only so much is kept of each image that a hundred thousand fit in memory."""
     features, parts = torch.empty(len(images), model.penultimate_dim, dtype=torch.bfloat16), []
-    for first in range(0, len(images), step := min(_AT_ONCE, 16 * model.batch)):
-        listener.stage("Placing the new images", first / len(images))
-        scored = score_images(model, images.part(slice(first, first + step)))
+    for first in range(0, len(images), step := min(_AT_ONCE, 20 * model.batch)):
+        listener.stage("Embedding the new images", first / len(images))
+        part = images.part(slice(first, first + step))
+        scored = score_features(model, settled(model, extract_features(model, part, "", SILENT), part))
         features[first : first + step] = scored.penultimate.nan_to_num(0, 0, 0)
         parts.append((scored.predicted, scored.confidence, scored.outlier))
     return features, Answers(*map(torch.cat, zip(*parts, strict=True)))

@@ -12,7 +12,8 @@ from gaussviz.detectors import build_detector
 from gaussviz.detectors.base import Detector
 from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.errors import InputError
-from gaussviz.inference.rough import rough_trunk, settled
+from gaussviz.inference import embedding_cache
+from gaussviz.inference.rough import quick_features, rough_trunk, settled
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.behaviour import behaviour
 from gaussviz.models.card import Card
@@ -95,7 +96,7 @@ def scores_by(detector: Detector, scored: ScoredFeatures) -> Tensor:
 
 
 def score_images(model: Classifier, images: Tensor | Split, labels: Tensor | None = None) -> ScoredFeatures:
-    return score_features(model, settled(model, rough_trunk(model, len(images)).embed_all(images), images), labels)
+    return score_features(model, quick_features(model, images), labels)
 
 
 @torch.no_grad()
@@ -131,11 +132,15 @@ def can_score_set(model: Classifier, weights_hash: str, key: str) -> bool:
 
 def extract_features(model: Classifier, images: Split, title: str, listener: Listener) -> Tensor:
     """The penultimate features (N, d) on the CPU, with progress under this title. A verdict needs them `settled`."""
-    trunk, parts = rough_trunk(model, len(images)), list[Tensor]()
-    for batch in images.batches(model.batch, model.device):
-        listener.stage(title, len(parts) * model.batch / max(len(images), 1))
-        parts.append(trunk.embed_all(batch.images).cpu())
-    return torch.cat(parts)
+
+    def extracted(some: Split) -> Tensor:
+        trunk, parts = rough_trunk(model, len(some)), list[Tensor]()
+        for batch in some.batches(model.batch, model.device):
+            listener.stage(title, len(parts) * model.batch / max(len(some), 1))
+            parts.append(trunk.embed_all(batch.images).cpu())
+        return torch.cat(parts)
+
+    return embedding_cache.remembered(model, images, extracted)
 
 
 def score_set(model: Classifier, weights_hash: str, key: str, listener: Listener = QUIET) -> ScoredFeatures:

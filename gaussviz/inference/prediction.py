@@ -17,6 +17,7 @@ from gaussviz.certificates.radii import Prover
 from gaussviz.certificates.registry import Best, quickest_is_best
 from gaussviz.data.images import NO_CLASS, Split
 from gaussviz.inference.features import score_images
+from gaussviz.inference.rough import is_frozen_photo_model, quick_features
 from gaussviz.listener import QUIET, Listener
 from gaussviz.models.module_wrapper import as_classifier
 
@@ -152,9 +153,9 @@ class Predictor(Prover):
 
     @property
     def together(self) -> int:
-        """How many images may share a batch, with no change to any verdict or proof."""
+        """How many images may share a batch, with no change to any verdict."""
         exact = self.network is not None and not self._is_large
-        return self.model.batch if exact and self.has_quick_proof else 1
+        return 4 * self.model.batch if exact or is_frozen_photo_model(self.model) else 1
 
     def best_records(self, images: Tensor, listener: Listener = QUIET) -> list[dict[str, Any]]:
         """Each image's verdict, with the best proof in each of the model's norms."""
@@ -167,6 +168,8 @@ class Predictor(Prover):
         return records
 
     def _seen(self, images: Tensor | Split) -> Tensor:
+        if is_frozen_photo_model(self.model):
+            return quick_features(self.model, images).to(self.end.device).double()
         return self.rough_penultimate(images) if self._is_large else self.penultimate(images)
 
     def embed(self, images: Tensor | Split) -> Tensor:

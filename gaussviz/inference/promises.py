@@ -37,15 +37,20 @@ from gaussviz.models.backbones import is_smoothed
 from gaussviz.models.card import Card
 from gaussviz.models.classifier import Classifier
 
-# Fitted islands mostly measure how strange an image is. At this many times their temperature, an image between two
-# classes counts for more, and they rank mistakes about as well as the network's softmax does.
-_FOR_MISTAKES = 10
+# Fitted islands mostly measure how strange an image is. With this much leak into the other classes, an image
+# between two counts for more, and they rank mistakes about as well as the network's softmax does.
+_LEAK = 0.4
 _LACKS = "lacks "  # in the record of a promise, before the name of each class that had no image
 _NORMAL = "normal "  # likewise, before the name of the class that a promise about misses is of
 _RATES = {"error": "errors", "miss": "misses"}  # that can be promised
 _NEVER = 1e9  # a score beyond every threshold
 _SPARE = 1e-3  # of a score, by which the threshold stays short of the first image that must not pass
 _NAMED = 6  # classes that a message lists
+
+
+def for_mistakes(model: Classifier) -> Classifier:
+    """A copy whose outlier score ranks mistakes."""
+    return with_temperature(model, _LEAK / model.islands.leak if model.islands else 1)
 
 
 def _refuse_votes(model: Classifier) -> None:
@@ -94,7 +99,7 @@ def calibrate_error(
     _refuse_votes(model)
     if len(model.classes) == 1:
         raise InputError("A model of one class errs only by missing a fault: use ", Setting("miss"), ".")
-    moved = with_temperature(model, _FOR_MISTAKES)
+    moved = for_mistakes(model)
     given = _labelled_for_shore(model, moved, data, listener)
     scored = score_image_set(model, "", given.key, given, listener, renew=True, store=False)
     test = score_set(model, model.weights_hash(), model.card.data, listener)
@@ -164,7 +169,7 @@ def calibrate_miss(
     if normal is None and len(model.classes) > 1:
         raise InputError("Name the class that faulty images must not pass for, with ", Setting("normal"), ".")
     name = check_choice("class", model.classes[0] if normal is None else normal, model.classes)
-    moved, index = with_temperature(model, _FOR_MISTAKES), model.classes.index(name)
+    moved, index = for_mistakes(model), model.classes.index(name)
     given = _images_for_misses(model, moved, data, listener)
     scored = score_features(model, model.trunk.embed_all(given.images), given.images.labels)
     others = scored.take(scored.labels != index)

@@ -15,9 +15,9 @@ from gaussviz.models.patches import PatchReader
 from gaussviz.models.pretrained import pretrained_of
 
 _FEWEST = 8  # images; for fewer, making the copy takes longer than it saves
-# Each is several times the largest difference that `python -m benchmarks verdicts` has seen:
-CLOSE_LOGITS = 0.75  # between the first two classes
-CLOSE_TO_THRESHOLD = 0.35  # in the logarithm of the outlier score
+# Each is over three times the largest difference that `python -m benchmarks verdicts` has seen:
+CLOSE_LOGITS = 1.0  # between the first two classes
+CLOSE_TO_THRESHOLD = 0.6  # in the logarithm of the outlier score
 _COPIES = WeakKeyDictionary[nn.Module, tuple[Hashable, nn.Module]]()
 
 
@@ -52,11 +52,14 @@ def _in_bfloat16(layer: nn.Module) -> nn.Module:
     return other
 
 
-def _is_eligible(model: Classifier) -> bool:
+def is_frozen_photo_model(model: Classifier) -> bool:
     architecture = model.card.architecture
     frozen = architecture.reference or architecture.patches or (architecture.islands and pretrained_of(architecture))
-    plain = not model.traits.smoothed and model.normalise.mean.dtype == torch.float32
-    return bool(frozen) and plain and has_bfloat16(model.device)
+    return bool(frozen) and not model.traits.smoothed and model.normalise.mean.dtype == torch.float32
+
+
+def _is_eligible(model: Classifier) -> bool:
+    return is_frozen_photo_model(model) and has_bfloat16(model.device)
 
 
 def rough_trunk(model: Classifier, count: int) -> Classifier:
@@ -64,6 +67,12 @@ def rough_trunk(model: Classifier, count: int) -> Classifier:
     if count < _FEWEST or not _is_eligible(model):
         return model.trunk
     return model.with_parts(backbone=nn.Sequential(_in_bfloat16(model.backbone[0])))
+
+
+def quick_features(model: Classifier, images: Tensor | Split) -> Tensor:
+    """The penultimate features (N, d), in float32 wherever a verdict could depend on that."""
+    found = rough_trunk(model, len(images)).embed_all(images)
+    return found if len(images) < _FEWEST else settled(model, found, images)
 
 
 @torch.no_grad()

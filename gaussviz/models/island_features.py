@@ -10,6 +10,7 @@ NEIGHBOURS = 3
 LOGIT, NEAR, SYNTHETIC, FURTHER = range(4)  # the columns of the signs of strangeness
 _RISE = 0.17  # makes h² a half at an excess of 1, where neighbouring islands would just touch
 _LEAST_AGREEMENT = 0.01  # so that the order of the classes always shows
+_RARE = 2.5  # standard deviations
 _TINY = 1e-12  # keeps the gradient of a distance finite at 0
 
 
@@ -28,6 +29,8 @@ class IslandFeatures(nn.Module):
     """
 
     sign_count = 3
+    leak = 0.04  # of a typical image's a into the other classes
+    logit_weight = 0.7
     unit: Tensor  # the length of a typical training image's embedding
     bank: Tensor  # (n, e): training images' embeddings, in that unit
     outliers: Tensor  # (m, e): those of synthetic noise and flat colours
@@ -65,7 +68,11 @@ class IslandFeatures(nn.Module):
     def strangeness(self, signs: Tensor) -> Tensor:
         """(N,). Each term is nearly 0 for a familiar image, so that no sign can outvote another's alarm."""
         logit, near, synthetic = ((signs - self.centre) / self.spread)[:, :FURTHER].unbind(dim=1)
-        return 0.7 * F.softplus(logit - 1) + self.coverage * F.softplus(near) + F.softplus(2 * (synthetic - 2))
+        return (
+            self.logit_weight * F.softplus(logit - 1)
+            + self.coverage * F.softplus(near)
+            + F.softplus(2 * (synthetic - 2))
+        )
 
     def gaps(self, logits: Tensor, signs: Tensor) -> Tensor:
         """(N, c): how far each class is behind the first."""
@@ -105,10 +112,11 @@ class PatchIslands(IslandFeatures):
 class PairedIslands(IslandFeatures):
     """The embedding is a frozen backbone's, and a linear `probe` on it gives a second opinion of the class.
 
-    The further sign is the chance that the two agree. Where that is small, every class draws near to the first.
+    The further sign is the chance that the two agree. Where that is small, every class draws near to the first, and
+    the image is strange too if they seldom disagree. The network's own doubt says little else, so it hardly counts.
     """
 
-    sign_count = 4
+    sign_count, leak, logit_weight = 4, 0.0005, 0.0
 
     def __init__(self, width: int, classes: int, sizes: IslandSizes, embedding: int) -> None:
         super().__init__(width, classes, sizes, embedding)
@@ -118,6 +126,10 @@ class PairedIslands(IslandFeatures):
         opinion = self.probe(features[:, : self.embedding])
         agreement = (opinion.softmax(dim=1) * logits.softmax(dim=1)).sum(dim=1, keepdim=True)
         return torch.cat([super().signs(features, opinion), agreement], dim=1)
+
+    def strangeness(self, signs: Tensor) -> Tensor:
+        disagreement = ((self.centre - signs) / self.spread)[:, FURTHER]
+        return super().strangeness(signs) + F.softplus(disagreement - _RARE, beta=2)
 
     def gaps(self, logits: Tensor, signs: Tensor) -> Tensor:
         return super().gaps(logits, signs) * (signs[:, FURTHER:] + _LEAST_AGREEMENT)

@@ -21,6 +21,7 @@ import torch
 from filelock import FileLock
 from PIL import Image
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from gaussviz.data.groups import id_hashes
 from gaussviz.data.images import NO_CLASS, Grouping, Split, shuffled
@@ -42,6 +43,7 @@ _GROUP = 256  # files in hand at once
 _GLANCES = 4  # files of each class that are looked at to choose a shape
 _MEASURED = 12  # images whose sizes are compared
 _CACHE_VERSION = 2  # raise it when the same file would decode to other pixels
+_FILES = WeakTensorKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,7 @@ def _check_room(needed: int) -> None:
 
 def _empty(folder: Path) -> None:
     """Its lock stays, since another process may be waiting on it."""
-    for file in (*folder.glob("*.json"), *folder.glob("*.pixels")):
+    for file in (*folder.glob("*.json"), *folder.glob("*.pixels"), *folder.glob("*.features")):
         with suppress(PermissionError):  # Windows keeps a file that is still mapped
             file.unlink()
 
@@ -295,11 +297,17 @@ def _of_files(scan: FolderScan, target: _Target, listener: Listener) -> PixelCac
         if not kept:
             raise InputError("None of the images in the folder can be read.")
         pixels = _mapped(file).view(len(kept), *target.shape)
+    _FILES[pixels] = file
     labels, roles = (torch.tensor(column) for column in list(zip(*kept, strict=True))[1:3])
     files = tuple(scan.name_of(item.path) for item in kept)
     grouping = Grouping(scan.group_setting, id_hashes([item.group for item in kept]))
     images, sample_range = replace(Split.of(pixels, labels), grouping=grouping), _shared_range(record, listener)
     return PixelCache(images, roles.long(), record["digest"], files, sample_range, unreadable, folder.name, origin)
+
+
+def file_beside(pixels: Tensor) -> Path | None:
+    """The file that these pixels are mapped from, if it is one of the cache's."""
+    return _FILES.get(pixels)
 
 
 def forget_decoded(folder_name: str) -> None:

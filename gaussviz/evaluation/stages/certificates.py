@@ -10,7 +10,7 @@ from pydantic import computed_field
 
 from gaussviz.attacks.geometry import L2
 from gaussviz.certificates.proof import NORMS, Radius
-from gaussviz.evaluation.context import Context
+from gaussviz.evaluation.context import FEW_SEARCHED, Context
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import Cell, Evaluations, Finding, Table, having, noted, proof_words, radius_cell
 from gaussviz.formats import ceiled, floored, ratio_text, stretch_text
@@ -58,11 +58,9 @@ def _median_ratio(attacks: list[float | None], radii: list[float]) -> float | No
 
 
 def _smallest(context: Context) -> list[float | None]:
-    sample = context.sample
-    lengths = [
-        L2.size(images - sample.images).masked_fill(~sample.is_broken(images), math.inf)
-        for images in (sample.images, context.smallest_attacks, *context.found)
-    ]
+    sample = context.first(context.searched)
+    versions = (each[: len(sample.rows)] for each in (sample.images, context.smallest_attacks, *context.found))
+    lengths = [L2.size(images - sample.images).masked_fill(~sample.is_broken(images), math.inf) for images in versions]
     return [round(size, 6) if size < math.inf else None for size in torch.stack(lengths).amin(dim=0).tolist()]
 
 
@@ -79,7 +77,7 @@ def _measure(context: Context) -> CertificatesResult:
 
 
 def tasks(context: Context) -> Iterator[Task]:
-    yield Task("", "Smallest attacks", partial(_measure, context), bool(context.test), context.count(), searched=True)
+    yield Task("", "Smallest attacks", partial(_measure, context), bool(context.test), context.searched, searched=True)
 
 
 def _needs(model: Classifier) -> tuple[str, ...]:
@@ -152,5 +150,5 @@ STAGE = Stage(
     sizes=("median_radius", "median_smallest_attack"),
     question="Proof",
     finding=_finding,
-    is_partial=lambda result, _, usual: len(result.smallest_attacks) < usual,
+    is_partial=lambda result, _, usual: len(result.smallest_attacks) < min(usual, FEW_SEARCHED),
 )
