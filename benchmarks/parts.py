@@ -1,7 +1,7 @@
 """Finding faults in a factory's parts, beside PatchCore (Roth et al. 2022), in five folds of physical parts.
 
 It needs `tiles` and `tiles-parts.csv` in GAUSSVIZ_TEST_SETS, and `pip install elpv-dataset`. The PatchCore is a plain
-one with anomalib's defaults: WideResNet-50 at side 256, layers 2 and 3, and a tenth of the patches, here drawn at random.
+one with anomalib's defaults: WideResNet-50 at side 256, layers 2 and 3, and a random tenth of the patches.
 """
 
 import os

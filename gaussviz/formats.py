@@ -90,6 +90,10 @@ def percent(count: int, total: int, *, proven: bool = False) -> str:
     return f"{count * scale // total / scale if proven else count / total:.{decimals}%}"
 
 
+def were(count: int) -> str:
+    return f"{counted(count)} {'was' if count == 1 else 'were'}"
+
+
 def duration_text(seconds: float) -> str:
     if seconds < 55:
         return f"about {5 * max(1, math.ceil(seconds / 5))} seconds"

@@ -26,6 +26,7 @@ from gaussviz.data.sources.annotations import without_annotations
 from gaussviz.data.sources.classes import distinct
 from gaussviz.data.sources.files import existing_folder, is_image_name, packed_sentence, read_file
 from gaussviz.data.sources.folders import loose_images
+from gaussviz.formats import counted
 from gaussviz.inference import file_verdicts
 from gaussviz.listener import Listener
 
@@ -72,7 +73,7 @@ class Batch:
             for number, file in enumerate(self.files, 1):
                 if (reading := file.readings.get(key)) is None:
                     reading = file.readings[key] = _read(model, clean, file)
-                    listener.stage(f"Classifying {len(self.files):,} files", number / len(self.files))
+                    listener.stage(f"Classifying {counted(len(self.files), 'file')}", number / len(self.files))
                 rows.append(Row(file, *reading))
         return rows
 
@@ -165,7 +166,7 @@ def spooled(contents: Iterable[tuple[str, bytes]]) -> Batch:
 
 def _check_count(count: int) -> None:
     if count > MAX_FILES:
-        raise InputError(f"The app takes {MAX_FILES:,} files at a time; `gaussviz inspect` has no such limit.")
+        raise InputError(f"The app takes {counted(MAX_FILES, 'file')} at a time; `gaussviz inspect` has no such limit.")
 
 
 def from_folder(text: str, listener: Listener) -> Batch:

@@ -105,7 +105,7 @@ def histogram(counted: Histogram, names: tuple[str, str], x: str, height: int, t
                 "opacity": 0.65,
                 "pattern": {"shape": pattern, "size": 5, "solidity": 0.15, "fillmode": "overlay"},
             },
-            hovertemplate="%{customdata:,} images near %{x:.3g}<extra></extra>",
+            hovertemplate="%{customdata:,} near %{x:.3g}<extra></extra>",
         )
         for counts, name, colour, pattern in zip(counted.counts, names, (FAMILIAR, STRANGE), ("", "/"), strict=True)
     )

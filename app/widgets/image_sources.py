@@ -19,6 +19,7 @@ from gaussviz import InputError
 from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import ImageSet
 from gaussviz.data.prepare.file_formats import MAX_PIXELS
+from gaussviz.formats import counted
 from gaussviz.listener import KeptNotes, Listener
 
 _HINTS = {
@@ -95,7 +96,7 @@ def read_arrivals(model: Model) -> None:
     st.session_state.pop("arrived", None)  # only now: a click can interrupt the run at any line above
     problems = [f"{file.name}: {problem}" for file, problem in read if problem]
     if len(problems) > _LISTED_PROBLEMS:
-        html.folded_problems(f"{len(problems):,} files could not be read.", problems)
+        html.folded_problems(f"{counted(len(problems), 'file')} could not be read.", problems)
     else:
         for problem in problems:
             html.notice(problem, "problem")

@@ -165,14 +165,14 @@ def fit_islands(
     The shore is set from the `validation` features, and with `cross_fit` from the training features as well.
     Synthetic outliers are made from `images`, and more are added for as long as new ones are not all far out at sea.
     """
-    listener.stage("Fitting the islands", 0)
+    listener.stage("Fitting the outlier detector", 0)
     everything = torch.arange(len(training.labels), device=validation.device)
     layer, rng = _layer(model, linear_for(everything), training, everything), torch.Generator().manual_seed(0)
     pairs = [(layer, validation), *(_cross_fitted(model, linear_for, training) if cross_fit else ())]
     outliers, head = validation[:0], None
     for number, count in enumerate(_OUTLIER_ROUNDS, 1):
         new = _synthetic(model, images, count, rng)
-        listener.stage("Fitting the islands", number / len(_OUTLIER_ROUNDS))
+        listener.stage("Fitting the outlier detector", number / len(_OUTLIER_ROUNDS))
         far_out = head is not None and bool(head(layer(new)).amax() < _FAR_OUT * head.log_tau)
         held = _held_out(pairs, outliers := torch.cat([outliers, new]))
         _set_scales(layer, held)

@@ -21,6 +21,7 @@ from gaussviz.adoption.patch_bank import Bank, tokens_of
 from gaussviz.adoption.preprocessing import RESIZE_WORDS, resize_of
 from gaussviz.data.images import Split, TrainingData, first_of_each, rank_in_class
 from gaussviz.device import full_precision
+from gaussviz.formats import counted
 from gaussviz.inference.features import extract_features
 from gaussviz.listener import Listener
 from gaussviz.models.classifier import Classifier
@@ -145,6 +146,8 @@ def best_view(views: Iterator[View], listener: Listener) -> View:
     why = f"against {float(found[0].score.recalls.mean()):.0%} when {found[0].in_words}"
     if chosen is found[0]:
         why = "and no other way of looking at them is clearly better" if found[1:] else "so no other way was tried"
-    evidence = f" In cross-validation over {groups:,} independent images, the mean recall is then {recall}, {why}."
+    evidence = (
+        f" In cross-validation over {counted(groups, 'independent image')}, the mean recall is then {recall}, {why}."
+    )
     listener.note(f"The images are {chosen.in_words}.{evidence * (groups >= _FEWEST_GROUPS)}")
     return chosen

@@ -56,7 +56,9 @@ def effort(model: Classifier, *, gpu: bool = True) -> Effort:
     """With `gpu` off, as on a CPU wherever the model is."""
     _, height, width = model.card.shape
     light = sizes(model) is DIGITS and model.traits.cheap
-    tier = 0 if light else 1 if height * width <= 64 * 64 else 2
+    architecture = model.card.architecture
+    enlarged = architecture.reference is not None  # which sees even a small image large
+    tier = 0 if light else 1 if height * width <= 64 * 64 and not enlarged else 2
     return _EFFORTS[max(0, tier - (gpu and model.device.type == "cuda"))]
 
 

@@ -94,7 +94,7 @@ def attack(
         raise InputError(f"The step size must be a finite number of 0 or more, not {step_size:g}.")
     labels = check_classes(classifier, labels, len(images), "labels")
     if not chosen.takes_outliers and (labels == NO_CLASS).any():
-        raise InputError(f"{chosen.title} only changes which class is nearest, so it cannot bring an outlier ashore.")
+        raise InputError(f"{chosen.title} only changes which class is nearest, so it cannot get an outlier accepted.")
     if not chosen.takes_outliers and len(classifier.classes) == 1:
         raise InputError(f"{chosen.title} only changes which class is nearest, and this model has one.")
     targets = None if target is None else check_classes(classifier, target, len(images), "targets", lowest=0)
@@ -119,5 +119,5 @@ def _objective(model: Classifier, labels: Tensor, targets: Tensor | None, name: 
     if name == "pull":
         return objectives.margin(model.head, labels) if targets is None else objectives.pull(model.head, targets)
     if targets is not None or (labels == NO_CLASS).any():
-        raise InputError("A push needs an island to leave and takes no target; use the objective 'pull'.")
+        raise InputError("A push needs an accepted image and takes no target; use the objective 'pull'.")
     return objectives.push(model.head, labels)

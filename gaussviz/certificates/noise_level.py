@@ -39,7 +39,7 @@ class NoiseLevel(Record):
 
     def cost(self) -> str:
         if not self.images:
-            return "The noise's cost in accuracy is unknown: the model's validation images are not on this computer."
+            return "The noise's cost in accuracy is unknown, as the model's validation images are not on this computer."
         measure = "agreement with the network's own answers" if self.model_labelled else "accuracy"
         return (
             f"With that noise, {measure} on {self.images} validation images goes from "

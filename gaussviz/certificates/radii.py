@@ -4,6 +4,7 @@ import math
 import threading
 
 import torch
+from cachetools import FIFOCache
 from torch import Tensor, nn
 
 from gaussviz.certificates.head_rules import Rules, rules_for
@@ -12,9 +13,11 @@ from gaussviz.certificates.network import Network
 from gaussviz.certificates.proof import SLACK, Proof
 from gaussviz.data.images import Split
 from gaussviz.models.classifier import Classifier
+from gaussviz.models.hashing import tensors_hash
 from gaussviz.models.heads import Head, by_rows, own_class, pick
 
 _ROWS_AT_ONCE = 512
+_KEPT_VOTES = 4096
 
 
 def top_class(head: Head, features: Tensor) -> Tensor:
@@ -55,6 +58,7 @@ class Prover:
         self.head = self.end.head
         self.sees_shores = model.islands is None  # an adopted model's class is proven from its logits alone
         self._bounds: dict[str, float] = {}
+        self._votes = FIFOCache[str, Tensor](_KEPT_VOTES)
         self._lock = threading.Lock()
 
     def layer_bounds(self) -> dict[str, float]:
@@ -72,7 +76,14 @@ class Prover:
 
     def rough_penultimate(self, images: Tensor | Split) -> Tensor:
         """As `penultimate`, but worked out in the model's own precision."""
-        return self.model.trunk.embed_all(images).to(self.end.device).double()
+        if not (self.model.traits.smoothed and isinstance(images, Tensor) and len(images) == 1):
+            return self.model.trunk.embed_all(images).to(self.end.device).double()
+        key = tensors_hash({"": images})  # a verdict and its proof both need the vote
+        if (found := self._votes.get(key)) is None:
+            found = self.model.trunk.embed_all(images).to(self.end.device).double()
+            with self._lock:
+                self._votes[key] = found
+        return found
 
     @torch.no_grad()
     def penultimate(self, images: Tensor | Split) -> Tensor:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -30,32 +31,21 @@ from gaussviz.errors import InputError
 _NEW_OBJECTS = 200_000  # between garbage collections; at the usual 700, they take a fifth of importing torch
 
 cli = typer.Typer(
-    help="See when an image classifier can be trusted.",
+    help="See when an image classifier can be trusted. Start with `gaussviz app`, which opens on a tour.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    serve.app,
-    models.models,
-    inspect.inspect,
-    explain.explain,
-    attack.attack,
-    train.train,
-    adopt.adopt,
-    harden.harden,
-    calibrate.calibrate,
-    evaluate.evaluate,
-    compare.compare,
-    mistakes.mistakes,
-    explore.explore,
-    add_class.add_class,
-    export.export,
-    models.rename,
-    models.remove,
-    models.download,
-):
-    cli.command()(command)
+_BY_JOB: dict[str, list[Callable[..., None]]] = {
+    "Look at images": [serve.app, inspect.inspect, explain.explain, attack.attack],
+    "Make a model": [train.train, adopt.adopt, add_class.add_class, harden.harden],
+    "Vet a model": [evaluate.evaluate, mistakes.mistakes, compare.compare],
+    "Put it to work": [calibrate.calibrate, export.export, explore.explore],
+    "Keep your models": [models.models, models.rename, models.remove, models.download],
+}
+for job, commands in _BY_JOB.items():
+    for command in commands:
+        cli.command(rich_help_panel=job)(command)
 
 
 def main() -> None:

@@ -27,4 +27,4 @@ def add_class(
     path = console.chosen_destination(name, output, f"{locate(model).stem}-{slug(label or data.resolve().stem)}", force)
     with console.listening() as listener:
         grown = adding.add_class(load(model, device), data, label, name=path, force=force, listener=listener)
-    console.print_result(adding.addition_summary(grown), grown.card.results, path, as_json)
+    console.print_result(adding.addition_summary(grown), grown.card.results, path, as_json, "evaluate")

@@ -66,7 +66,7 @@ def adopt(
     as_json: Json = False,
     device: Device = None,
 ) -> None:
-    """Give a trained classifier islands. It keeps its predictions, and can now say "I don't know"."""
+    """Let your own classifier say "I don't know". It keeps all its predictions."""
     from gaussviz.adoption.adopt import adopt as adopt_network
     from gaussviz.data.sources.splitting import name_for
     from gaussviz.inference.card_results import summary
@@ -96,4 +96,4 @@ def adopt(
         listener.update(message="\n".join(summary(model.card)))
     if model.traits.own_code:
         say(f"To open it, put its code on PYTHONPATH and set GAUSSVIZ_TRUST={network}")
-    print_result(summary(model.card), model.card.results, path, as_json)
+    print_result(summary(model.card), model.card.results, path, as_json, "evaluate")

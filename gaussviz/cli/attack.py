@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table
+from gaussviz.cli.console import Clean, Device, Force, Json, Model, out, print_json, print_table, suggest
 from gaussviz.errors import check_choice
 from gaussviz.filesystem import check_free, claiming, write_atomically
 
@@ -19,7 +19,7 @@ def attack(
         Option(help="The budget, with pixels from 0 to 1: 0.1, or 8/255. Default: one that suits the model."),
     ] = None,
     steps: Annotated[int | None, Option(help="Default: 40, or 100 for cw.")] = None,
-    objective: Annotated[str, Option(help="pull (onto another island) or push (off its own).")] = "pull",
+    objective: Annotated[str, Option(help="pull (toward another class) or push (away from its own).")] = "pull",
     target: Annotated[str | None, Option(help="The class to pull toward. Default: the nearest wrong one.")] = None,
     output: Annotated[Path | None, Option("--out", help="Save the attacked image as this PNG.")] = None,
     force: Force = False,
@@ -68,3 +68,4 @@ def attack(
     else:
         print_table({"": moment} | verdict_row(summary[moment]) for moment in ("before", "after"))
         out.print(f"{summary['outcome'].capitalize()}, by a change of {config.ball.symbol} size {summary['size']:.3g}.")
+        suggest("evaluate", model, "--only", "worst-case", to="attack many test images with the strongest search")

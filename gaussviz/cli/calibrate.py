@@ -17,11 +17,12 @@ from gaussviz.cli.console import (
     print_result,
 )
 from gaussviz.errors import InputError
+from gaussviz.formats import counted
 
 
 def calibrate(
     model: ModelArgument,
-    reject: Annotated[str | None, Option(help="The share of familiar images to leave at sea, such as 2%.")] = None,
+    reject: Annotated[str | None, Option(help="The share of familiar images to reject, such as 2%.")] = None,
     error: Annotated[
         str | None, Option(help="Or the most errors to promise among accepted images, such as 2%.")
     ] = None,
@@ -33,7 +34,9 @@ def calibrate(
     data: Annotated[
         str | None, Option(help="Held-out images, as a folder or a table. Default: the model's validation images.")
     ] = None,
-    undo: Annotated[bool, Option("--undo", help="Go back to the shore that it had before, with its results.")] = False,
+    undo: Annotated[
+        bool, Option("--undo", help="Go back to the threshold that it had before, with its results.")
+    ] = False,
     group: Group = None,
     name: Name = None,
     output: Output = None,
@@ -41,7 +44,7 @@ def calibrate(
     as_json: Json = False,
     device: Device = None,
 ) -> None:
-    """Move a model's shore. No class changes. Your own model is changed in place, and a shipped one is copied."""
+    """Set the threshold below which a model rejects an image. Yours is changed in place, and a shipped one copied."""
     from gaussviz.data.sources import with_groups
     from gaussviz.inference import calibration, promises
     from gaussviz.inference.outliers_caught import caught_sentence, outliers_caught
@@ -57,7 +60,7 @@ def calibrate(
     with calibration.opened_to_change(model, path, force, device) as opened, listening() as listener:
         if undo:
             moved = calibration.with_earlier_shore(opened)
-            sentences, figures = ["It has its earlier shore again."], moved.card.results
+            sentences, figures = ["It has its earlier threshold again."], moved.card.results
         else:
             images = with_groups(data, group)
             if miss is not None:
@@ -68,11 +71,11 @@ def calibrate(
             moved, figures = found.model, found.figures()
             count = moved.card.provenance.calibrated["shore_images"]
             done = (
-                "It keeps that promise already, so its shore stays; that was tested"
+                "It keeps that promise already, so its threshold stays; that was tested"
                 if found.kept
-                else "The shore was set"
+                else "The threshold was set"
             )
-            sentences = [f"{done} on {count:,.0f} independent held-out images.", found.sentence()]
+            sentences = [f"{done} on {counted(count, 'independent held-out image')}.", found.sentence()]
         caught = outliers_caught(opened, moved)
         sentences += filter(None, [caught_sentence(caught)])
         figures = figures | {
@@ -80,4 +83,4 @@ def calibrate(
         }
         save_model(moved, path, force=True)
     promised = promises.promise(moved.card, moved.weights_hash())
-    print_result([*sentences, *filter(None, [promised])], figures, path, as_json)
+    print_result([*sentences, *filter(None, [promised])], figures, path, as_json, "export")

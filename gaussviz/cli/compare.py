@@ -17,6 +17,7 @@ from gaussviz.cli.console import (
     print_table,
     printable,
     say,
+    suggest,
 )
 from gaussviz.filesystem import claiming, write_atomically
 
@@ -63,4 +64,6 @@ def compare(
         say(
             f"No worse than {old} within {100 * allowed:g} points is {f'NOT met: {shortfall}' if shortfall else 'met'}."
         )
+    elif not as_json:
+        suggest("compare", old, new, "--data", data, "--margin", "2%", to="fail a release that loses over 2 points")
     raise Exit(NOT_MET if shortfall else 0)

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,11 +15,18 @@ from rich.table import Table
 from typer import Argument, Option
 
 from gaussviz.errors import InputError
+from gaussviz.formats import duration_text
 from gaussviz.listener import Epoch, Listener
 
 # Markup is off: file and class names are text.
 out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) for stderr in (False, True))
 
+_NEXT = {
+    "evaluate": ((), "see how it copes with outliers, damage and attacks"),
+    "export": ((), "use it in your own program"),
+    "inspect": (("PHOTO", "--model"), "get a photo's verdict and radius"),
+}
+_SILENCE = 30  # seconds between two lines about one stage
 NOT_MET = 3  # the exit status of a gate
 USUAL_MODEL = "mnist-certified"  # of `gaussviz inspect`
 Model = Annotated[str, Option(help="A name from `gaussviz models`, or a checkpoint's path.")]
@@ -64,15 +73,22 @@ def say(text: str) -> None:
 class Terminal(Listener):
     """A progress bar on a terminal, and a line for each stage elsewhere."""
 
-    def __init__(self, bar: Progress) -> None:
+    def __init__(self, bar: Progress, *, quiet_start: bool = False) -> None:
+        """With `quiet_start`, a stage gets a line only once it has taken a while."""
+        self._quiet_start = quiet_start
         self._bar, self._task, self._title = bar, bar.add_task("", total=1), ""
+        self._began = self._told = time.monotonic()
 
     def stage(self, title: str, done: float) -> None:
         if title != self._title:
             self._title = title
             self._bar.reset(self._task, description=printable(title))
-            if not err.is_terminal:
+            self._began = self._told = time.monotonic()
+            if not (err.is_terminal or self._quiet_start):
                 say(title)
+        elif not err.is_terminal and 0 < done < 1 and (now := time.monotonic()) - self._told > _SILENCE:
+            self._told = now
+            say(f"{title}: {done:.0%} done, {duration_text((now - self._began) * (1 - done) / done)} left")
         self._bar.update(self._task, completed=done)
 
     def epoch(self, ended: Epoch) -> None:
@@ -122,9 +138,24 @@ def chosen_destination(name: str | None, output: Path | None, usual: str, force:
     return destination(usual if place is None else place, force)
 
 
-def print_result(sentences: list[str], results: dict[str, float], path: Path, as_json: bool) -> None:
+def suggest(*words: object, to: str) -> None:
+    """The next command to try, which can be pasted into a shell whatever the names in it are."""
+    say(f"Next, to {to}: {shlex.join(['gaussviz', *map(str, words)])}")
+
+
+def name_of(path: Path) -> str:
+    """What a command calls the model at this path."""
+    from gaussviz.store.catalogue import name_or_path
+
+    return name_or_path(path)
+
+
+def print_result(sentences: list[str], results: dict[str, float], path: Path, as_json: bool, then: str) -> None:
+    """`then` is one of the `_NEXT` commands."""
     if as_json:
         print_json({"path": str(path)} | results)
         return
     for sentence in (*sentences, f"Saved as {path}"):
         out.print(printable(sentence), soft_wrap=True)
+    words, purpose = _NEXT[then]
+    suggest(then, *words, name_of(path), to=purpose)

@@ -37,7 +37,7 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Measure accuracy, outliers, everyday damage, the worst case and certificates. Each stage is stored as it ends."""
-    from gaussviz.cli.evaluations import as_plain_data, gate, measure, parse_budgets, print_stage
+    from gaussviz.cli.evaluations import as_plain_data, gate, measure, parse_budgets, print_stage, suggest_after
     from gaussviz.data.sources import with_groups
     from gaussviz.evaluation.comparison import verdict_records
     from gaussviz.evaluation.gate import Requirement
@@ -76,4 +76,6 @@ def evaluate(
         ]
         with claiming(table, force):
             write_atomically(table, to_csv(records, list(records[0])))
+    if not (as_json or required):
+        suggest_after(names[0], models[names[0]], report)
     gate(verdicts)

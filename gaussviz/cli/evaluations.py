@@ -1,21 +1,25 @@
 """Running evaluations in a terminal: their budgets, their tables and the gate."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from typer import Exit
 
 from gaussviz.attacks.base import parse_eps
 from gaussviz.attacks.geometry import LINF
-from gaussviz.cli.console import NOT_MET, listening, out, print_table, printable, say
+from gaussviz.cli.console import NOT_MET, listening, out, print_table, printable, say, suggest
 from gaussviz.evaluation import tables
 from gaussviz.evaluation.gate import Verdict
 from gaussviz.evaluation.pipeline import EvaluateOptions, evaluate_in_stages
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.jobs import tracking
 from gaussviz.models.classifier import Classifier
+from gaussviz.reporting.report import summary
 from gaussviz.results import Evaluation
 from gaussviz.store.catalogue import locate
+
+_LAST_QUICK = "damage"  # of the stages that need no gradients
 
 
 def parse_budgets(texts: list[str]) -> dict[str, list[float]] | None:
@@ -35,6 +39,14 @@ def print_stage(stage: str, evaluations: tables.Evaluations) -> None:
         out.print(printable(note), end="\n\n", style="dim")
 
 
+def _print_summary(title: str, evaluation: Evaluation) -> None:
+    out.print(title, style="bold")
+    for question, answer, sentence in summary(evaluation):
+        if sentence:
+            out.print(printable(f"{question}: {answer}. {sentence}"), soft_wrap=True)
+    out.print()
+
+
 def measure(name: str, model: Classifier, options: EvaluateOptions, show: bool) -> Evaluation:
     """With `show`, each stage is printed as it ends."""
     with listening() as terminal, tracking.track_job("evaluate", locate(name), terminal) as listener:
@@ -42,7 +54,20 @@ def measure(name: str, model: Classifier, options: EvaluateOptions, show: bool) 
             if show:
                 with terminal.paused():
                     print_stage(stage, {name: evaluation})
+                    if stage == _LAST_QUICK and options.stages()[-1] != stage:
+                        _print_summary("So far", evaluation)
+    if show:
+        _print_summary("In short", evaluation)
     return evaluation
+
+
+def suggest_after(name: str, model: Classifier, report: Path | None) -> None:
+    if report:
+        say(f"The report is in {report}.")
+    if model.head.has_sea:
+        suggest("calibrate", name, "--reject", "2%", to="choose how many familiar images it rejects")
+    else:
+        suggest("mistakes", name, to="list the images that it gets wrong")
 
 
 def as_plain_data(evaluations: tables.Evaluations, verdicts: Mapping[str, Sequence[Verdict]]) -> dict[str, Any]:

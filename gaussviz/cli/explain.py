@@ -5,7 +5,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gaussviz.cli.console import USUAL_MODEL, Clean, Device, Force, Json, Model, out, print_json, print_table, printable
+from gaussviz.cli.console import (
+    USUAL_MODEL,
+    Clean,
+    Device,
+    Force,
+    Json,
+    Model,
+    out,
+    print_json,
+    print_table,
+    printable,
+    say,
+    suggest,
+)
 
 
 def explain(
@@ -39,3 +52,8 @@ def explain(
         {"Nearest training image": near.file, "Label": near.label, "Distance": f"{near.distance:.2f}"}
         for near in found.neighbours
     )
+    if output:
+        say(f"The picture is in {output}.")
+        suggest("attack", file, "--model", model, to="see how easily that answer is changed")
+    else:
+        suggest("explain", file, "--model", model, "--out", "why.png", to="see where in the image the evidence lies")

@@ -5,7 +5,18 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from gaussviz.cli.console import NOT_MET, Device, Force, Json, ModelArgument, listening, out, print_json, printable
+from gaussviz.cli.console import (
+    NOT_MET,
+    Device,
+    Force,
+    Json,
+    ModelArgument,
+    listening,
+    out,
+    print_json,
+    printable,
+    suggest,
+)
 
 _NAMED = 3  # files of a group
 
@@ -41,5 +52,11 @@ def explore(
             lines += ["", f"Group {number}: {group.title}. {group.sentence}", f"  {listed(group.files, _NAMED)}"]
         for line in lines:
             out.print(printable(line), soft_wrap=True)
+        if new := next((number for number, group in enumerate(found.groups, 1) if group.is_new), None):
+            table = csv or "FOLDER"
+            purpose = f"make a class of group {new}, once {table} holds only its files"
+            suggest("add-class", model, "--data", table, "--label", "NAME", to=purpose)
+        elif found.groups and not report:
+            suggest("explore", model, "--data", data, "--report", "new.html", to="see the groups' pictures")
     if fail_on_drift and found.drifted:
         raise Exit(NOT_MET)

@@ -31,7 +31,7 @@ def export(
             check_free(reader, force)
         checked = export_onnx(model, path, listener)
     if not model.head.has_sea:
-        say("This model has no islands, so it rejects no image: `gaussviz adopt` gives a network some.")
+        say("This model rejects no image: `gaussviz adopt` gives a network an outlier detector.")
     rule = model.export_metadata().get("voting")
     if as_json:
         described = {"file": str(path), "input": INPUT, "shape": model.card.shape, "outputs": output_names(model)}
@@ -46,3 +46,4 @@ def export(
     if rule:
         out.print(rule, soft_wrap=True)
     out.print(f"ONNX Runtime gave the model's answers on {checked.images} images, to {checked.difference:.1e}.")
+    say("Next, run it with ONNX Runtime, as docs/evaluation.md shows under “Export”.")

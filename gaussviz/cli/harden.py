@@ -41,4 +41,4 @@ def harden(
         tracker.update(original=(model, read_card(locate(model))[1]))
         made = hardening.harden(model, folder, path, radius=radius, force=force, device=device, listener=tracker)
         tracker.update(message="\n".join(hardening.summary(made)))
-    print_result(hardening.summary(made), made.card.results, path, as_json)
+    print_result(hardening.summary(made), made.card.results, path, as_json, "inspect")

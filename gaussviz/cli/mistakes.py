@@ -5,10 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gaussviz.cli.console import Device, Force, Group, Json, ModelArgument, listening, print_json, print_table, say
+from gaussviz.cli.console import (
+    Device,
+    Force,
+    Group,
+    Json,
+    ModelArgument,
+    listening,
+    print_json,
+    print_table,
+    say,
+    suggest,
+)
 from gaussviz.errors import InputError
 from gaussviz.filesystem import claiming, write_atomically
-from gaussviz.formats import confidence_text
+from gaussviz.formats import confidence_text, counted
 
 if TYPE_CHECKING:
     from gaussviz.data.images import ImageSet
@@ -83,5 +94,14 @@ def mistakes(
     print_table(map(_row, records))
     more = f" These are the first {len(records):,}; --top lists more." if len(records) < len(found) else ""
     count, groups = len(images.images), len(images.images.groups.unique())
-    grouping = f", which form {groups:,} independent groups" if groups < count else ""
-    say(f"Wrong, or unlike their neighbours: {len(found):,} of {count:,} images{grouping}.{more}")
+    grouping = f", which form {counted(groups, 'independent group')}" if groups < count else ""
+    say(
+        f"Of {counted(count)}{grouping}, the model or the nearest neighbours contradict the label of {len(found):,}. "
+        f"Suspicion runs from 0 to 1, and says how strongly.{more}"
+    )
+    if corrected:
+        suggest("train", "--data", corrected, to="train on the corrected labels")
+    elif data and found:
+        suggest("mistakes", name, "--data", data, "--corrected", "labels.csv", to="replace the likely wrong labels")
+    elif not data:
+        suggest("mistakes", name, "--data", "FOLDER", to="check the training labels too")

@@ -88,4 +88,4 @@ def train(
         model = train_and_save(request, path, chosen, tracker, force=force, restart=restart)
         assert model is not None
         tracker.update(message="\n".join(summary(model.card)))
-    print_result(summary(model.card), model.card.results, path, as_json)
+    print_result(summary(model.card), model.card.results, path, as_json, "evaluate")

@@ -1,31 +1,37 @@
 """Verdicts on files, and their table."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from natsort import natsorted
-from rich.progress import Progress
 from torch import Tensor
 
 from gaussviz.certificates.by_smoothing import Smoothing
+from gaussviz.certificates.certifier import Certifier
 from gaussviz.certificates.proof import NORMS
 from gaussviz.certificates.registry import Best, certifier
-from gaussviz.cli.console import USUAL_MODEL, print_json, print_table, progress_bar, say
+from gaussviz.cli.console import USUAL_MODEL, Terminal, print_json, print_table, progress_bar, say, suggest
 from gaussviz.data.prepare import saved_model
 from gaussviz.data.sources.files import read_file
 from gaussviz.data.sources.folders import loose_images
 from gaussviz.errors import InputError, check_choice
-from gaussviz.formats import confidence_text, floored
+from gaussviz.formats import confidence_text, counted, floored
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.inference.prediction import Predictor, answer_word, headline_radius
 from gaussviz.inference.promises import promise
 from gaussviz.listener import QUIET, Listener
+from gaussviz.models.classifier import Classifier
 from gaussviz.store.catalogue import catalogue, load
+
+T = TypeVar("T")
+R = TypeVar("R")
+_READ_AHEAD, _FEW_PROOFS = 64, 5
 
 
 def _proof_cells(verdict: Mapping[str, Any]) -> dict[str, str]:
@@ -59,7 +65,11 @@ def verdict_row(verdict: Mapping[str, Any]) -> dict[str, str]:
         if "own_probability" in verdict
         else {}
     )
-    return {"Answer": answer, "Confidence": confidence_text(verdict["confidence"])} | own | _proof_cells(verdict)
+    return (
+        {"Answer": answer, "Confidence": confidence_text(verdict["confidence"])}
+        | own
+        | (_proof_cells(verdict) if "proof" in verdict else {})
+    )
 
 
 def print_verdicts(verdicts: list[dict[str, Any]]) -> None:
@@ -69,18 +79,12 @@ def print_verdicts(verdicts: list[dict[str, Any]]) -> None:
         | ({"Saved for": verdict["model"]} if "model" in verdict else {})
         for verdict in verdicts
     ]
+    _print_rows(rows)
+
+
+def _print_rows(rows: list[dict[str, str]]) -> None:
     headings = dict.fromkeys((heading for row in sorted(rows, key=len, reverse=True) for heading in row), "")
     print_table(headings | row for row in rows)
-
-
-class _Stages(Listener):
-    """A second bar, for the work within one file."""
-
-    def __init__(self, bar: Progress) -> None:
-        self._bar, self._task = bar, bar.add_task("", total=1, visible=False)
-
-    def stage(self, title: str, done: float) -> None:
-        self._bar.update(self._task, description=title, completed=done, visible=True)
 
 
 class AskedProof(NamedTuple):
@@ -95,51 +99,109 @@ class AskedProof(NamedTuple):
         return (self.method, self.norm) == (None, "l2") and all(value is None for value in self.options.values())
 
 
+class _Read(NamedTuple):
+    record: dict[str, Any]  # so far the file's name, and any error
+    model: str = ""
+    image: Tensor | None = None
+
+
 class _Inspector:
-    """Opens each model once, and gives it as many images at a time as it takes."""
+    """Opens each model once. It gives all the verdicts first, and then the proofs that take time."""
 
-    def __init__(self, device: str | None, clean: bool, asked: AskedProof, listener: Listener) -> None:
-        self._clean, self._asked, self._listener = clean, asked, listener
+    def __init__(self, model: str | None, device: str | None, clean: bool, asked: AskedProof) -> None:
+        self._model, self._clean, self._asked = model, clean, asked
         self._open: Callable[[str], Predictor] = cache(lambda name: Predictor(load(name, device)))
-        self._waiting = defaultdict[str, list[tuple[dict[str, Any], Tensor]]](list)
-        self.caveats: dict[str, str] = {}
+        self.unproven: list[tuple[dict[str, Any], str]] = []  # records, each with its model's name
+        self._used: dict[str, Predictor] = {}
 
-    def add(self, path: Path, model: str | None) -> dict[str, Any]:
-        """The file's record, which is whole after `finish`. A file that cannot be read does not stop the rest."""
+    def _read(self, path: Path) -> _Read:
+        """A file that cannot be read does not stop the rest."""
         record = {"file": str(path)}
         try:
             content = read_file(path)
-            record |= {"model": saved_for} if not model and (saved_for := _saved_for(content)) else {}
+            record |= {"model": saved_for} if not self._model and (saved_for := _saved_for(content)) else {}
         except InputError as error:
-            return record | {"error": str(error)}
-        predictor = self._open(name := model or record.get("model", USUAL_MODEL))
+            return _Read(record | {"error": str(error)})
+        card = self._open(name := self._model or record.get("model", USUAL_MODEL)).model.card
         try:
-            self._waiting[name].append((record, prepare_for(predictor.model.card, content, self._clean).image))
+            return _Read(record, name, prepare_for(card, content, self._clean).image)
         except InputError as error:
-            return record | {"error": str(error)}
-        if len(self._waiting[name]) >= (predictor.together if self._asked.is_usual else 1):
-            self._judge(name)
-        return record
+            return _Read(record | {"error": str(error)})
 
-    def _judge(self, name: str) -> None:
-        predictor, (method, norm, options) = self._open(name), self._asked
-        records, images = zip(*self._waiting.pop(name), strict=True)
-        batch, usual = torch.stack(images), Smoothing.name if predictor.model.traits.smoothed else Best.name
-        proof = certifier(method or usual, predictor.model, **options)
-        if self._asked.is_usual:
-            verdicts = predictor.best_records(batch, self._listener)
-        else:
-            verdicts = [predictor(batch).record(proof.prove(predictor, batch, norm, self._listener))]
-        for record, verdict in zip(records, verdicts, strict=True):
+    def _judge(self, name: str, waiting: list[_Read]) -> None:
+        predictor = self._used[name] = self._open(name)
+        images = torch.stack([each.image for each in waiting if each.image is not None])
+        quick = self._asked.is_usual and predictor.has_quick_proof
+        found = predictor.best_records(images) if quick else map(predictor(images).answer, range(len(images)))
+        for (record, *_), verdict in zip(waiting, found, strict=True):
             record.update(verdict)
-        if name not in self.caveats:
+        self.unproven += [] if quick else [(each.record, name) for each in waiting]
+
+    def verdicts(self, paths: list[Path], listener: Listener) -> list[dict[str, Any]]:
+        """Files are decoded while the network runs."""
+        records, waiting = [], defaultdict[str, list[_Read]](list)
+        with ThreadPoolExecutor(1) as reader:
+            for found in _ahead(reader, self._read, paths, _READ_AHEAD):
+                listener.stage("Classifying the images", len(records) / len(paths))
+                records.append(found.record)
+                if found.model:
+                    waiting[found.model].append(found)
+                    if len(waiting[found.model]) >= self._open(found.model).together:
+                        self._judge(found.model, waiting.pop(found.model))
+        for name, rest in waiting.items():
+            self._judge(name, rest)
+        return records
+
+    @property
+    def takes_long(self) -> bool:
+        """Whether the proofs are worth printing the verdicts for on their own."""
+        return len(self.unproven) > _FEW_PROOFS or any(
+            self._open(name).model.traits.smoothed for _, name in self.unproven
+        )
+
+    def _certifier(self, model: Classifier) -> Certifier:
+        usual = Smoothing.name if model.traits.smoothed else Best.name
+        return certifier(self._asked.method or usual, model, **self._asked.options)
+
+    def _proven(self, waiting: tuple[dict[str, Any], str], listener: Listener = QUIET) -> dict[str, Any]:
+        """The file is read again, so that no more than a batch is ever in memory."""
+        predictor, found = self._open(waiting[1]), self._read(Path(waiting[0]["file"]))
+        if found.image is None:
+            return found.record
+        if self._asked.is_usual:
+            return predictor.best_records(found.image[None], listener)[0]
+        proof = self._certifier(predictor.model).prove(predictor, found.image[None], self._asked.norm, listener)
+        return predictor(found.image[None]).record(proof)
+
+    def prove(self, listener: Listener) -> None:
+        """Linear bounds are many small operations, so each core takes an image of its own."""
+        threads, models = torch.get_num_threads(), [each.model for each in self._used.values()]
+        side_by_side = self._asked.is_usual and len(self.unproven) > threads
+        side_by_side &= all(each.device.type == "cpu" and not each.traits.smoothed for each in models)
+        torch.set_num_threads(1 if side_by_side else threads)
+        with ThreadPoolExecutor(threads if side_by_side else 1) as pool:
+            proven = _ahead(pool, self._proven, self.unproven, threads * side_by_side)
+            for number, (record, _) in enumerate(self.unproven):
+                listener.stage("Proving their radii", number / len(self.unproven))
+                record.update(next(proven))
+        torch.set_num_threads(threads)
+
+    def caveats(self, listener: Listener) -> Iterator[str]:
+        for name, predictor in self._used.items():
             model = predictor.model
             promised = promise(model.card, model.weights_hash() if model.card.provenance.moves else "")
-            self.caveats[name] = f"{proof.caveat(predictor, self._listener)} {promised}".strip()
+            if words := f"{self._certifier(model).caveat(predictor, listener)} {promised}".strip():
+                yield f"{name}: {words}"
 
-    def finish(self) -> None:
-        for name in [name for name, waiting in self._waiting.items() if waiting]:
-            self._judge(name)
+
+def _ahead(pool: ThreadPoolExecutor, work: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R]:
+    """`pool.map`, which starts no more than so many items before their turn."""
+    started = deque[Future[R]]()
+    for item in items:
+        started.append(pool.submit(work, item))
+        if len(started) > most:
+            yield started.popleft().result()
+    yield from (each.result() for each in started)
 
 
 def _saved_for(content: bytes) -> str | None:
@@ -163,18 +225,30 @@ def inspect_files(
     check_choice("norm", asked.norm, NORMS)
     if asked.method:
         certifier(asked.method, **asked.options)  # refuses a slip before any model is opened
+    inspector = _Inspector(model, device, clean, asked)
     with progress_bar() as bar:
-        inspector = _Inspector(device, clean, asked, _Stages(bar))
-        verdicts = [
-            inspector.add(path, model)
-            for path in bar.track([each for path in files for each in _files_at(path)], description="Inspecting")
-        ]
-        inspector.finish()
+        listener = Terminal(bar, quiet_start=True)
+        verdicts = inspector.verdicts([each for path in files for each in _files_at(path)], listener)
+        if first := not as_json and inspector.takes_long:
+            with listener.paused():
+                print_verdicts(verdicts)
+        inspector.prove(listener)
+        caveats = list(inspector.caveats(listener))
     if as_json:
         print_json(verdicts)
+    elif first:
+        print()
+        _print_rows([{"File": each["file"]} | _proof_cells(each) for each in verdicts if "proof" in each])
     else:
         print_verdicts(verdicts)
-    for name, caveat in inspector.caveats.items():
-        if caveat:
-            say(f"{name}: {caveat}")
+    for sentence in caveats:
+        say(sentence)
+    if (read := [each for each in verdicts if "error" not in each]) and not as_json:
+        strangest = min(read, key=lambda each: each["confidence"])
+        if len(read) > 1:
+            say(f"Of {counted(len(read))}, it rejects {sum(each['outlier'] for each in read):,} as outliers.")
+        name = model or strangest.get("model", USUAL_MODEL)
+        suggest(
+            "explain", strangest["file"], "--model", name, to="see why" + " the least confident is so" * (len(read) > 1)
+        )
     return not any("error" in verdict for verdict in verdicts)

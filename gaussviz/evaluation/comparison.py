@@ -17,7 +17,7 @@ from gaussviz.data.sources import DataSource, Groups, open_source, with_groups
 from gaussviz.detectors.risk_control import DOUBT
 from gaussviz.errors import DATA, InputError
 from gaussviz.evaluation.gate import too_many_unreadable
-from gaussviz.formats import interval, listed, percent
+from gaussviz.formats import counted, interval, listed, percent
 from gaussviz.inference.features import ScoredFeatures, familiar_images, score_image_set
 from gaussviz.inference.user_images import (
     group_sentences,
@@ -173,7 +173,7 @@ class Comparison:
             verdict = f"The new one is {'better' if counts['fixed'] > counts['broken'] else 'worse'}"
         return [
             f"{verdict}: it fixes {counts['fixed']:,} and breaks {counts['broken']:,} (p = {self.p_value:.2g}).",
-            f"Of {counts['images']:,} images of {self.images.title}, the old one gets {counts['old_right']:,} right "
+            f"Of {counted(counts['images'])} of {self.images.title}, the old one gets {counts['old_right']:,} right "
             f"and rejects {counts['old_rejected']:,}; the new one {counts['new_right']:,} "
             f"and {counts['new_rejected']:,}.",
             f"Accuracy goes from {self._accuracy(counts['old_right'])} to {self._accuracy(counts['new_right'])}. "

@@ -14,6 +14,7 @@ from gaussviz.errors import InputError, check_choice
 from gaussviz.evaluation.stages import STAGES
 from gaussviz.evaluation.stages.base import Estimate
 from gaussviz.evaluation.stages.worst_case import budget_in
+from gaussviz.formats import counted
 from gaussviz.results import Evaluation, Share
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -70,10 +71,10 @@ def _useless(evaluation: Evaluation) -> str:
         luck = 3 * math.sqrt(chance * (1 - chance) / clean.correct.total)
         if clean.correct.share - chance <= min(luck, _BEYOND_CHANCE * (1 - chance)):
             return (
-                f"the model is right on {clean.correct.count:,} of {clean.correct.total:,} images, as guessing would be"
+                f"the model is right on {clean.correct.count:,} of {counted(clean.correct.total)}, as guessing would be"
             )
     if clean.rejected.share >= _MOST_REJECTED:
-        return f"the model rejects {clean.rejected.count:,} of {clean.rejected.total:,} test images"
+        return f"the model rejects {clean.rejected.count:,} of {counted(clean.rejected.total, 'test image')}"
     return ""
 
 
@@ -87,7 +88,7 @@ class Verdict(NamedTuple):
 
     def evidence(self) -> str:
         bound = "" if self.bound is None else f" and a 95% bound of {self.bound:.4g}"
-        return f"{self.value:.6g} on {self.images:,} images{bound}" + (f": {self.reason}" if self.reason else "")
+        return f"{self.value:.6g} on {counted(self.images)}{bound}" + (f": {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Requirement:
         if not meets(value, self.limit):
             reason = "the figure itself falls short"
         elif not settled:
-            remedy = f"about {needed:,} images like these would settle it" if needed else "it lies on the limit itself"
+            remedy = f"about {counted(needed)} like these would settle it" if needed else "it lies on the limit itself"
             reason = f"the evidence falls short, and {remedy}"
         return Verdict(f"{self.name}{self.comparison}{self.limit:g}", value, not reason, bound, images, reason)
 

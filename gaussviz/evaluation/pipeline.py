@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
+from timeit import repeat
 
 import torch
 from torch import Tensor
@@ -23,7 +25,8 @@ from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.gate import Requirement
 from gaussviz.evaluation.stages import STAGES, default_stages
 from gaussviz.evaluation.stages.base import Task
-from gaussviz.inference.features import STAND_IN, familiar_images, images_of, usual_outlier_sets
+from gaussviz.formats import duration_text
+from gaussviz.inference.features import STAND_IN, familiar_images, images_of, score_images, usual_outlier_sets
 from gaussviz.inference.user_images import (
     apart_from_faults,
     group_sentences,
@@ -40,6 +43,7 @@ from gaussviz.results import Coverage, Evaluation, Unreadable
 from gaussviz.store.catalogue import catalogue, load
 from gaussviz.store.results import Basis, Entry, save_entry
 
+_WORTH_SAYING = 20  # seconds
 Budgets = float | Sequence[float] | Mapping[str, float | Sequence[float]]
 
 
@@ -217,6 +221,26 @@ def _coverage(context: Context) -> Coverage:
     return Coverage.model_validate(vars(test.left_out) | listed | {"used": len(test.images), "notes": notes})
 
 
+def _say_how_long(context: Context, stages: Iterable[str]) -> None:
+    """From the time of a few verdicts, where much is left to do."""
+    passes = sum(
+        STAGES[stage].passes * (task.count or 0)
+        for stage in stages
+        if STAGES[stage].passes and STAGES[stage].applies(context.model)
+        for task in STAGES[stage].tasks(context)
+        if task.possible and (context.renew or _stored(context, stage, task) is None)
+    )
+    if not passes:
+        return
+    images = context.test_set.images.part(slice(2 if context.model.traits.smoothed else context.model.batch))
+    seconds = passes * min(repeat(partial(score_images, context.model, images), number=1, repeat=2)) / len(images)
+    if seconds > _WORTH_SAYING:
+        context.listener.note(
+            f"This should take {duration_text(seconds)}, and several times that if the model withstands the attacks. "
+            "Each stage is stored as it ends, so you can stop it and go on later."
+        )
+
+
 def evaluate_in_stages(
     model: Classifier, options: EvaluateOptions, listener: Listener = QUIET, *, store: bool = True
 ) -> Iterator[tuple[str, Evaluation]]:
@@ -235,6 +259,7 @@ def evaluate_in_stages(
             }
         )
     needed = {*context.asked, *(other for stage in context.asked for other in STAGES[stage].needs(model))}
+    _say_how_long(context, needed)
     for stage in STAGES:
         entries = (
             stored_entries(card, context.weights_hash, stage, [context.behaviour])

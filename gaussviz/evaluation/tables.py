@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from gaussviz.attacks.geometry import BALLS
 from gaussviz.certificates.proof import Radius
 from gaussviz.certificates.registry import choices
-from gaussviz.formats import floored, percent, size_text
+from gaussviz.formats import counted, floored, percent, size_text
 from gaussviz.results import AttackResult, Evaluation, Example, Share, Tally
 
 Evaluations = Mapping[str, Evaluation]  # by model name
 SHARES = "A share is followed by its count and 95% Wilson interval."
-OUTCOMES = "Held is accepted by its own class, rejected is out at sea, and fooled is accepted by a wrong class."
+OUTCOMES = "An image is held if its own class accepts it, rejected if none does, and fooled if a wrong class does."
 _UNLABELLED = "Without true labels, the model's own answers stand in for them."
 
 
@@ -61,7 +61,7 @@ def proof_words(radius: Radius) -> str:
 
 
 def radius_cell(radius: Radius) -> Cell:
-    return Cell(floored(radius.value), f"of {radius.images:,} images, {proof_words(radius)}")
+    return Cell(floored(radius.value), f"of {counted(radius.images)}, {proof_words(radius)}")
 
 
 def optional(value: float | None, form: str | Callable[[float], str]) -> str | None:

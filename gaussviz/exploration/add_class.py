@@ -18,7 +18,7 @@ from gaussviz.data.sources.files import existing_source
 from gaussviz.device import full_precision
 from gaussviz.errors import InputError
 from gaussviz.exploration.added_labels import labelled_for
-from gaussviz.formats import listed, percent
+from gaussviz.formats import counted, listed, percent, were
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, images_of, keep_test_features, score_features, score_set
 from gaussviz.inference.promises import inherited_settings, promise
@@ -93,7 +93,7 @@ def _usable(model: Classifier, given: ImageSet, listener: Listener) -> ImageSet:
     if known.any() and (test := images_of(model, model.card.data)):
         tested[known] |= Traces.of(test.images).are_like(images.images.part(known))
     if tested.any():
-        listener.note(f"{int(tested.sum()):,} images were left out, as they are copies of the model's test images.")
+        listener.note(f"{were(int(tested.sum()))} left out, as they are copies of the model's test images.")
     images = images.part(~tested & first_of_each(hashes))
     return images.part(rank_in_class(images.images.labels) < _MOST)
 
@@ -165,11 +165,11 @@ def _with_islands(
 
     held_out = new.penultimate[:0]
     if not afresh:
-        held_out = extract(model, validation.at_most(ENOUGH), "Placing the validation images", listener).penultimate
+        held_out = extract(model, validation.at_most(ENOUGH), "Embedding the validation images", listener).penultimate
     # As at first, training images help to set the shore unless the validation images did it alone.
     is_new = training.groups < 0
     cross_fitted = is_new | (len(model.islands.held_out) > int((validation.labels < classes).sum()) or afresh)
-    listener.stage("Fitting the islands", 0)
+    listener.stage("Fitting the outlier detector", 0)
     with full_precision():
         grown, rows, scores = refit_islands(model, linear_for, training, held_out, cross_fitted, rejected)
     return grown, training.labels[rows[is_new[rows]]], scores[is_new[rows]]
@@ -214,7 +214,7 @@ def add_images(
     new, settings = _divided(model, given, listener), inherited_settings(card)
     data = _training_data(model, new, samples.validation_set(card.data, card.shape))
     training, test = (
-        extract(model, each.images, "Placing the new images", listener) for each in (new.training, new.test)
+        extract(model, each.images, "Embedding the new images", listener) for each in (new.training, new.test)
     )
     grown, labels, scores = _with_islands(model, training, data.validation, settings["rejected"], listener)
     recipe = {key: value for key, value in grown.card.recipe.items() if key not in _OF_THE_OLD_SHORE}
@@ -266,7 +266,8 @@ def addition_summary(model: Classifier) -> list[str]:
     taken = f"; {share('old_taken', 'old_images')} now pass for {new}" if new else ""
     return [
         *gains,
-        f"Of the old classes' {results['old_images']:,.0f} test images, {share('old_held', 'old_images')} are accepted "
+        f"Of the old classes' {counted(results['old_images'], 'test image')}, "
+        f"{share('old_held', 'old_images')} are accepted "
         f"and {right}, against {share('old_held_before', 'old_images')} before{taken}.",
         *lapsed,
     ]

@@ -8,7 +8,7 @@ from torch import Tensor
 from gaussviz.data.images import ImageSet
 from gaussviz.exploration.looks import NEAR_COPIES
 from gaussviz.exploration.pool import LEVEL
-from gaussviz.formats import listed, percent
+from gaussviz.formats import counted, listed, percent
 from gaussviz.inference.file_verdicts import to_csv
 
 _NAMED = 3  # classes whose share has moved
@@ -44,7 +44,7 @@ class Group:
     def title(self) -> str:
         if not self.is_new:
             return f"{len(self):,} near copies of one image"
-        return f"{len(self):,} images " + (f"that are {self.cause}" if self.cause else "of a new kind")
+        return f"{counted(len(self))} " + (f"that are {self.cause}" if self.cause else "of a new kind")
 
     @property
     def sentence(self) -> str:
@@ -97,7 +97,7 @@ class Exploration:
     @property
     def headline(self) -> str:
         count = len(self.images.images)
-        these = "This image" if count == 1 else f"These {count:,} images"
+        these = "This image" if count == 1 else f"These {counted(count)}"
         if self.inconclusive:
             return (
                 f"It cannot be told whether {these.lower()} differ{'s' * (count == 1)} from those that the model "
@@ -117,7 +117,7 @@ class Exploration:
             return []
         text = f"It rejects {percent(self.rejected, len(self.images.images))} of them"
         if usual := self.usually_rejected:
-            text += f", against {percent(*usual)} of its {usual[1]:,} test images"
+            text += f", against {percent(*usual)} of its {counted(usual[1], 'test image')}"
         return [f"{text}."]
 
     @property
@@ -125,7 +125,8 @@ class Exploration:
         moved = [f"{name} from {usual:.0%} to {now:.0%}" for name, usual, now in self.mix[:_NAMED]]
         mix = f"has moved: {listed(moved, _NAMED)}" if self.mix_changed else "is within chance of the usual one"
         test = (
-            f"The test for drift, against {self.compared_with:,} familiar images, gives p = {self.p_value:.2g}; "
+            f"The test for drift, against {counted(self.compared_with, 'familiar image')}, gives p = "
+            f"{self.p_value:.2g}; "
             f"it reports a change at {LEVEL:g} or less."
         )
         return [*self._rejection(), *[f"The mix of its answers {mix}."] * bool(self.mix), test]

@@ -158,7 +158,7 @@ def fit_hardened(
             return bare.embed_copies(noise, image[None], noise.draw(copies, generator_for(image, "fitting")))
 
         images = getattr(data, part)
-        features = progress.each(f"Placing noisy copies of the {part} images", images, work)
+        features = progress.each(f"Embedding noisy copies of the {part} images", images, work)
         if not features.isfinite().all():
             raise InputError("The network's outputs are not finite numbers on noisy copies of these images.")
         return Features.of(features.to(bare.device), images)

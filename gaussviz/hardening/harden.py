@@ -16,7 +16,7 @@ from gaussviz.certificates.registry import smoothing_for
 from gaussviz.data.images import Split, TrainingData, image_hashes, spread_over_classes
 from gaussviz.data.sources import DataSource
 from gaussviz.errors import InputError
-from gaussviz.formats import floored, linf_levels
+from gaussviz.formats import counted, floored, linf_levels
 from gaussviz.hardening.fitting import fit_hardened, sigma_for
 from gaussviz.hardening.images import hardening_data
 from gaussviz.hardening.progress import Progress
@@ -166,10 +166,11 @@ def summary(model: Classifier) -> list[str]:
         f"It is built for an L2 radius of {hardening.radius:g} at {height} × {width}, which is {levels} grey levels in "
         f"every pixel. Copies with noise of σ = {hardening.sigma:g} vote, denoised at "
         f"{' × '.join(map(str, hardening.sides))}.",
-        f"Gained: {results['certified'] * count:.0f} of {count:.0f} test images are {right}, accepted, and proven to "
-        f"get no other answer within that radius, with probability {1 - ALPHA:.1%}. With the same noise the "
-        f"original has {results['original_certified'] * count:.0f} {right} and proven.",
-        f"Cost: on {results['test_images']:,.0f} test images, {measured} goes from {results['original_right']:.1%} to "
+        f"It proves that radius for {results['certified'] * count:.0f} of {count:.0f} test images, with probability "
+        f"{1 - ALPHA:.1%}; those are also {right} and accepted. Smoothing the original with the same noise proves it "
+        f"for {results['original_certified'] * count:.0f}.",
+        f"That has a cost: on {counted(results['test_images'], 'test image')}, {measured} goes from "
+        f"{results['original_right']:.1%} to "
         f"{results[f'test_{measured}']:.1%}, and the share rejected from {results['original_rejected']:.1%} to "
         f"{results['test_rejected']:.1%}, of which {results['test_undecided']:.1%} are undecided. A verdict takes "
         f"{voting.FEWEST} or more passes through the network.",

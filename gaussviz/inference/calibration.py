@@ -18,7 +18,7 @@ from gaussviz.data.sources import DataSource
 from gaussviz.detectors.shore import set_shore
 from gaussviz.errors import DATA, InputError, Message
 from gaussviz.filesystem import changing, check_free
-from gaussviz.formats import interval
+from gaussviz.formats import interval, were
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import (
     ScoredFeatures,
@@ -136,7 +136,7 @@ def _own_scores(model: Classifier, listener: Listener) -> Tensor | None:
         return -model.head.get_parameter("gamma")[0] * model.islands.held_out
     if (found := validation_images(model.card)) is None:
         return None
-    listener.stage("Placing the validation images", 0)
+    listener.stage("Embedding the validation images", 0)
     return score_images(model, found).log_confidences.amax(dim=1)
 
 
@@ -147,12 +147,12 @@ def shore_images(model: Classifier, moved: Classifier, images: ImageSet, listene
     """
     given = unseen(model, images, for_shore=True)
     for sentence in left_out_sentences(model, given):
-        listener.note(sentence.replace(" or they set its shore", ""))
+        listener.note(sentence.replace(" or they set its threshold", ""))
     given = replace(given, images=grouped(given.images))
     groups = given.images.groups
     tested = torch.isin(groups, groups[torch.isin(image_hashes(given.images), own_test_hashes(model))])
     if tested.any() and not tested.all():
-        listener.note(f"{int(tested.sum()):,} images were left out, as they are the model's test images.")
+        listener.note(f"{were(int(tested.sum()))} left out, as they are the model's test images.")
         given = given.part(~tested)
     moved.seen, given = seen_by(model).with_shore(given.images), independent(given)
     for sentence in group_sentences(given):
@@ -213,7 +213,7 @@ def with_earlier_shore(model: Classifier) -> Classifier:
     """A copy of the model as it was before its shore was last moved, so that its stored results are its own again."""
     card = model.card
     if not card.earlier_hashes(model.weights_hash()):
-        raise InputError("This model's shore has not been moved, so there is no earlier one to go back to.")
+        raise InputError("This model's threshold has not been moved, so there is no earlier one to go back to.")
     *others, last = card.provenance.earlier_shores
     restored = _copy(model)
     weights = _shore_weights(restored)
@@ -271,14 +271,15 @@ def calibrate(
     elif (kept := _own_scores(model, listener)) is not None:
         top = kept
     elif len(test):
-        listener.note("No validation images were kept with this model, so its test images set the shore.")
+        listener.note("No validation images were kept with this model, so its test images set the threshold.")
         tested = Seen(Traces(), Traces(own_test_hashes(model)))
         top, moved.seen = top_scores(moved, scored := test), seen_by(model).joined(tested)
     else:
         raise no_held_out_images()
     if (len(top) + 1) * rejected < 1:
         few = (
-            f"{len(top):,} held-out images can promise no less than {1 / (len(top) + 1):.1%}, so the shore lies just "
+            f"{len(top):,} held-out images can promise no less than {1 / (len(top) + 1):.1%}, so the "
+            f"threshold lies just "
             f"beyond the strangest of them; {100 * rejected:g}% needs {math.ceil(1 / rejected) - 1:,}, by "
         )
         listener.note(Message(few, DATA, "."))
@@ -309,7 +310,7 @@ def no_held_out_images() -> InputError:
 def move_shore(model: Classifier, score: float, test: ScoredFeatures, listener: Listener = QUIET) -> Calibration:
     """A copy that rejects exactly the images to which `model` gives an outlier score above `score`."""
     if not 0 < score < math.inf:
-        raise InputError("A shore there would reject all images or none: choose a confidence between 0 and 1.")
+        raise InputError("A threshold there would reject all images or none: choose a confidence between 0 and 1.")
     moved = _copy(model)
     moved.head.scale_islands(-model.head.log_tau / score)
     record = {"confidence": math.exp(-score)}

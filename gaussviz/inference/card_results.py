@@ -8,7 +8,7 @@ from torch import Tensor
 from gaussviz.data.builtin import WHOLE_PHOTOS
 from gaussviz.data.images import TrainingData
 from gaussviz.detectors.metrics import detection
-from gaussviz.formats import interval, listed, percent
+from gaussviz.formats import counted, interval, listed, percent
 from gaussviz.inference.features import ScoredFeatures, logits_of, score_features, score_images
 from gaussviz.inference.label_errors import LIKELY_WRONG, doubts
 from gaussviz.inference.rough import settled
@@ -137,7 +137,7 @@ def _recall_sentences(card: Card) -> list[str]:
 def _rejection_sentences(card: Card) -> list[str]:
     results = card.results
     if "noise_rejected" not in results:
-        return ["It has no islands, so it rejects nothing."]
+        return ["It is a softmax classifier, so it rejects nothing."]
     if "test_rejected" not in results:  # its shore was moved where its test images were missing
         return []
     kinds = {"test": "familiar test images", "noise": "noise images"}
@@ -147,7 +147,8 @@ def _rejection_sentences(card: Card) -> list[str]:
     if "unseen_class_rejected" in results:
         sentences.append(
             f"With each class left out in turn, it rejects {results['unseen_class_rejected']:.0%} of that class's "
-            f"{results['unseen_class_images']:,.0f} test images: expect as much of a new class that is like these."
+            f"{counted(results['unseen_class_images'], 'test image')}: expect as much of a new class that is "
+            f"like these."
         )
     if (rejected := card.provenance.rejected) and not card.provenance.calibrated:
         count = card.provenance.shore_images or results["validation_images"]
@@ -157,7 +158,7 @@ def _rejection_sentences(card: Card) -> list[str]:
                 f"so it may reject {1 / (count + 1):.0%} of such; for {100 * rejected:g}%, give "
                 f"`gaussviz calibrate --data` at least {math.ceil(1 / rejected) - 1}"
             )
-        sentences.append(f"The shore was set on {count:,.0f} independent held-out images, {aim}.")
+        sentences.append(f"The threshold was set on {counted(count, 'independent held-out image')}, {aim}.")
     return sentences
 
 
@@ -182,7 +183,7 @@ def _faults(card: Card) -> list[str]:
         found.append(f"Under half of the test images come out right: {remedy}.")
     if _far_more_rejected(card):
         found.append(
-            "It rejects far more test images than it should, so they differ from those that set the shore, or the "
+            "It rejects far more test images than it should, so they differ from those that set the threshold, or the "
             "network has learnt those by heart: `gaussviz calibrate --data` sets it on new images."
         )
     if results.get("noise_rejected", 1) < 0.9:
@@ -191,20 +192,18 @@ def _faults(card: Card) -> list[str]:
 
 
 def _signs_of_learning(card: Card, data: TrainingData) -> list[str]:
-    """That an adopted network was trained on the very images that set its shore."""
+    """That an adopted network was trained on the very images that set its threshold."""
     results = card.results
     if card.provenance.adopted is None or data.validation_given:
         return []
-    remedy = (
-        "its shore is too near, and will reject too many new images: set it on others with `gaussviz calibrate --data`"
-    )
+    remedy = "its threshold is too strict for new images: set it on others with `gaussviz calibrate --data`"
     if card.model_labelled:
         return [f"If the network was trained on these images, {remedy}."]
     (own, count), (theirs, others) = ((results[f"{part}_accuracy"], results[f"{part}_images"]) for part in _HELD_OUT)
     pooled = (own * count + theirs * others) / (count + others)
     if own - theirs <= 2 * math.sqrt(pooled * (1 - pooled) * (1 / count + 1 / others)):
         return []
-    sign = f"on {own:.1%} of the images that set the shore, and on only {theirs:.1%} of the test images"
+    sign = f"on {own:.1%} of the images that set the threshold, and on only {theirs:.1%} of the test images"
     return [f"The network is right {sign}, as if it had been trained on them. If it was, {remedy}."]
 
 
@@ -237,5 +236,5 @@ def summary(card: Card) -> list[str]:
         *_rejection_sentences(card),
     ]
     if (compared := card.results.get("compared_images")) and not card.provenance.epochs:
-        sentences.append(f"It gives the network's own answer on all {compared:,.0f} images that were compared.")
+        sentences.append(f"It gives the network's own answer on all {counted(compared)} that were compared.")
     return sentences

@@ -18,7 +18,7 @@ from gaussviz.detectors.risk_control import (
 )
 from gaussviz.detectors.shore import REJECTED
 from gaussviz.errors import DATA, InputError, Setting, check_choice
-from gaussviz.formats import interval, listed
+from gaussviz.formats import counted, interval, listed
 from gaussviz.inference.calibration import (
     Calibration,
     counted_for,
@@ -82,7 +82,7 @@ def _no_promise(scores: Tensor, wrong: Tensor, error: float, guide: Tensor) -> I
         needed = "more images, or a better model"
     now = f"they could promise {100 * least:g}% now" if least else "they can promise nothing"
     return InputError(
-        f"Nothing was changed: {count:,} held-out images with {int(wrong.sum()):,} mistakes cannot promise "
+        f"Nothing was changed: {counted(count, 'held-out image')} with {int(wrong.sum()):,} mistakes cannot promise "
         f"{100 * error:g}%, which needs {needed}; {now}."
     )
 
@@ -145,7 +145,8 @@ def _images_for_misses(model: Classifier, moved: Classifier, data: DataSource | 
 def _too_few_faults(count: int, name: str, miss: float) -> InputError:
     now = f", and could promise {math.ceil(100 * float(upper_bound(0, count)))}%" if count > 3 else ""
     return InputError(
-        f"Nothing was changed: a promise of {100 * miss:g}% needs {fewest_images(miss):,} independent held-out images "
+        f"Nothing was changed: a promise of {100 * miss:g}% needs "
+        f"{counted(fewest_images(miss), 'independent held-out image')} "
         f"that are not {name}. These have {count:,}{now}: give more with ",
         DATA,
         ".",
@@ -189,7 +190,7 @@ def calibrate_miss(
     now, before, kind = (tested, test, "test") if is_test else (after, scored, "calibration")
     alarms, earlier = ((each.outlier | (each.predicted != index))[each.labels == index] for each in (now, before))
     figures = {"missed": float(passed[~own].double().mean())}
-    words = f"It accepts {int(passed[~own].sum()):,} of {len(others):,} other images as {name}."
+    words = f"It accepts {int(passed[~own].sum()):,} of {counted(len(others), 'other image')} as {name}."
     if len(alarms):
         figures["false_alarms"], (low, high) = float(alarms.double().mean()), interval(int(alarms.sum()), len(alarms))
         words += (

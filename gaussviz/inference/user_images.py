@@ -18,7 +18,7 @@ from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import build_pixel_cache
 from gaussviz.errors import DATA, InputError, Message
-from gaussviz.formats import listed
+from gaussviz.formats import counted, listed, were
 from gaussviz.inference.features import images_of
 from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.card import Card
@@ -137,8 +137,8 @@ def unseen(
         like = (like | torch.isin(groups, groups[known])) & ~known & ~torch.isin(groups, groups[tested])
     if (gone := known | unsure | like).all():
         near_copies = ", or near copies of them" if like.any() else ""
-        cause = f"The model has seen all {len(hashes):,} images of {given.title}{near_copies}"
-        raise InputError(cause, ", in being fitted or in setting its shore: give it others with ", DATA, ".")
+        cause = f"The model has seen all {counted(len(hashes))} of {given.title}{near_copies}"
+        raise InputError(cause, ", in being fitted or in setting its threshold: give it others with ", DATA, ".")
     if not gone.any():
         return given
     left_out = replace(given.left_out, seen=int(known.sum()), unsure=int(unsure.sum()))
@@ -235,19 +235,17 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
     """What every output says beside a figure."""
     left_out, sentences = found.left_out, []
     if left_out.seen:
-        sentences.append(
-            f"{left_out.seen:,} images were left out, as the model was fitted to them or they set its shore."
-        )
+        sentences.append(f"{were(left_out.seen)} left out, as the model was fitted to them or they set its threshold.")
     if left_out.like_seen:
         sentences.append(
-            f"{left_out.like_seen:,} images were left out, as they are near copies of images that the model has seen, "
+            f"{were(left_out.like_seen)} left out, as they are near copies of images that the model has seen, "
             "or have the id of one."
         )
     sentences += group_sentences(found)
     if left_out.unsure:
         sentences.append(
-            f"{left_out.unsure:,} images were left out, as they lie among those that the model was made from, and its "
-            "checkpoint is too old to tell which it has seen: adopt or train it again."
+            f"{were(left_out.unsure)} left out, as they lie among those that the model was made from, and its "
+            "checkpoint is too old to tell which it has seen: give it images from another folder."
         )
     elif not len(seen_by(model).fitted.hashes) and not found.key.startswith(model.card.data):
         sentences.append("This checkpoint does not say which images it was fitted to, so any of those here flatter it.")
@@ -263,7 +261,7 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
 
 def group_sentences(found: ImageSet) -> list[str]:
     count, repeats = len(found.images), found.left_out.repeats
-    groups = "1 independent group" if count == 1 else f"{count:,} independent groups"
+    groups = counted(count, "independent group")
     return [f"The {count + repeats:,} images form {groups}, and the figures rest on one image of each."] * bool(repeats)
 
 

@@ -49,7 +49,7 @@ class Head(nn.Module, ABC):
     def scale_islands(self, factor: float) -> None:
         """Multiply every γ by `factor`. Above 1 the islands narrow. No image changes its nearest class."""
         raise InputError(
-            "This model has no islands, so it has no shore to move: `gaussviz adopt` fits some to your network."
+            "This model rejects nothing, so it has no threshold to set: `gaussviz adopt` gives a network one."
         )
 
 

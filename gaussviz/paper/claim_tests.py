@@ -101,7 +101,7 @@ def protocol_suffices(gauss: Evaluation) -> Finding:
     protocol, worst = _protocol(gauss)["pgd-linf"], _worst(gauss)
     return Finding(
         _status(_is_less(protocol.fooled, worst.fooled) != "Holds"),
-        "At L∞ 0.1 its PGD fools {} of {:,} images, and pushes {} out to sea. Steering for wrong islands fools {}.",
+        "At L∞ 0.1 its PGD fools {} of {:,} images, and gets {} rejected. Steering for a wrong class fools {}.",
         (protocol.fooled.count, protocol.fooled.total, protocol.rejected.count, worst.fooled.count),
     )
 

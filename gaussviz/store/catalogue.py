@@ -142,6 +142,13 @@ def load(name: str | Path, device: str | torch.device | None = None, *, module: 
     return checkpoint.read(locate(name), module).to(choose_device(device))
 
 
+def name_or_path(path: Path) -> str:
+    """The shortest way to `locate` a checkpoint, which no command takes for an option."""
+    listed = _paths().get(path.stem)
+    by_name = listed and listed.resolve() == path.resolve() and not path.stem.startswith("-")
+    return path.stem if by_name else str(path.absolute())
+
+
 def is_shipped(name: str) -> bool:
     return locate(name).resolve().parent == SHIPPED.resolve() or name in hub.SOURCES
 

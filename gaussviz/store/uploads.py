@@ -1,4 +1,4 @@
-"""Images that were uploaded to train on. They lie beside the models, and go with the last model that was made of them."""
+"""Images that were uploaded to train on. They lie beside the models, and go with the last model made of them."""
 
 import hashlib
 import shutil

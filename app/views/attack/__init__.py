@@ -1,36 +1,30 @@
 """Attack: step an image, or a crowd, across the islands."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import streamlit as st
 
-from app import frontend
 from app.frontend import html
-from app.frontend.payloads import PlayerData, Recording
+from app.frontend.payloads import Recording
 from app.state import attack_traces, proofs, selected_image, url_state
-from app.state.attack_traces import Recorded, Recorder
 from app.state.model_cache import Model
 from app.state.selected_image import SelectedImage
 from app.views.attack import attack_form
-from app.widgets import attack_player, image_sources, map_data, map_panel, model_picker
+from app.widgets import attack_player, image_sources, map_panel, model_picker
 from app.widgets.map_data import Map, budget_text
-from gaussviz.attacks.trace import AttackConfig, crowd_indices, crowd_pair
+from gaussviz.attacks.trace import AttackConfig
 from gaussviz.certificates.proof import NORMS
-from gaussviz.data.images import rank_in_class
 from gaussviz.formats import floored, stretch_text
-from gaussviz.inference.features import familiar_images
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps.projections import ExactView
 
 MODES = {"one": "One image", "crowd": "Crowd"}
 ALONE = "none"
 _LIMITS = {
-    "held": "it stays on its island and keeps its class",
-    "class": "its nearest class cannot change, though it may be pushed out to sea",
-    "unfooled": "no other class can accept it, though it may be pushed out to sea",
+    "held": "it stays accepted and keeps its class",
+    "class": "its nearest class cannot change, though it may be rejected",
+    "unfooled": "no other class can accept it, though it may be rejected",
     "outlier": "it stays an outlier",
 }
 
@@ -132,7 +126,8 @@ def _say_what_is_proven(model: Model, chosen: SelectedImage, verdict: Verdicts, 
         chance = f", with probability {proof.probability:.1%}" if verdict.voted else ""
         beyond = f"allows up to {budget_text(reach)}" if math.isfinite(reach) else "is not limited to that"
         html.notice(
-            f"It is proven{chance} that no change smaller than {NORMS[norm]} {floored(radius)} gives this image another "
+            f"It is proven{chance} that no change smaller than {NORMS[norm]} {floored(radius)} gives this "
+            f"image another "
             f"class. This attack {beyond}, so it may succeed.",
             "proof",
         )
@@ -162,7 +157,9 @@ def _judge_budget(model: Model, chosen: SelectedImage, verdict: Verdicts, config
 
 
 def _crowd_footnote(recording: Recording, config: AttackConfig) -> str:
-    sentences = ["Held is accepted by its own class, rejected is out at sea, and fooled is accepted by a wrong class."]
+    sentences = [
+        "An image is held if its own class accepts it, rejected if none does, and fooled if a wrong class does."
+    ]
     if not config.is_damage:
         sentences.append("These counts are this one attack's; the Compare page has the worst case.")
     if recording["detail"]["kind"] == "crowd" and any(recording["detail"]["faint"]):

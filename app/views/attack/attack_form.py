@@ -17,11 +17,11 @@ from gaussviz.inference.prediction import Verdicts
 
 MAX_STEPS = 200
 NEAREST = "nearest"
-OBJECTIVE_TITLES = {"push": "Push off the island", "pull": "Pull onto another"}
+OBJECTIVE_TITLES = {"push": "Push away from its class", "pull": "Pull toward another"}
 # Where a budget's slider ends, and its step.
 _SLIDERS = {"linf": ((0.5, 0.005), (32 / 255, 1 / 255)), "l2": ((6.0, 0.05), (6.0, 0.05))}  # for digits, and photos
-_OBJECTIVE_HELP = """**Push** climbs the model's own training loss, as the paper does; it mostly ends at sea.
-**Pull** steers for a wrong island, which fools a Gauss network more often."""
+_OBJECTIVE_HELP = """**Push** climbs the model's own training loss, as the paper does; it mostly ends rejected.
+**Pull** steers for a wrong class, which fools a Gauss network more often."""
 
 
 def _budget(model: Model, ball: Ball, default: AttackConfig) -> float:
@@ -55,7 +55,7 @@ def controls(model: Model, verdicts: list[Verdicts]) -> AttackConfig:
     else:  # as much less than its usual as PGD's steps are for a large network
         steps = math.ceil(attack.steps * model.effort.steps / ATTACKS[default.method].steps)
     if alone:
-        html.note("It pulls an outlier onto the island, and pushes any other image off it.")
+        html.note("It tries to get an outlier accepted, and any other image rejected.")
         return AttackConfig(method, eps, steps, default.objective)
     objectives = OBJECTIVE_TITLES if attack.can_push and not must_pull else {"pull": OBJECTIVE_TITLES["pull"]}
     objective = url_state.choice(

@@ -154,7 +154,10 @@ def _claims(model: Model) -> None:
     tested = {data: cache.claims(data) for data in sorted(claims.CLAIMS, key=lambda data: data != model.data)}
     counts = Counter(claim.status for listed in tested.values() for claim in listed)
     verdicts = ", ".join(f"“{status}” for {count}" for status, count in counts.most_common())
-    own = f"The claims are judged on networks that follow the paper's losses, so {model.name} counts only where it is named."
+    own = (
+        f"The claims are judged on networks that follow the paper's losses, so {model.name} counts only where it "
+        f"is named."
+    )
     html.summary(
         f"Of {counts.total()} tests of the paper's claims, the verdict is {verdicts}.", [own, claims.HOW_TO_READ]
     )
@@ -206,7 +209,7 @@ def _charts(key: str, drawn: dict[str, list[curves.Curve]], x: str, y: str = "sh
 
 
 def _summary(evaluations: Evaluations) -> None:
-    html.note("Held is accepted by its own class, rejected by no class, and fooled by a wrong one.")
+    html.note("An image is held if its own class accepts it, rejected if none does, and fooled if a wrong class does.")
     for name, evaluation in evaluations.items():
         html.section(name)
         cards = (html.markup(_CARD, *finding) for finding in report.summary(evaluation))
@@ -237,7 +240,7 @@ def _attacks(evaluations: Evaluations) -> None:
     if any((swept := {name: curves.paper_sweep_curves(each) for name, each in evaluations.items()}).values()):
         html.section(
             "Fooled by the paper's own attacks (its Figure 6)",
-            "These curves can fall, as a large step may throw an image out to sea. The worst case above never does.",
+            "These curves can fall, as a large step may get an image rejected. The worst case above never does.",
         )
         _charts("swept", swept, "budget ε", "share fooled")
     _tables(evaluations, optional=["paper", "attacks", "paper-sweep"])

@@ -21,8 +21,8 @@ from app.views.inspect import batch_table, smoothing_card, verdict_card, why
 from app.widgets import charts, image_sources, map_data, map_panel, model_picker
 from gaussviz.attacks.bracket import Bracket, TheoremTwo, bracket
 from gaussviz.attacks.geometry import BALLS
-from gaussviz.certificates.proof import NORMS, Proof
-from gaussviz.formats import ceiled, floored, stretch_text
+from gaussviz.certificates.proof import NORMS
+from gaussviz.formats import ceiled, stretch_text
 from gaussviz.hardening.fitting import can_harden
 from gaussviz.inference.features import score_features
 from gaussviz.inference.prediction import Verdicts
@@ -154,7 +154,7 @@ def _proofs(page: _Page, attacked: bool) -> None:
 def _next_steps(page: _Page) -> None:
     model = page.model
     with st.container(horizontal=True, gap="small"):
-        label = "Attack it toward an island" if page.judged.outlier else "Attack this image"
+        label = "Attack it to get it accepted" if page.judged.outlier else "Attack this image"
         st.button(label, icon=":material/swords:", type="primary", on_click=_attack, args=(model,))
         if is_private() and can_harden(model.network.card):
             explanation = "Train lists your models, each with Harden, which makes a copy whose answers can be proven."

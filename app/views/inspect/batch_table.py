@@ -16,7 +16,7 @@ from app.widgets.table import Column, Table, csv_button
 from gaussviz.certificates.by_vote import Vote
 from gaussviz.certificates.confidence import ALPHA
 from gaussviz.certificates.proof import NORMS
-from gaussviz.formats import confidence_text, floored
+from gaussviz.formats import confidence_text, counted, floored
 from gaussviz.inference import file_verdicts
 from gaussviz.inference.prediction import answer_word, headline_radius, radii_of, radius_field
 
@@ -114,7 +114,7 @@ def show(model: Model) -> Callable[[], None]:
 
     with st.container(horizontal=True, vertical_alignment="bottom"):
         html.section(
-            f"Your {len(batch.files):,} files",
+            f"Your {counted(len(batch.files), 'file')}",
             "Click a heading to sort, or a row to open it. An outlier's radius is how far it stays one.",
         )
         csv_button(as_csv, "gaussviz.csv", "batch_csv")

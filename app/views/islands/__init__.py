@@ -15,6 +15,7 @@ from app.views.islands import confusion_matrix, image_list, label_errors, relabe
 from app.widgets import map_data, map_panel, model_picker
 from app.widgets.map_data import Map
 from gaussviz import InputError
+from gaussviz.formats import counted
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps import filters
 
@@ -104,7 +105,7 @@ def _filters(model: Model) -> tuple[list[int] | None, list[int]]:
         classes = [int(name) for name in names]
         only = filters.matching(model.familiar, wrong=subset == "wrong", rejected=subset == "rejected", labels=classes)
         colours = "their labels" if labelled else "the model's answers"
-        html.note(f"{len(only):,} of {len(model.familiar):,} test images, coloured by {colours}")
+        html.note(f"{len(only):,} of {counted(len(model.familiar), 'test image')}, coloured by {colours}")
     return only.tolist() if len(only) < len(model.familiar) else None, classes
 
 
@@ -241,5 +242,6 @@ def _theorem_one(model: Model) -> None:
     else:
         html.notice(
             f"Theorem 1: softmax picks the nearest of some centroids, however far away. The two rules agree on "
-            f"{model.agreement:,} of {len(model.familiar.labels):,} test images. The exact views draw their cells."
+            f"{model.agreement:,} of {counted(len(model.familiar.labels), 'test image')}. The exact views "
+            f"draw their cells."
         )

@@ -9,6 +9,7 @@ from app.views.islands import label_errors
 from app.widgets.table import Column, Table
 from gaussviz.data.images import ImageSet
 from gaussviz.evaluation.mistakes import Mistake, corrected_table, held_out_rows, likely_wrong, mistakes_in
+from gaussviz.formats import counted
 from gaussviz.inference.own_files import own_files
 from gaussviz.inference.user_images import classes_lacking, coverage_sentences
 
@@ -63,12 +64,12 @@ def show(model: Model, chosen_classes: list[int]) -> None:
     for sentence in coverage_sentences(classes_lacking(model.network, images.images)):
         html.notice(sentence, "caution")
     if not found:
-        html.notice(f"Nothing speaks against the label of any of the {len(images.images):,} images.")
+        html.notice(f"Nothing speaks against the label of any of the {counted(len(images.images))}.")
         return
     words, action = st.columns([4, 1], vertical_alignment="center")
     with words:
         html.note(
-            f"Of {len(images.images):,} images, training images included, {len(found):,} have a doubtful label. "
+            f"Of {counted(len(images.images))}, training images included, {len(found):,} have a doubtful label. "
             f"Click a row to accept or decline its suggestion: {len(accepted):,} are accepted, and "
             "those of test images only if you click them. "
             "Your files stay as they are; give the saved table to the Train page in place of the folder."

@@ -16,7 +16,6 @@ from app.widgets import charts, image_sources, map_data, map_panel, model_picker
 from gaussviz.attacks.base import check_eps, parse_eps
 from gaussviz.attacks.geometry import LINF
 from gaussviz.data.images import Split
-from gaussviz.data.sets import DATA_SETS
 from gaussviz.detectors import OWN, detectors_for
 from gaussviz.detectors.metrics import Detection
 from gaussviz.evaluation.separation import Separation, made_familiar, separate
@@ -81,7 +80,7 @@ def _detectors(model: Model, strange: Strange, chosen: str) -> None:
         return
     html.section(
         "Every score of this model",
-        "The usual detectors, on the same images. Islands earn their keep where its own score is near the top.",
+        "The usual detectors, on the same images. The best has the highest AUROC, where 1 is perfect.",
     )
     rows = []
     for name, title in _titles(model).items():
@@ -162,7 +161,7 @@ def _score(model: Model, strange: Strange, detector: str) -> Scored:
     return _scored(model, strange.key, strange.eps, detector, strange.images is None, strange)
 
 
-@cached_for_images(8, "Placing the images")
+@cached_for_images(8, "Embedding the images")
 def _placed(model: Model, key: str, _images: Split) -> ScoredFeatures:
     return score_images(model.network, _images)
 

@@ -49,13 +49,14 @@ def show() -> None:
 def _introduction() -> None:
     html.section(
         "Your images go in a folder for each class",
-        "Any sizes and formats. Some are held out to test on. One folder of good parts makes a model that finds faults.",
+        "Any sizes and formats. Some are held out to test on. One folder of good parts makes a model that "
+        "finds faults.",
     )
     st.code(_TREE, language=None)
     html.note("No images to hand? Choose “Recipe”: the one offered first trains on digits in about a minute.")
     html.section(
         "Do you have a trained classifier already?",
-        "Choose “Adopt” to give it islands without retraining. It keeps its predictions, and can say “I don't know”.",
+        "Choose “Adopt” to let it say “I don't know” without retraining. It keeps its predictions.",
     )
 
 
@@ -91,7 +92,7 @@ def _finished(job: Job) -> None:
     entry = entry if entry and str(entry.path.resolve()) == job.target else None
     with words:
         if job.state == "done" and entry and entry.card.provenance.earlier_shores:
-            html.summary(f"{job.name} is {job.kind}ed, and its shore has been moved since.", summary(entry.card))
+            html.summary(f"{job.name} is {job.kind}ed, and its threshold has changed since.", summary(entry.card))
         elif job.state == "done":
             html.summary(f"{job.name} is {job.kind}ed.", job.message.splitlines())
         else:

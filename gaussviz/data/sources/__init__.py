@@ -21,6 +21,7 @@ from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.table_rows import FileIndex
 from gaussviz.data.sources.tables import Listed, listed_in, scan_of, table_role, tables_in
 from gaussviz.errors import DATA, InputError, Setting
+from gaussviz.formats import counted
 from gaussviz.listener import KeptNotes, Listener
 
 Groups = str | Sequence[Any] | Tensor | None  # a table's column, UNGROUPED, or an id for each image
@@ -56,7 +57,7 @@ def _open_grouped(given: _Grouped, listener: Listener, labelled: bool) -> Source
     if setting == UNGROUPED:
         return replace(source, group_setting=setting)
     if len(ids := [] if setting else as_list(given.groups)) != len(source):
-        raise InputError(f"The groups must be an id for each of the {len(source):,} images, or '{UNGROUPED}'.")
+        raise InputError(f"The groups must be an id for each of the {counted(len(source))}, or '{UNGROUPED}'.")
     return replace(source, ids=tuple("" if each is None else str(each) for each in ids))
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from gaussviz.data.images import NO_CLASS
 from gaussviz.data.sources.classes import is_no_label
 from gaussviz.errors import InputError
+from gaussviz.formats import counted
 
 MAX_CLASSES = 100_000
 
@@ -42,7 +43,7 @@ def from_tensors(images: Any, labels: Any) -> Tensors:
     pixels = _checked_images(_tensor(images))
     given = [None] * len(pixels) if labels is None else [read_label(label) for label in as_list(labels)]
     if len(given) != len(pixels):
-        raise InputError(f"There are {len(pixels):,} images and {len(given):,} labels, and each image needs one label.")
+        raise InputError(f"There are {counted(len(pixels))} and {len(given):,} labels, and each image needs one label.")
     names = label_names(given)
     numbers = {label: number for number, label in enumerate(names)} | {None: NO_CLASS if names else 0}
     return Tensors(pixels, torch.tensor([numbers[label] for label in given]), tuple(names.values()), 0 in names)

@@ -30,16 +30,21 @@ from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role, split_name
 from gaussviz.data.sources.pixel_cache import PixelCache, build_pixel_cache
 from gaussviz.errors import InputError, Setting
+from gaussviz.formats import counted
 from gaussviz.listener import QUIET, Listener, Progress
 
 TEST_SHARE = 1 / 6
 FEW = 5  # images, below which a class is pointed out
+_SHORTEST_TITLE = 4  # letters; a table with a shorter name keeps its ending, or it would not read as a file
 _LEFT_OUT = len(Role)  # in place of a role
 _USUAL_TABLES = ("labels", "data", "metadata", "annotations", "images", "index")
 
 
 def title_of(source: Source) -> str:
-    return _title(source.table or source.root) if isinstance(source, FolderScan) else source.title
+    if not isinstance(source, FolderScan):
+        return source.title
+    title = _title(source.table or source.root)
+    return readable_name(source.table.name) if source.table and len(title) < _SHORTEST_TITLE else title
 
 
 def _title(path: Path) -> str:
@@ -88,7 +93,7 @@ def _too_few(images: Split) -> InputError:
     cause = "There are too few images to hold some out for validation and test: a class needs 4 different ones"
     if (count := len(images.groups.unique())) == len(images):
         return InputError(f"{cause}.")
-    groups = f"{cause}, and these {len(images):,} form only {count:,} groups of near copies or shared ids; "
+    groups = f"{cause}, and these {len(images):,} form only {counted(count, 'group')} of near copies or shared ids; "
     return InputError(groups, Setting("group", UNGROUPED), " takes them all for independent.")
 
 
@@ -112,7 +117,7 @@ def divided(
     rows, groups = images.rows.tolist(), images.groups
     if (count := len(groups.unique())) < len(images):
         listener.note(
-            f"The {len(images):,} images form {count:,} independent groups, by near copies or shared ids. "
+            f"The {len(images):,} images form {counted(count, 'independent group')}, by near copies or shared ids. "
             "A group stays in one split, and counts once in every figure."
         )
 

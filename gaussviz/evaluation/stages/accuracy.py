@@ -22,6 +22,7 @@ from gaussviz.evaluation.tables import (
     share_cell,
     share_text,
 )
+from gaussviz.formats import counted
 from gaussviz.inference.features import STAND_IN, ScoredFeatures, centroid_agreement, logits_of
 from gaussviz.inference.user_images import coverage_sentences
 from gaussviz.maps.projections import centroid_distances
@@ -171,9 +172,12 @@ def accuracy_table(evaluations: Evaluations) -> Table:
     notes = dict.fromkeys(note for each in evaluations.values() for note in _notes(each))
     titles = " ".join([f"{titles}.", *notes]).removesuffix(".")
     if not any(each.labelled for each in evaluations.values()):
-        return Table.of("Confidence", f"Test images: {titles}. They have no true labels to check. {SHARES}", rows)
+        return Table.of(
+            "Confidence", f"The test images are those of {titles}. They have no true labels to check. {SHARES}", rows
+        )
     note = (
-        f"Test images: {titles}. An image counts as correct if its nearest class is right, even when it is rejected. "
+        f"The test images are those of {titles}. An image counts as correct if its nearest class is right, even when "
+        "it is rejected. "
         f"Calibration error is the mean gap between confidence and accuracy over 15 bins. {SHARES}"
     )
     return Table.of("Accuracy and confidence", note, rows)
@@ -197,7 +201,7 @@ def recall_table(evaluations: Evaluations) -> Table:
 def _finding(evaluation: Evaluation) -> Finding | None:
     if (clean := evaluation.accuracy) is None:
         return None
-    images = f"{clean.rejected.total:,} test images of {evaluation.title}"
+    images = f"{counted(clean.rejected.total, 'test image')} of {evaluation.title}"
     left_out = "".join(f" {note}" for note in _notes(evaluation))
     if len(evaluation.classes) == 1:
         return Finding("False alarms", f"{share_text(clean.rejected)} rejected", f"That is of {images}.{left_out}")

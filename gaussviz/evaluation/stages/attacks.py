@@ -33,4 +33,4 @@ def attack_table(evaluations: Evaluations) -> Table:
     return Table.of("Each attack on its own", note, attack_rows(evaluations, "attacks"))
 
 
-STAGE = Stage(tasks, AttackResult, attack_table, in_parts=True, by_default=False)
+STAGE = Stage(tasks, AttackResult, attack_table, in_parts=True, passes=150, by_default=False)

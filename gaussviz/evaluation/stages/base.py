@@ -48,6 +48,7 @@ class Stage:
     in_parts: bool = False  # its field holds a result for each task's `part`
     version: int = 1  # raise it when the stage would give other figures, and stored ones are no longer used
     by_default: bool = True
+    passes: float = 0  # about so many verdicts' time goes to each image of a task
     # A figure is stored once. A stage that shows another's has that one run too, and reads the figure from there.
     needs: Callable[[Classifier], tuple[str, ...]] = lambda _: ()
     joined: Callable[[Any, Evaluation], Any] = lambda result, _: result

@@ -13,7 +13,7 @@ from gaussviz.certificates.proof import NORMS, Radius
 from gaussviz.evaluation.context import FEW_SEARCHED, Context
 from gaussviz.evaluation.stages.base import Estimate, Figures, Stage, Task
 from gaussviz.evaluation.tables import Cell, Evaluations, Finding, Table, having, noted, proof_words, radius_cell
-from gaussviz.formats import ceiled, floored, ratio_text, stretch_text
+from gaussviz.formats import ceiled, counted, floored, ratio_text, stretch_text
 from gaussviz.models.card import Record
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import Evaluation, Share
@@ -96,14 +96,16 @@ def certificate_table(evaluations: Evaluations) -> Table:
     for start, _, result in having(evaluations, "certificates"):
         attack, ratio = result.median_smallest_attack, result.median_attack_over_radius
         cells = {
-            "L": result.lipschitz and stretch_text(result.lipschitz),
+            "Lipschitz bound": result.lipschitz and stretch_text(result.lipschitz),
             "Median certified radius": radius_cell(result.radius) if result.radius else "no proof",
             "Median smallest attack": None if attack is None else Cell(ceiled(attack), _of(result.smallest_attacks)),
             "Attack ÷ radius": ratio and Cell(ratio_text(ratio), _of(result.radii[: len(result.smallest_attacks)])),
         }
         rows.append(start | cells)
     note = (
-        "Sizes are L2 norms, with pixels from 0 to 1. L is the network's Lipschitz bound. The smallest attack is the "
+        "Sizes are L2 norms, with pixels from 0 to 1. The Lipschitz bound is the most that the network can "
+        "stretch a change. "
+        "The smallest attack is the "
         "least change found that makes another class the nearest. A wrong answer counts as 0 in both medians, and a "
         "rejected image has radius 0."
     )
@@ -111,7 +113,7 @@ def certificate_table(evaluations: Evaluations) -> Table:
 
 
 def _of(images: list[float]) -> str:
-    return f"of {len(images):,} images"
+    return f"of {counted(len(images))}"
 
 
 def _finding(evaluation: Evaluation) -> Finding | None:
@@ -120,7 +122,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
         return None
     size, sentences = result.median_smallest_attack, []
     if radius := result.radius:
-        sentences.append(f"The median certified L2 radius of {radius.images:,} images, {proof_words(radius)}.")
+        sentences.append(f"The median certified L2 radius of {counted(radius.images)}, {proof_words(radius)}.")
     if linf:
         sentences.append(f"In {NORMS['linf']} it is {floored(linf.radius.value)}, of {linf.radius.images:,}.")
     if size is not None:
@@ -143,6 +145,7 @@ STAGE = Stage(
     CertificatesResult,
     certificate_table,
     version=2,
+    passes=500,
     needs=_needs,
     joined=_joined,
     figures=_figures,

@@ -19,6 +19,7 @@ from gaussviz.evaluation.tables import (
     share_text,
     the_rest,
 )
+from gaussviz.formats import counted
 from gaussviz.models.card import Record
 from gaussviz.results import Evaluation, Example, Tally
 
@@ -76,7 +77,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
         for number, tally in enumerate(each.severities, 1)
     }
     title, worst = min(tallies.items(), key=lambda item: item[1].held.share)
-    sentence = f"{title} does most harm: of {worst.held.total:,} images, {the_rest(worst)}."
+    sentence = f"{title} does most harm: of {counted(worst.held.total)}, {the_rest(worst)}."
     title, most = max(tallies.items(), key=lambda item: item[1].fooled.share)
     if most.fooled.share > worst.fooled.share:
         sentence += f" {title} fools the most, {share_text(most.fooled)}."
@@ -107,6 +108,7 @@ STAGE = Stage(
     DamageResult,
     damage_table,
     in_parts=True,
+    passes=7,
     figures=_figures,
     shares=("damage",),
     checked_name=_checked_name,

@@ -203,7 +203,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
         each += f"; a class that it has not learnt: {share_text(unseen.rejected)} rejected"
         least = min(least, unseen.rejected, key=lambda share: share.share)
     elif list(_real(evaluation.outliers)) == ["noise"]:
-        sentence = f"{each}. That is the easiest test: give real strange images with --outliers."
+        sentence = f"{each}. That is the easiest test: `gaussviz evaluate --outliers` takes real strange images."
         return Finding("Strange images", "only noise", sentence)
     start = "That is for the hardest set. " if len(results) > 1 or unseen else ""
     return Finding("Strange images", f"{share_text(least)} rejected", f"{start}{each}.")

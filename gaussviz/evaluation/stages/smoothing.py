@@ -13,7 +13,7 @@ from gaussviz.certificates.registry import smoothing_for
 from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.stages.base import Stage, Task
 from gaussviz.evaluation.tables import SHARES, Cell, Evaluations, Table, having, noted, share_cell
-from gaussviz.formats import floored, size_text
+from gaussviz.formats import counted, floored, size_text
 from gaussviz.models.card import Record
 from gaussviz.models.smoothed import as_smoothed
 from gaussviz.results import Share
@@ -78,7 +78,7 @@ def smoothing_table(evaluations: Evaluations) -> Table:
             "Accuracy without noise": share_cell(result.correct_without_noise) if labelled else None,
             "Smoothed accuracy" if labelled else "Same answer": share_cell(result.correct),
             "Abstains": share_cell(result.abstained),
-            "Median certified radius": Cell(floored(result.median_radius), f"of {len(result.radii):,} images"),
+            "Median certified radius": Cell(floored(result.median_radius), f"of {counted(len(result.radii))}"),
         }
         certified = {f"Certified at {size}": share_cell(share, proven=True) for size, share in result.certified.items()}
         rows.append(start | cells | certified)

@@ -46,8 +46,9 @@ def _table(evaluations: Evaluations) -> Table:
         for name, each in (*result.classes.items(), ("All of these", result))
     )
     note = (
-        "The last layer and the islands were fitted again without one class, and given its test images. Expect as "
-        f"much of a new class that is like the known ones. kNN rejects as many familiar images as they do. {SHARES}"
+        "The last layer and the outlier detector were fitted again without one class, and given its test "
+        "images. Expect as "
+        f"much of a new class that is like the known ones. kNN is set to reject as many familiar images. {SHARES}"
     )
     return Table.of("A class that the model has not learnt", note, rows)
 

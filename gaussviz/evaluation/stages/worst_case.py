@@ -27,7 +27,7 @@ from gaussviz.evaluation.tables import (
     tally_cells,
     the_rest,
 )
-from gaussviz.formats import size_text
+from gaussviz.formats import counted, size_text
 from gaussviz.models.classifier import Classifier
 from gaussviz.results import AttackResult, Evaluation, Share
 
@@ -89,7 +89,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     run = next((evaluation.worst_case[name] for name in _USUAL_BUDGETS if name in evaluation.worst_case), runs[-1])
     assert run.norm
     budget = f"{BALLS[run.norm].symbol} {size_text(run.eps or 0)}"
-    sentence = f"In the worst case found within {budget}: of {run.held.total:,} images, {the_rest(run)}."
+    sentence = f"In the worst case found within {budget}: of {counted(run.held.total)}, {the_rest(run)}."
     if run.answer_changed:
         sentence += f" Rejected or not, the network's own answer is wrong on {share_text(run.answer_changed)}."
     return Finding("Attacks", f"{share_text(run.held)} held at {budget}", sentence)
@@ -123,6 +123,7 @@ STAGE = Stage(
     AttackResult,
     worst_case_table,
     in_parts=True,
+    passes=25,
     version=2,
     figures=lambda results, _: (figure for budget, run in results.items() for figure in tallied(budget, run)),
     shares=tuple(BALLS),
