@@ -23,7 +23,7 @@ NAMES = [
     "groups",
     "parts",
     "reference",
-    "verdicts",
+    "photos",
     "archipelago",
     "harden",
     "explore",

@@ -59,6 +59,16 @@ def _attack(page: Page) -> float:
     return time.perf_counter() - began
 
 
+def _next_step(page: Page) -> float:
+    began, title = time.perf_counter(), page.locator(".gv-heading h1").inner_text()
+    page.get_by_role("button", name="Next").click()
+    until(page, f"document.querySelector('.gv-heading h1').textContent !== {title!r}")
+    until(page, f"{PAINTED} && document.querySelector('[data-test-script-state=notRunning]')")
+    seconds = time.perf_counter() - began
+    rest(page)
+    return seconds
+
+
 def _playback(page: Page) -> float:
     rest(page)
     page.get_by_role("button", name="Play").click()
@@ -78,7 +88,9 @@ def _one_visit(browser: Browser, folder: Path, figures: dict[str, list[float]], 
         page = visit(browser, address)
         figures["Server start to a painted map, s"].append(time.perf_counter() - began)
         rest(page)
-        seconds, later = timed(lambda: visit(browser, address))
+        for number in range(2, 6):
+            figures[f"Step {number} of the tour, s"].append(_next_step(page))
+        seconds, later = timed(lambda: visit(browser, f"{address}/islands"))
         figures["A later visitor's painted map, s"].append(seconds)
         rest(later)
         figures["Click on a point to its details, s"] += [click_to_details(later) for _ in range(5)]

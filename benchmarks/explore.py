@@ -4,6 +4,7 @@ Also whether the evidence maps pass a deletion test. It needs flowers/{train,tes
 for the other library's columns, `pip install alibi-detect`. Nothing here was tuned on a test split.
 """
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -18,13 +19,14 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize
 
 import gaussviz
-from benchmarks.timing import report, timed
+from benchmarks.figures import record
 from gaussviz.adoption.linear import fit_linear
 from gaussviz.data.images import rank_in_class
 from gaussviz.data.sets import evaluation_split, official_test
 from gaussviz.exploration.drift import compare_features
 from gaussviz.exploration.evidence import evidence_maps, evidence_scores
 from gaussviz.exploration.pool import LEVEL, comparable
+from gaussviz.inference.features import score_images
 from gaussviz.inference.user_images import images_for
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
@@ -49,7 +51,7 @@ class Features(NamedTuple):
 
 def features_of(model: Classifier, folder: Path) -> Features:
     images = images_for(model, folder, SILENT).images
-    return Features(model.trunk.embed_all(images), images.labels)
+    return Features(model.embedding(score_images(model, images).penultimate), images.labels)
 
 
 def photo_models(flowers: Path, folder: Path) -> Iterator[tuple[str, Classifier, float]]:
@@ -62,8 +64,8 @@ def photo_models(flowers: Path, folder: Path) -> Iterator[tuple[str, Classifier,
     mean, std = timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD
     images, labels = images_for(frozen, flowers / "train", SILENT).images.take()
     network.fc = fit_linear(torch.cat([network(normalize(part, mean, std)) for part in images.split(20)]), labels, 5)
-    adopted = gaussviz.adopt(network, flowers / "train", size=168, mean=mean, std=std, listener=SILENT)
-    yield "adopted ResNet-18", adopted, 2 / 9
+    adopted = gaussviz.adopt(network, flowers / "train", size=168, mean=mean, std=std, reference=False, listener=SILENT)
+    yield "ResNet-18, `--no-reference`", adopted, 2 / 9
 
 
 def _compare(known: Features, fair: float, new: Tensor) -> tuple[float, Tensor]:
@@ -86,7 +88,9 @@ def groups(title: str, cases: list[tuple[Features, Tensor, Tensor]], fair: float
         rows.append(_best_group(_compare(known, fair, new)[1], torch.arange(len(new)) >= len(familiar)))
     held, purity = torch.tensor(rows).nanmean(dim=0)
     each = ", ".join(f"{share:.0%}" for share, _ in rows)
-    report(f"{title}, a seventh of {len(new):,} images", f"one group holds {held:.0%} ({each}) at {purity:.0%} purity")
+    purities = ", ".join("–" if math.isnan(share) else f"{share:.0%}" for _, share in rows)
+    figures = {"Images": f"{len(new):,}", "One group holds": f"{held:.0%} ({each})"}
+    record("new_groups", title, figures | {"At a purity of": f"{purity:.0%} ({purities})"})
 
 
 def _tests(known: Features, fair: float) -> dict[str, Callable[[Tensor], bool]]:
@@ -107,43 +111,35 @@ def alarms(title: str, photos: Features, fair: float) -> None:
     for draw in range(DRAWS):
         others, strange = (photos.where((photos.labels == draw % 5) == left).some(1000) for left in (False, True))
         known, fresh = others.where(torch.arange(400)), others.where(torch.arange(400, len(others.labels)))
-        batches = {f"{size} familiar": fresh.points[:size] for size in (5, 50, 300)}
+        batches = {f"{size} familiar": fresh.points[:size] for size in (5, 300)}
         batches["one familiar class alone"] = fresh.points[fresh.labels == fresh.labels[0]]
-        for size in (8, 15, 43):
+        for size in (15, 43):
             batches[f"{size} of 300 new"] = torch.cat([fresh.points[size:300], strange.points[:size]])
         for name, test in _tests(known, fair).items():
             for kind, batch in batches.items():
                 row = counts.setdefault(kind, {})
                 row[name] = row.get(name, 0) + test(batch)
-    for kind, row in counts.items():
-        report(f"{title}, alarms in {DRAWS} batches, {kind}", ", ".join(f"{name} {n}" for name, n in row.items()))
+    record("alarms", title, {kind.capitalize(): ", ".join(map(str, row.values())) for kind, row in counts.items()})
 
 
-def deletion(model: Classifier, images: Tensor, score: int) -> dict[str, float]:
-    """The mean score for the class (0) or of strangeness (1), once each map's top pixels have the median colour."""
+def deletion(model: Classifier, images: Tensor) -> dict[str, float]:
+    """The mean score for the class, once each map's top pixels have the median colour."""
     size, rng = images.shape[2:], torch.Generator().manual_seed(0)
     centre = -(torch.linspace(-1, 1, size[0])[:, None] ** 2 + torch.linspace(-1, 1, size[1]) ** 2)
     left = dict.fromkeys(("evidence", "centre", "random"), 0.0)
     for image, label in zip(images, gaussviz.predict(model, images).label.tolist(), strict=True):
         blobs = F.interpolate(torch.rand(1, 1, 7, 7, generator=rng), size, mode="bilinear")[0, 0]
-        for name, values in zip(left, (evidence_maps(model, image, label)[score], centre, blobs), strict=True):
+        for name, values in zip(left, (evidence_maps(model, image, label)[0], centre, blobs), strict=True):
             ranks = values.flatten().argsort(descending=True).argsort().view(size) / values.numel()
             plain = image.flatten(1).median(dim=1).values[:, None, None]
             covered = torch.stack([torch.where(ranks < share, plain, image) for share in DELETED])
-            left[name] += float(evidence_scores(model, model.trunk.embed_all(covered), label)[:, score].mean())
+            left[name] += float(evidence_scores(model, model.trunk.embed_all(covered), label)[:, 0].mean())
     return {name: total / len(images) for name, total in left.items()}
 
 
 def maps(title: str, model: Classifier, images: Tensor) -> None:
-    """Strangeness is planted: a corner of each image is pasted over with stripes."""
-    striped, side = images.clone(), images.shape[2] // 3
-    for number, image in enumerate(striped):
-        top, left = (2 * side * bit for bit in divmod(number % 4, 2))
-        image[:, top : top + side, left : left + side] = (torch.arange(side) * 6 // side % 2).float()
-    for score, (name, shown) in enumerate({"class score": images, "strangeness": striped}.items()):
-        left_over = ", ".join(f"{by} {value:.2f}" for by, value in deletion(model, shown, score).items())
-        report(f"{title}, {name} left after deletion in {len(images)} images (lower is better)", left_over)
-    report(f"{title}, one explanation", f"{timed(lambda: gaussviz.explain(model, images[0])).seconds:.2f} s")
+    left = deletion(model, images)
+    record("evidence", title, {f"With the {name} map": f"{value:.2f}" for name, value in left.items()})
 
 
 def photos(title: str, model: Classifier, fair: float, flowers: Path) -> None:

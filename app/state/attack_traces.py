@@ -156,4 +156,10 @@ def default_config(model: Model, verdict: Verdicts | None = None) -> AttackConfi
     if verdict is None or first is None or not {*first["targets"]} <= {*model.classes}:
         return AttackConfig(DEFAULT_ATTACK, eps, model.effort.steps, "pull")
     target = next(k for k in map(model.classes.index, first["targets"]) if k != int(verdict.label))
-    return AttackConfig(DEFAULT_ATTACK, first["eps"], model.effort.steps, "pull", None if verdict.outlier else target)
+    return AttackConfig(
+        DEFAULT_ATTACK,
+        first["eps"],
+        first.get("steps", model.effort.steps),
+        "pull",
+        None if verdict.outlier else target,
+    )

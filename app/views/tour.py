@@ -26,9 +26,10 @@ Choice = tuple[str, int] | File  # a set's key and an index, or the visitor's ow
 
 SOFTMAX, GAUSS, CERTIFIED, PHOTOS = "mnist-softmax-2d", "mnist-gauss-2d", "mnist-certified", "cifar10-gauss"
 SEVEN, TARGET = ("mnist", 0), 3
-SMALL = [("fashion", 4), ("fashion", 2), ("fashion", 0), ("noise", 0), SEVEN]
+# These garments are among those of which softmax is surest.
+SMALL = [("fashion", 1107), ("fashion", 1417), ("fashion", 973), ("noise", 0), SEVEN]
 _LARGE = [("photos", index) for index in range(WHOLE_PHOTOS)]
-_HEIGHT = "clamp(300px, 100vh - 330px, 620px)"
+_HEIGHT = "clamp(300px, 100vh - 225px, 700px)"
 
 
 class _Step(NamedTuple):
@@ -102,6 +103,7 @@ def _keep(key: str, name: str, content: bytes) -> None:
 
 
 def _pad(key: str) -> None:
+    html.note("Or draw here:")
     frontend.pad(lambda png: _keep(key, image_sources.DRAWING, base64.b64decode(png)))
 
 
@@ -134,7 +136,7 @@ def _budget(name: str, label: str, usual: float, most: float, step: float) -> fl
 def _attacked(model: Model, config: AttackConfig) -> None:
     chosen = _studied(model, SEVEN)
     url_state.publish()
-    run = attack_player.single(model, chosen, proofs.verdict(model, chosen), config, "archipelago")
+    run = attack_player.single(model, chosen, proofs.verdict(model, chosen), config, "archipelago", ringed=False)
     attack_player.play([run], repr(("tour", model.key, config)), config)
 
 
@@ -148,18 +150,16 @@ def _attack() -> Callable[[], None]:
 def _proof() -> Callable[[], None]:
     model, (slider, words) = model_picker.named(CERTIFIED), st.columns([1.3, 1], gap="medium")
     with slider:
-        eps = _budget("reach", "Budget: the length of the whole change (L2)", 1.5, 6.0, 0.1)
+        eps = _budget("reach", "Budget: the length of the whole change (L2)", 2.5, 6.0, 0.1)
     chosen = _studied(model, SEVEN)
     radius = proofs.verdict(model, chosen).headline_radius() or 0
     with words:
         if eps < radius:
-            html.notice(
-                f"This is inside the proven radius of {floored(radius)}, so 7 must stay the nearest class.", "proof"
-            )
+            html.notice(f"This is inside the proven radius of {floored(radius)}, so no other digit can win.", "proof")
         else:
             html.notice(f"This is past the proven radius of {floored(radius)}, so nothing is promised.", "caution")
-    _attacked(model, AttackConfig("pgd-l2", eps, model.effort.steps, "pull", TARGET))
-    return partial(_open, "attack", model, SEVEN, method="pgd-l2", eps2=eps, target=TARGET)
+    _attacked(model, AttackConfig("pgd-l2", eps, model.effort.steps, "pull"))
+    return partial(_open, "attack", model, SEVEN, method="pgd-l2", eps2=eps, target="nearest")
 
 
 def _photos() -> Callable[[], None]:
@@ -180,7 +180,8 @@ STEPS = [
         "Islands",
         "Gauss confidence makes islands",
         "Here confidence falls with the distance from each class's centre, as in Figure 1 of the paper. Each class "
-        "becomes an island in a sea of “I don't know”. Try the same images, and see where they land.",
+        "becomes an island in a sea of “I\N{NO-BREAK SPACE}don't\N{NO-BREAK SPACE}know”. Try the same images, "
+        "and see where they land.",
         _islands,
         "Islands",
     ),
@@ -196,7 +197,7 @@ STEPS = [
         "Proof",
         "A proof says what no attack can do",
         "This network is built so that a small change can only move an image a little, which proves a radius for each "
-        "image. Drag the budget and try to make the 7 a 3. You will fail until you pass the radius.",
+        "image. Drag the budget and try to turn the 7 into any other digit. You will fail until you pass the radius.",
         _proof,
         "Attack",
     ),

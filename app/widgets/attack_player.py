@@ -125,12 +125,14 @@ def _image_detail(chart: Map, trace: AttackTrace, config: AttackConfig, truth: i
     }
 
 
-def _single(chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdicts, truth: int | None) -> Recording:
+def _single(
+    chart: Map, recorded: Recorded, config: AttackConfig, verdict: Verdicts | None, truth: int | None
+) -> Recording:
     """`verdict` is on the image as it was. One that starts out misread may be pulled onto its `truth`."""
     trace = recorded.trace
     places = chart.place(trace.features, trace.log_confidences, recorded.penultimate)
     start, discs = places[0, 0], []
-    if not config.is_damage and math.isfinite(chart.model.predictor.lipschitz):
+    if verdict and not config.is_damage and math.isfinite(chart.model.predictor.lipschitz):
         reach = config.ball.l2_reach(config.eps, trace.first_images[0].numel())
         discs += chart.disc(start, reach, "leash", "leash:")
         discs += chart.certified_disc(start, verdict)
@@ -146,14 +148,17 @@ class Run(NamedTuple):
     pack: Callable[[Recorded], tuple[Map, Recording]]
 
 
-def single(model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, view: str) -> Run:
+def single(
+    model: Model, chosen: SelectedImage, verdict: Verdicts, config: AttackConfig, view: str, *, ringed: bool = True
+) -> Run:
+    """Unless `ringed`, the map shows nothing of the budget or the proof."""
     whole = map_panel.whole_map(model, view)
 
     def pack(recorded: Recorded) -> tuple[Map, Recording]:
         trace, complete, _ = recorded
         around = trace.features[:, 0] if complete else verdict.features  # or each step would need a new map
         chart = whole or map_data.exact_map(model, trace.pair(), around)
-        return chart, _single(chart, recorded, config, verdict, chosen.label_in(model))
+        return chart, _single(chart, recorded, config, verdict if ringed else None, chosen.label_in(model))
 
     return Run(attack_traces.of_one(model, chosen, verdict, config), pack)
 

@@ -9,6 +9,8 @@ from gaussviz.attacks.pgd import Objective
 from gaussviz.detectors.base import Detector
 from gaussviz.models.heads import Head, head_loss, own_class, pick
 
+_TINY = 1e-20
+
 
 def best_other(scores: Tensor, labels: Tensor) -> Tensor:
     """(N,): the highest score of any class but the label."""
@@ -28,14 +30,15 @@ def _or_sea(head: Head, scores: Tensor) -> Tensor:
     return scores.clamp(min=head.log_tau) if head.has_sea else scores
 
 
-def _border_first(head: Head, value: Tensor, lead: Tensor) -> Tensor:
+def _border_first(head: Head, value: Tensor, lead: Tensor, way: Tensor | None = None) -> Tensor:
     """`value`, which for fitted islands has the gradient of the wanted class's `lead` until that is clear.
 
     Their height outweighs the logits, so a climb would otherwise only make the image a more typical one of its class.
+    way: what to climb in the lead's place.
     """
     if not head.fitted or head.classes == 1:
         return value
-    guide = lead.where(lead < head.get_parameter("gamma")[0], value)  # a lead can reach 2γ
+    guide = (lead if way is None else way).where(lead < head.get_parameter("gamma")[0], value)  # a lead can reach 2γ
     return value.detach() + (guide - guide.detach())
 
 
@@ -52,7 +55,12 @@ def pull(head: Head, targets: Tensor) -> Objective:
     def lead(features: Tensor, rows: slice) -> Tensor:
         scores = head.scores(features)
         wanted, other = pick(scores, targets[rows]), best_other(scores, targets[rows])
-        return _border_first(head, wanted - _or_sea(head, other), wanted - other)
+        value = wanted - _or_sea(head, other)
+        if not head.fitted or head.classes == 1:
+            return value
+        # A far target hardly shows in the scores, and the ratio of the first features follows its logit alone.
+        votes = features[:, :-1].clamp(min=_TINY).log()
+        return _border_first(head, value, wanted - other, pick(votes, targets[rows]) - best_other(votes, targets[rows]))
 
     return lead
 

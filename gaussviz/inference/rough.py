@@ -15,7 +15,7 @@ from gaussviz.models.patches import PatchReader
 from gaussviz.models.pretrained import pretrained_of
 
 _FEWEST = 8  # images; for fewer, making the copy takes longer than it saves
-# Each is over three times the largest difference that `python -m benchmarks verdicts` has seen:
+# Each is over three times the largest difference that `python -m benchmarks photos` has seen:
 CLOSE_LOGITS = 1.0  # between the first two classes
 CLOSE_TO_THRESHOLD = 0.6  # in the logarithm of the outlier score
 _COPIES = WeakKeyDictionary[nn.Module, tuple[Hashable, nn.Module]]()

@@ -78,5 +78,5 @@ def test_the_guide_leads_from_a_week_of_photos_to_a_fifth_class(run, models_fold
     answers = gaussviz.predict(five, fresh)
     assert ((answers.label == 4) & ~answers.outlier).float().mean() >= 0.8
     with torch.no_grad():
-        left = deletion(five, fresh[:5], 0)
+        left = deletion(five, fresh[:5])
     assert left["evidence"] < min(left["centre"], left["random"])

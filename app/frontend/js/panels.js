@@ -93,7 +93,7 @@ export class ImagePanel {
     for (const { step, kind, shape } of passed) painter.pin(path[step], this.colours[kind], shape, 3.5);
     const now = Math.round(time);
     painter.pin(place, this.outcomes[now] === "rejected" ? paper : detail.classes[detail.frames[now].predicted].colour);
-    for (const { step, label } of passed) painter.label(label, path[step], { rise: 19 });
+    for (const { step, label } of passed) painter.label(label, path[step], { rise: 19, backed: true });
   }
 }
 

@@ -51,7 +51,7 @@ def controls(model: Model, verdicts: list[Verdicts]) -> AttackConfig:
         return AttackConfig(method, math.inf, None, default.objective)
     eps = _budget(model, attack.ball, default)
     if attack.adjustable_steps:
-        steps = url_state.number("Steps", "steps", model.effort.steps, 1, MAX_STEPS)
+        steps = url_state.number("Steps", "steps", default.steps or model.effort.steps, 1, MAX_STEPS)
     else:  # as much less than its usual as PGD's steps are for a large network
         steps = math.ceil(attack.steps * model.effort.steps / ATTACKS[default.method].steps)
     if alone:
