@@ -4,6 +4,7 @@ It needs `tiles` and `tiles-parts.csv` in GAUSSVIZ_TEST_SETS, and `pip install e
 one with anomalib's defaults: WideResNet-50 at side 256, layers 2 and 3, and a random tenth of the patches.
 """
 
+import copy
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,14 +26,16 @@ from benchmarks.figures import record
 from benchmarks.groups import Photo, cell_photos, linked_tree, tile_photos
 from benchmarks.networks import MEAN, STD
 from benchmarks.timing import timed
+from gaussviz.detectors.shore import set_shore
 from gaussviz.device import choose_device, has_bfloat16
-from gaussviz.inference.features import score_images
+from gaussviz.inference.features import score_features, score_images
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.folder_recipe import TrainOptions
 from gaussviz.training.pipeline import TrainingRequest, train_and_save
 
+_STRICTER = 0.15
 _SIDE, _CELLS = 256, 20  # a peak counts as near a defect within one of so many cells a side
 
 
@@ -135,17 +138,22 @@ def one_class(title: str, folds: list[list[list[Photo]]], good: str, *, peer: bo
 
 
 def every_class(title: str, folds: list[list[list[Photo]]], good: str) -> None:
+    """As trained, and after `calibrate --reject 15%`."""
     passed, right, faulty = [], [], []
     for given, others in folds:
         scored = score_images(model := _trained(given), _inputs(model, others))
-        print(model.card.shape, model.card.architecture.patches, flush=True)
+        stricter = copy.deepcopy(model)
+        assert stricter.islands
+        set_shore(stricter.head, -stricter.islands.held_out[:, None], _STRICTER)
+        outliers = torch.stack([scored.outlier, score_features(stricter, scored.penultimate).outlier], dim=1)
         answers = [model.classes[label] for label in scored.predicted]
-        passed += [answer == good and not outlier for answer, outlier in zip(answers, scored.outlier, strict=True)]
+        passed += [(~outlier & (answer == good)).tolist() for answer, outlier in zip(answers, outliers, strict=True)]
         right += [answer == photo.label for answer, photo in zip(answers, others, strict=True)]
         faulty += [photo.label != good for photo in others]
     accepted, bad = np.array(passed), np.array(faulty)
-    found = {"accuracy": np.mean(right), "missed": accepted[bad].mean(), "false_alarms": 1 - accepted[~bad].mean()}
-    record("faults", title, {"images": len(bad)} | found)
+    for name, kept in zip((title, f"{title}, after `calibrate --reject {_STRICTER:.0%}`"), accepted.T, strict=True):
+        found = {"accuracy": np.mean(right), "missed": kept[bad].mean(), "false_alarms": 1 - kept[~bad].mean()}
+        record("faults", name, {"images": len(bad)} | found)
 
 
 def speed(photos: list[Photo]) -> None:

@@ -15,7 +15,7 @@ from gaussviz.models.classifier import Classifier, evaluating
 from gaussviz.models.paired import Paired
 from gaussviz.models.patches import PatchReader, Tokens, strangest
 
-ROWS = 8000  # patches, which take 6 MB. More do no better
+ROWS = 12_500  # patches, which take 10 MB in a checkpoint, and 19 MB in memory or in an export
 _WEIGHT = 0.2  # of one standard deviation of the patches' distance, beside the length of the class token
 _ALARMED = 100  # images that set the scale of a map
 _TINY = 1e-6

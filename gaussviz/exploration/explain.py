@@ -124,7 +124,7 @@ def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | 
         "typical": f"is like the training images of {label}",
         "between": f"lies between two classes, {label} and {runner_up}",
         "unlike": "is unlike any training image",
-        "patch": f"has a spot that is unlike any part of the training images of {label}",
+        "patch": f"has a spot that is unlike anything in the training images of “{label}”",
         "noise": "looks like noise or a blank to the network",
     }[kind]
     if outlier:

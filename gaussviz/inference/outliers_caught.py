@@ -29,7 +29,12 @@ def outliers_caught(before: Classifier, after: Classifier) -> list[Caught]:
         if key not in _ON_THE_CARD and can_score_set(before, weights_hash, key):
             scored = score_set(before, weights_hash, key)
             counts = (int(each.outlier.sum()) for each in (scored, score_features(after, scored.penultimate)))
-            found.append(Caught(key, f"images of {builtin.title(key)}", next(counts), next(counts), len(scored)))
+            title = (
+                "faulty test images"
+                if key == builtin.faults_key(before.card.data)
+                else f"images of {builtin.title(key)}"
+            )
+            found.append(Caught(key, title, next(counts), next(counts), len(scored)))
     was, now = outlier_results(before), outlier_results(after)
     for key, title in _ON_THE_CARD.items():
         if total := int(now.get(f"{key}_images", 0)):

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gaussviz.device import has_bfloat16
 from gaussviz.models.card import Patches
 from gaussviz.models.noise import resized
 
@@ -63,9 +64,11 @@ class PatchReader(nn.Module):
     def distances(self, middle: Tensor, rows: Tensor | None = None) -> Tensor:
         """(N, P), to the whole bank or to its `rows`."""
         points, bank = F.normalize(middle.to(self.bank), dim=2), self.bank if rows is None else self.bank[rows]
-        if not points.requires_grad:
+        rough = middle.dtype == torch.bfloat16 and has_bfloat16(middle.device)
+        if not (rough or points.requires_grad):
             return 1 - (points @ bank.T).amax(dim=2)
-        return 1 - (points * bank[(points.detach() @ bank.T).argmax(dim=2)]).sum(dim=2)  # a far cheaper gradient
+        among = bank.to(middle) if rough else bank  # to find the nearest; measuring only that makes a gradient cheap
+        return 1 - (points * bank[(points.detach().to(among) @ among.T).max(dim=2).indices]).sum(dim=2)
 
     def features(self, tokens: Tokens, distances: Tensor) -> Tensor:
         shown = ((distances / _FOCUS).softmax(dim=1)[:, None] @ tokens.last.to(distances))[:, 0]

@@ -36,6 +36,12 @@ def field(page, name):
     return page.locator(f".gv-verdict [data-field={name}]")
 
 
+def show_part(page, name):
+    """One of a row of buttons."""
+    settled(page)
+    page.get_by_role("radio", name=name, exact=True).click()
+
+
 def recorded(page):
     """Until the player has all of the attack's steps."""
     expect(page.locator(".gv-recording[hidden]")).to_be_attached()

@@ -58,7 +58,9 @@ def user_folder(tmp_path_factory, odd_name):
     """A user's models: one that is damaged, and one with odd class names and no stored results."""
     folder, model = tmp_path_factory.mktemp("user"), gaussviz.load("mnist5-gauss-2d")
     (folder / "damaged.safetensors").write_bytes(b"junk")
-    model.card = model.card.model_copy(update={"classes": tuple(f"{k}{odd_name}" for k in range(5))})
+    model.card = model.card.model_copy(
+        update={"classes": tuple(f"{k}{odd_name}" + "W" * 150 * (k == 0) for k in range(5))}
+    )
     model.head.delta.copy_(torch.full((5,), 0.5))
     save(model, folder / "odd.safetensors")
     return folder
@@ -117,8 +119,9 @@ def chromium():
     if program is None:
         pytest.skip("Chromium is not on the PATH")
     arguments = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost"]
+    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*arguments, "--no-proxy-server"])
+        yield playwright.chromium.launch(executable_path=program, args=[*arguments, "--no-proxy-server", *camera])
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ from tests.browser.actions import (
     pixel_of,
     recorded,
     settled,
+    show_part,
     to_the_end,
     upload,
 )
@@ -30,13 +31,14 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
     expect(field(page, "answer")).to_have_text("▲2")
     radius = gaussviz.certify(certified, prepare(photo, (1, 28, 28), "strokes").image[None]).radius.item()
     expect(field(page, "radius")).to_have_text(floored(radius))
+    show_part(page, "Proofs and attacks")
     expect(page.locator(".gv-bracket-labels").first).to_contain_text("this attack breaks it")
 
     page.get_by_role("button", name="Attack this image").click()
     expect(page.locator(".gv-status")).to_contain_text("Heldread as ▲2")
     expect(page).to_have_url(re.compile(r"/attack\?model=mnist-certified&image=own$"))
     expect(page.locator(".gv-map")).to_have_attribute("data-zoom", "1.00")
-    expect(page.get_by_text("The budget allows an L2 change of 5.6,")).to_be_visible()  # 0.2 × √784
+    expect(page.get_by_text("The budget allows an L2 change of 11.2,")).to_be_visible()  # 0.4 × √784
     recorded(page)
     playback, overlay = page.locator(".gv-playback"), page.locator(".gv-sea > canvas").last
     seen = [(playback.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()"))]
@@ -45,6 +47,8 @@ def test_upload_a_digit_read_its_class_and_radius_and_step_pgd(visit, digits, ce
         seen.append((playback.get_attribute("data-place"), overlay.evaluate("canvas => canvas.toDataURL()")))
     assert [len(set(part)) for part in zip(*seen[:3], strict=True)] == [3, 3]
     assert seen[3][0] == seen[1][0]
+    expect(page.locator(".gv-proof")).to_contain_text(f"no change smaller than L2 {floored(radius)} gives")
+    expect(to_the_end(page)).to_contain_text("Fooledread as ◆3")
 
 
 def test_zoom_survives_playback_and_a_saved_frame_keeps_its_verdict(visit):
@@ -122,6 +126,12 @@ def test_a_folder_on_this_computer_is_read(visit, digits, tmp_path):
     page.get_by_label("Or read one on this computer").fill(str(tmp_path))
     page.keyboard.press("Enter")
     expect(page.get_by_text("Your 3 files")).to_be_visible()
+    (other := tmp_path / "other").mkdir()
+    for index in range(2):
+        (other / f"other-{index}.png").write_bytes(to_png(digits.images[5 + index]))
+    page.get_by_label("Or read one on this computer").fill(str(other))
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Your 2 files")).to_be_visible()
 
 
 def test_a_classrooms_visitors_cannot_read_folders_or_start_jobs(visit, classroom):
@@ -130,6 +140,8 @@ def test_a_classrooms_visitors_cannot_read_folders_or_start_jobs(visit, classroo
     page.get_by_text("A whole folder").click()
     expect(page.get_by_text("Upload a folder")).to_be_visible()
     expect(page.get_by_label("Or read one on this computer")).to_have_count(0)
+    expect(page.get_by_text("Evidence for 7")).to_be_visible()
+    expect(page.get_by_text("nearest training images")).to_have_count(0)
     page = visit("/compare?model=odd&part=accuracy", classroom)
     expect(page.get_by_text("odd has not been evaluated yet")).to_be_visible()
     settled(page)
@@ -167,6 +179,7 @@ def test_class_names_stay_text(visit, path, odd_name):
     expect(page.locator(".gv-map .gv-legend")).to_contain_text(f"3{odd_name}")
     settled(page)
     expect(page.locator("img[src=x]")).to_have_count(0)
+    assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
 
 
 def test_visitors_at_once_each_get_their_own_result(visit, digits, gauss):
@@ -185,7 +198,7 @@ def test_visitors_at_once_each_get_their_own_result(visit, digits, gauss):
             Predictor(gauss),
         )
         expect(to_the_end(page)).to_contain_text(
-            f"confidence {confidence_text(alone.log_confidences[-1].max().item())}"
+            f"confidence {confidence_text(alone.log_confidences[-1].max().exp().item())}"
         )
         assert set(re.findall(r"visitor-\d", page.content())) == {f"visitor-{index}"}
 
@@ -256,7 +269,7 @@ def test_the_outliers_page_measures_what_is_stored_and_bars_select_images(visit)
     expect(page.get_by_text("The selected images")).to_be_visible()
 
 
-def test_arrow_keys_step_an_attack_straight_after_the_top_bar(visit):
+def test_the_keys_work_an_attack_straight_after_the_top_bar(visit):
     page = visit("/")
     settled(page)
     page.get_by_role("link", name="Attack").click()
@@ -265,6 +278,11 @@ def test_arrow_keys_step_an_attack_straight_after_the_top_bar(visit):
     for key in ("ArrowRight", "ArrowRight", "ArrowLeft"):
         page.keyboard.press(key)
     expect(page.locator(".gv-transport output")).to_have_text("Step 1 of 40")
+    for key, step in (("End", 40), ("Home", 0)):
+        page.keyboard.press(key)
+        expect(page.locator(".gv-transport output")).to_have_text(f"Step {step} of 40")
+    page.keyboard.press("Space")
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
 
 
 def test_landing_on_the_true_class_is_not_called_fooled(visit, digits, gauss):

@@ -36,7 +36,11 @@ def test_zooming_in_shows_pictures_that_neither_touch_nor_leave_their_island(vis
     assert png.width == 3 * of_map(page, "map.viewport.width")
     svg = ElementTree.fromstring(downloaded(page, page.get_by_role("button", name="Save the map as SVG")))
     assert len(svg.findall("{*}image")) == len(drawn)
-    assert "chosen image" in [text.text for text in svg.findall("{*}text")]
+    assert png.height > 3 * of_map(page, "map.viewport.height")
+    assert {"chosen image", "●", "◆"} <= {text.text for text in svg.findall("{*}text")}  # the last two are the legend's
+    for box in of_map(page, "map.overlayLabels"):
+        apart = np.maximum(np.abs(at - [box["x"], box["y"]]) - [box["half"], 6], 0)
+        assert (np.linalg.norm(apart, axis=1) >= radii).all()
 
 
 def test_a_class_is_found_by_name_and_a_pinch_zooms(visit):

@@ -53,7 +53,7 @@ def test_a_group_of_uploads_becomes_a_class(own_server, visit, odd_name):
 
     page.get_by_role("button", name=rows[0]["file"], exact=True).click()
     expect(page.get_by_role("heading", name=f"{len(rows) - 1} selected")).to_be_visible()
-    page.get_by_label("Name of the class").fill(odd_name)
+    page.get_by_role("textbox", name="Name of the class").fill(odd_name)
     page.get_by_label("Save the new model as").fill("three")
     page.get_by_role("button", name="Add the class").click()
     expect(page.get_by_role("alert")).to_contain_text(["exists already"])

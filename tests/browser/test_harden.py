@@ -11,7 +11,7 @@ from gaussviz.certificates.radii import Prover
 from gaussviz.formats import floored
 from gaussviz.inference.features import familiar_images
 from gaussviz.store import runs, user_models
-from tests.browser.actions import field, settled
+from tests.browser.actions import field, settled, show_part
 from tests.helpers.trees import plant
 
 
@@ -33,7 +33,7 @@ def test_the_button_makes_a_model_whose_verdict_is_proven(visit, colours):
     expect(page.get_by_text("colours is being hardened")).to_be_visible()
     while (job := runs.find("harden", colours)).state == "running":
         time.sleep(0.2)
-    assert (job.state, "Gained:" in job.message) == ("done", True)
+    assert (job.state, "It proves that radius for" in job.message) == ("done", True)
 
     model = gaussviz.load(colours)
     image = familiar_images(model).images.take(slice(1)).images
@@ -41,13 +41,15 @@ def test_the_button_makes_a_model_whose_verdict_is_proven(visit, colours):
     page = visit(f"/inspect?model=colours-hardened&image={model.card.data}-0")
     expect(field(page, "radius")).to_have_text(floored(proof.headline(bool(gaussviz.predict(model, image).outlier))))
     expect(page.locator(".gv-verdict")).to_contain_text(f"with probability 99.9%, from {proof.draws} noisy copies")
-    expect(field(page, "change")).to_contain_text("grey levels")
-    expect(page.locator(".gv-vote")).to_contain_text("“outlier” is one of the answers")
+    show_part(page, "Proofs and attacks")
+    expect(page.locator("[data-field=change]")).to_contain_text("grey levels")
+    show_part(page, "The vote")
+    expect(page.locator(".gv-vote")).to_contain_text("“Outlier” is one of the answers")
     expect(page.get_by_role("button", name="Find a radius by randomised smoothing")).to_have_count(0)
 
 
 def test_a_smoothed_answer_that_is_not_the_verdict_is_pointed_out_first(visit):
-    page = visit("/inspect?model=mnist-gauss&image=noise-0")
+    page = visit("/inspect?model=mnist-gauss&image=noise-0&more=smoothing")
     expect(field(page, "answer")).to_have_text("outlier")
     settled(page)
     page.get_by_role("button", name="Find a radius by randomised smoothing").click()

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import parse_qs, urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from gaussviz.data.prepare import to_png
@@ -63,7 +64,7 @@ def test_the_arrow_keys_step_after_a_setting_was_changed(visit):
     settled(page)
     assert page.url == address
 
-    choose(page, "Objective", "Push off the island")
+    choose(page, "Objective", "Push away from its class")
     expect(counter).to_have_text("Step 0 of 5")
     page.keyboard.press("ArrowRight")
     expect(counter).to_have_text("Step 1 of 5")
@@ -104,18 +105,19 @@ def test_a_link_keeps_the_zoom_and_the_selection(visit):
 
 def test_back_keeps_the_scroll_and_the_drawing_and_every_page_keeps_the_theme(visit):
     page, ink = visit("/inspect"), "pad => pad.toDataURL()"
+    page.set_viewport_size({"width": 1366, "height": 600})
     page.get_by_role("tab", name="Draw").click()
     page.locator(".gv-pad").drag_to(page.locator(".gv-pad"), source_position={"x": 99, "y": 20})
     expect(page.locator(".gv-origin")).to_contain_text("Your drawing")
     settled(page)
     drawing, main = page.locator(".gv-pad").evaluate(ink), page.get_by_test_id("stMain")
-    main.evaluate("main => main.scrollTo({top: 300})")
+    main.evaluate("main => main.scrollTo({top: 40})")
     page.get_by_role("link", name="Train").click()
     expect(page.locator(".gv-heading")).to_contain_text("Train")
     settled(page)
     page.go_back()
     expect(page.locator(".gv-verdict")).to_be_attached()
-    expect(main).to_have_js_property("scrollTop", 300)
+    expect(main).to_have_js_property("scrollTop", 40)
     page.get_by_role("tab", name="Draw").click()
     assert page.locator(".gv-pad").evaluate(ink) == drawing
 
@@ -133,6 +135,18 @@ def test_a_phone_shows_the_answer_first_and_nothing_overlaps(visit, digits):
     upload(page, {f"digit-number-{number}.png": to_png(digits.images[number]) for number in range(2)})
     assert page.get_by_role("cell", name="digit-number-1.png").bounding_box()["width"] > 100
     expect(field(page, "answer")).to_be_in_viewport()
+    page.get_by_role("tab", name="Draw").click()
+    (pad := page.locator(".gv-pad")).scroll_into_view_if_needed()
+    settled(page)
+    before = pad.bounding_box()
+    page.mouse.move(before["x"] + 100, before["y"] + 20)
+    page.mouse.down()
+    page.mouse.move(before["x"] + 95, before["y"] + 180)
+    page.mouse.up()
+    expect(page.locator(".gv-origin")).to_contain_text("Your drawing")
+    settled(page)
+    assert pad.bounding_box()["y"] == pytest.approx(before["y"], abs=2)
+    expect(page.locator(".gv-phone-answer")).to_be_in_viewport()
     page.get_by_test_id("stExpandSidebarButton").click()
     page.get_by_role("link", name="Attack").click()
     expect(page.get_by_test_id("stSidebar")).to_have_attribute("data-collapsed", "true")
@@ -151,4 +165,4 @@ def test_a_slow_attack_shows_its_progress_and_every_model_has_an_attack_row(visi
     page = visit("/attack?model=mnist-certified&method=cw")
     page.wait_for_function("(value = document.querySelector('.gv-recording progress')?.value) > 0 && value < 1")
     page = visit("/compare?model=cifar10-gauss&part=attacks&against=cifar10-softmax")
-    expect(page.get_by_role("heading", name="The worst case of cifar10-gauss")).to_be_visible()
+    expect(page.locator(".gv-table", has_text="Budget").first).to_contain_text("cifar10-gauss")

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,18 @@ from playwright.sync_api import expect
 import gaussviz
 from gaussviz.store import runs
 from gaussviz.store.runs import progress_file
-from tests.browser.actions import field, settled, to_the_end, upload
+from tests.browser.actions import downloaded, field, settled, to_the_end, upload
 from tests.helpers.trees import COLOURS, picture, plant
+
+
+def open_advanced(page):
+    if (folded := page.locator("details", has_text="Advanced")).get_attribute("open") is None:
+        folded.locator("summary").click()
 
 
 def start_training(page, folder, epochs):
     page.get_by_role("textbox", name="Folder").fill(str(folder))
+    open_advanced(page)
     page.get_by_role("spinbutton", name="Features").fill("2")
     page.get_by_role("spinbutton", name="Epochs").fill(str(epochs))
     page.get_by_role("button", name="Start training").click()
@@ -40,6 +47,7 @@ def test_a_run_stops_resumes_and_survives_a_reload(visit, tmp_path, jobs):
     page = visit("/train")
     settled(page)
     expect(page.get_by_text("DINOv2-S, which is downloaded once (88 MB)")).to_be_visible()
+    open_advanced(page)
     page.get_by_role("combobox", name="Network").fill("LeNet")
     page.keyboard.press("Enter")
     expect(page.get_by_text("which is downloaded once")).to_have_count(0)
@@ -112,7 +120,7 @@ def test_adopt_rename_and_remove_without_a_terminal(visit, tmp_path, user_folder
     expect(page.locator(".gv-problem")).to_contain_text("There is no file called")
     page.get_by_role("textbox", name="Weights").fill(str(tmp_path / "net.pth"))
     page.get_by_text("How it was trained").click()
-    page.get_by_role("spinbutton", name="Input size").fill("32")
+    page.get_by_role("textbox", name="Input size").fill("32")
     page.get_by_role("textbox", name="Name", exact=True).fill("mine.safetensors")
     page.get_by_role("button", name="Adopt it").click()
     expect(page.locator(".gv-summary")).to_contain_text("mine is adopted.3 classes: blue, green, red.", timeout=180_000)
@@ -133,9 +141,14 @@ def test_adopt_rename_and_remove_without_a_terminal(visit, tmp_path, user_folder
     expect(page.locator(".gv-summary")).to_contain_text("tints is adopted.")
     page.get_by_role("button", name="Open it").click()
     expect(page.locator(".gv-map .gv-legend")).to_be_visible()
-    expect(page).to_have_url(re.compile(r"/\?model=tints$"))
+    expect(page).to_have_url(re.compile(r"/islands\?model=tints$"))
     page.go_back()
     settled(page)
+    page.locator(".st-key-model_row_tints").get_by_role("button", name="Export").click()
+    page.get_by_role("button", name="Convert it").click()
+    archive = zipfile.ZipFile(io.BytesIO(downloaded(page, page.get_by_role("button", name="Download it"))))
+    assert sorted(archive.namelist()) == ["gaussviz_input.py", "tints.onnx"]
+    page.keyboard.press("Escape")
     page.locator(".st-key-model_row_tints").get_by_role("button", name="Remove").click()
     page.get_by_role("button", name="Remove it").click()
     expect(page.get_by_text("tints has been removed.")).to_be_visible()
@@ -160,6 +173,10 @@ def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name, run):
 
     page.get_by_role("button", name="Open it").click()
     expect(page.locator(".gv-map .gv-legend")).to_contain_text(odd_name)
+    dots = page.locator(".gv-root:has(> .gv-map)").evaluate(
+        "root => root.mounted.map.loaded.base.test_set.places.length"
+    )
+    assert dots == 72 - 2 * 3  # all but the validation images
     page.get_by_role("link", name="Inspect").click()
     expect(page.locator(".gv-verdict")).to_contain_text("colours test image 0")
     page.get_by_role("link", name="Attack").click()
@@ -179,6 +196,31 @@ def test_train_and_meet_the_model_on_every_page(visit, tmp_path, odd_name, run):
     assert run("remove", "colours-gauss-2d")[0] == 0
     page.get_by_role("link", name="Inspect").click()
     expect(page.locator(".gv-problem")).to_contain_text("colours-gauss-2d has been removed or renamed")
+
+
+def test_photos_that_are_uploaded_for_each_class_are_trained_on_and_go_with_their_model(visit, jobs, user_folder, run):
+    page = visit("/train?images=classes")
+    for number, name in enumerate(("red", "blue"), 1):
+        files = []
+        for seed in range(12):
+            picture(COLOURS[name], seed=seed).save(file := io.BytesIO(), "png")
+            files.append({"name": "same.png", "mimeType": "image/png", "buffer": file.getvalue()})
+        settled(page)
+        page.get_by_role("textbox", name=f"Class {number}").fill(name)
+        with page.expect_response(re.compile("upload_file")):
+            page.locator(f".st-key-class_files_{number} input[type=file]").set_input_files(files)
+    page.wait_for_load_state("networkidle")
+    settled(page)
+    open_advanced(page)
+    page.get_by_role("spinbutton", name="Epochs").fill("1")
+    page.get_by_role("button", name="Start training").click()
+    expect(page.locator(".gv-summary")).to_contain_text("2 classes: blue, red.", timeout=180_000)
+    assert len(list((user_folder / "uploads").rglob("*.png"))) == 24
+    page.locator(".st-key-model_row_photos-gauss").get_by_role("button", name="Set its threshold").click()
+    expect(page).to_have_url(re.compile(r"/outliers\?model=photos-gauss"))
+    settled(page)
+    assert run("remove", "photos-gauss")[0] == 0
+    assert list((user_folder / "uploads").iterdir()) == []
 
 
 def test_the_form_keeps_what_was_typed_but_not_the_leave_to_replace(visit):

@@ -13,7 +13,7 @@ from tests.browser.cifar_mirror import IMAGES
 def test_a_click_while_files_are_being_read_loses_none_of_them(visit, rigged_server, digits):
     page = visit("/inspect", rigged_server)
     upload(page, {f"{number}.jpg": on_paper(digits.images[number]) for number in range(120)})
-    expect(page.get_by_text("Reading file")).to_be_visible()
+    expect(page.get_by_text("Classifying 120 files")).to_be_visible()
     page.get_by_text("Clean up my images").click()
     expect(page.get_by_text("Your 120 files")).to_be_visible()
     expect(page.locator(".gv-verdict")).to_contain_text("resized it to 28 × 28")

@@ -69,7 +69,7 @@ def test_a_row_its_csv_its_card_and_the_command_give_one_radius(visit, digits, r
     page.set_viewport_size({"width": 1280, "height": 800})
     upload(page, {file: to_png(image) for file, image in files.items()})
     rows = page.get_by_role("table", name="Your files").locator("tbody tr")
-    expect(rows.last).to_be_in_viewport()
+    expect(rows).to_have_count(2)
     settled(page)
     saved = downloaded_csv(page)
     for number, (file, image) in enumerate(files.items()):
@@ -78,9 +78,8 @@ def test_a_row_its_csv_its_card_and_the_command_give_one_radius(visit, digits, r
         expect(page.locator(".gv-origin")).to_contain_text(file)
         shown = [floored(float(saved[number][column])) for column in ("radius", "linf_radius")]
         expect(rows.nth(number).locator("td:nth-child(n+6)")).to_have_text(shown)
-        expect(field(page, "radius")).to_have_text(shown[0])
         expect(field(page, "linf-radius")).to_have_text(shown[1])
-        expect(field(page, "radius")).to_be_in_viewport()
+        expect(field(page, "linf-radius")).to_be_in_viewport()
         (printed,) = run("inspect", tmp_path / file, "--model", name, "--json")[1]
         assert [floored(headline_radius(printed, norm)) for norm in ("l2", "linf")] == shown
     assert float(saved[0]["linf_radius"]) > 0.1

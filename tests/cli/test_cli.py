@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -8,6 +9,8 @@ import pytest
 
 import gaussviz
 from gaussviz.data.prepare import to_png
+from gaussviz.formats import floored
+from gaussviz.store.checkpoint import save
 
 
 @pytest.fixture
@@ -133,3 +136,29 @@ def test_output_that_windows_would_redirect_in_cp1252_is_written_whole(seven):
     command = [sys.executable, "-m", "gaussviz", "attack", seven, "--method", "fgsm"]
     done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert "L∞" in done.stdout.decode()
+
+
+def test_slow_proofs_come_after_all_the_verdicts_and_are_those_of_each_file_alone(run, digits, tmp_path):
+    for number in range(6):
+        (tmp_path / f"{number}.png").write_bytes(to_png(digits.images[number]))
+    verdicts, radii = run("inspect", tmp_path, "--model", "mnist-gauss-2d")[1].split("\n\n")
+    assert [line.split()[1] for line in verdicts.splitlines()[1:]] == list("721041")
+    (alone,) = run("inspect", tmp_path / "3.png", "--model", "mnist-gauss-2d", "--json")[1]
+    assert radii.splitlines()[4].split()[1] == floored(alone["radius"])
+
+
+def test_the_next_command_can_be_pasted_whatever_the_names(run, digits, tmp_path):
+    (file := tmp_path / "it's $a 7.png").write_bytes(to_png(digits.images[0]))
+    _, *words = shlex.split(run("inspect", file)[1].splitlines()[-1].partition(": ")[2])
+    assert run(*words)[1].startswith("Accepted as 7")
+
+
+def test_the_list_of_models_starts_with_the_users_own(run, models_folder):
+    save(gaussviz.load("mnist-gauss"), models_folder / "zulu.safetensors")
+    printed = run("models")[1]
+    assert (
+        printed.index("zulu")
+        < printed.index("Start here")
+        < printed.index("mnist-certified")
+        < printed.index("cifar10-at")
+    )

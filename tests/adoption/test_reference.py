@@ -1,0 +1,99 @@
+"""A user's network gives the class, and a frozen backbone says how strange the image is."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import gaussviz
+from gaussviz.adoption import reference_network
+from gaussviz.attacks.outcomes import Outcome, outcomes
+from gaussviz.export.to_onnx import export_onnx
+from gaussviz.listener import SILENT
+from tests.helpers.standins import Heard
+from tests.helpers.toy_backbone import use_toy
+from tests.helpers.trees import COLOURS, colour_means, picture
+
+BUILDER = "tests.helpers.trees:colour_means"
+
+
+def coloured(count, seed):
+    labels = torch.arange(count) % 3
+    pictures = [picture(COLOURS[("blue", "green", "red")[k]], (64, 64), seed + n) for n, k in enumerate(labels)]
+    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255, labels
+
+
+def adopted(**options):
+    plain = {"mean": [0], "std": [1], "builder": BUILDER, "listener": SILENT}
+    return gaussviz.adopt(colour_means(), coloured(120, 0), **plain | options)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _toy():
+    with pytest.MonkeyPatch.context() as patch:
+        use_toy(patch)
+        yield
+
+
+@pytest.fixture(scope="module")
+def model(_toy):
+    return adopted()
+
+
+def striped(images):
+    """With the same mean colour in each quarter, which is all that the network reads."""
+    return (images + 0.19 * (torch.arange(64) // 4 % 2 * 2 - 1)).clamp(0, 1)
+
+
+def test_it_rejects_what_the_network_cannot_see_and_keeps_every_answer(model):
+    images, _ = coloured(60, 1000)
+    every = torch.cat([images, striped(images), torch.rand(30, 3, 64, 64, generator=torch.Generator().manual_seed(0))])
+    assert torch.equal(gaussviz.predict(model, every).label, colour_means()(every).argmax(dim=1))
+    assert gaussviz.predict(model, images).outlier.sum() <= 9
+    assert gaussviz.predict(model, striped(images)).outlier.all()
+    assert adopted(reference=False).card.architecture.reference is None
+
+
+def test_it_says_what_it_costs_and_opens_again(models_folder):
+    saved = adopted(name="paired", listener=(heard := Heard()))
+    assert any("MB to the export; --no-reference" in note for note in heard.notes)
+    images = coloured(3, 2000)[0]
+    assert torch.equal(gaussviz.load("paired", module=colour_means())(images), saved(images))
+
+
+def test_a_failed_download_names_the_way_round_it(monkeypatch):
+    def offline(_):
+        raise gaussviz.InputError("It could not be downloaded.")
+
+    monkeypatch.setattr(reference_network, "download_backbone", offline)
+    with pytest.raises(gaussviz.InputError, match="downloaded; --no-reference adopts without"):
+        adopted()
+
+
+def test_the_proof_is_the_networks_own_and_an_attack_goes_through_both(model):
+    images, labels = coloured(3, 3000)
+    own = gaussviz.certify(colour_means(), images).radius
+    assert gaussviz.certify(model, images).radius.tolist() == pytest.approx(own.tolist(), rel=1e-3)
+    worst = gaussviz.worst_case(model, images, labels, eps=0.7)
+    assert (outcomes(model, model(worst), labels) == Outcome.FOOLED).all()
+
+
+def test_the_report_counts_the_networks_own_changed_answers(model):
+    """Red is 150 levels above the other colours, so 60 each way cannot turn it and 100 can."""
+    images, labels = coloured(6, 4000)
+    red = images[labels == 2], labels[labels == 2]
+    found = gaussviz.evaluate(model, red, "worst-case", eps=[60 / 255, 100 / 255], listener=SILENT).worst_case
+    assert [each.answer_changed.count for each in found.values()] == [0, 2]
+
+
+@pytest.mark.slow
+def test_it_gains_a_class_is_hardened_and_is_exported(model, tmp_path):
+    images = coloured(90, 5000)[0][::3]
+    grown = gaussviz.add_class(model, striped(images[:24]), "stripes", listener=SILENT)
+    assert gaussviz.predict(grown, torch.cat([striped(images[24:]), images[24:]])).label.tolist() == [3] * 6 + [0] * 6
+    hardened = gaussviz.harden(model, coloured(120, 0), radius=0.1, listener=SILENT)
+    assert gaussviz.predict(hardened, images[:2]).label.tolist() == [0, 0]
+    export_onnx(model, tmp_path / "paired.onnx")
+    both = torch.cat([images[:1], striped(images[:1])]).numpy()
+    (outlier,) = onnxruntime.InferenceSession(tmp_path / "paired.onnx").run(["outlier"], {"images": both})
+    assert outlier.tolist() == [0, 1]
