@@ -93,7 +93,7 @@ def _usable(model: Classifier, given: ImageSet, listener: Listener) -> ImageSet:
     if known.any() and (test := images_of(model, model.card.data)):
         tested[known] |= Traces.of(test.images).are_like(images.images.part(known))
     if tested.any():
-        listener.note(f"{were(int(tested.sum()))} left out, as they are copies of the model's test images.")
+        listener.note(f"{were(int(tested.sum()))} left out, as each is a copy of one of the model's test images.")
     images = images.part(~tested & first_of_each(hashes))
     return images.part(rank_in_class(images.images.labels) < _MOST)
 

@@ -100,10 +100,11 @@ def _kind(model: Classifier, image: Tensor, scored: ScoredFeatures, distances: T
     outlier = bool(scored.outlier)
     if scored.undecided:
         return "undecided"
-    if outlier and _is_featureless(image):
+    by_islands = _by_islands(model, scored) if outlier and model.islands is not None else None
+    if outlier and by_islands != "patch" and _is_featureless(image):  # a good part may well be plain
         return "noise"
-    if outlier and model.islands is not None:
-        return _by_islands(model, scored)
+    if by_islands:
+        return by_islands
     if len(top) == 1:
         return "typical"
     if model.reference and distances is not None and (model.reference.labels == top[0]).sum() >= _FEWEST:

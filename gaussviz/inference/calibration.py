@@ -147,12 +147,12 @@ def shore_images(model: Classifier, moved: Classifier, images: ImageSet, listene
     """
     given = unseen(model, images, for_shore=True)
     for sentence in left_out_sentences(model, given):
-        listener.note(sentence.replace(" or they set its threshold", ""))
+        listener.note(sentence.replace(" or to set its threshold", ""))
     given = replace(given, images=grouped(given.images))
     groups = given.images.groups
     tested = torch.isin(groups, groups[torch.isin(image_hashes(given.images), own_test_hashes(model))])
     if tested.any() and not tested.all():
-        listener.note(f"{were(int(tested.sum()))} left out, as they are the model's test images.")
+        listener.note(f"{were(int(tested.sum()))} left out, as each is one of the model's test images.")
         given = given.part(~tested)
     moved.seen, given = seen_by(model).with_shore(given.images), independent(given)
     for sentence in group_sentences(given):

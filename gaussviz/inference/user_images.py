@@ -235,16 +235,16 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
     """What every output says beside a figure."""
     left_out, sentences = found.left_out, []
     if left_out.seen:
-        sentences.append(f"{were(left_out.seen)} left out, as the model was fitted to them or they set its threshold.")
+        sentences.append(f"{were(left_out.seen)} left out, as each was used to fit the model or to set its threshold.")
     if left_out.like_seen:
         sentences.append(
-            f"{were(left_out.like_seen)} left out, as they are near copies of images that the model has seen, "
-            "or have the id of one."
+            f"{were(left_out.like_seen)} left out, as each is a near copy of an image that the model has seen, "
+            "or has the id of one."
         )
     sentences += group_sentences(found)
     if left_out.unsure:
         sentences.append(
-            f"{were(left_out.unsure)} left out, as they lie among those that the model was made from, and its "
+            f"{were(left_out.unsure)} left out, as each lies among those that the model was made from, and its "
             "checkpoint is too old to tell which it has seen: give it images from another folder."
         )
     elif not len(seen_by(model).fitted.hashes) and not found.key.startswith(model.card.data):

@@ -203,6 +203,8 @@ class Classifier(nn.Module):
     def embed_all(self, images: Tensor | Split) -> Tensor:
         """`embed` for any number of images, a batch at a time and without gradients."""
         take = images.__getitem__ if isinstance(images, Tensor) else lambda rows: images.take(rows, self.device).images
+        if not len(images):  # some networks fail on an empty batch
+            return self.embed_all(self.normalise.mean.new_zeros(1, *self.card.shape))[:0]
         with evaluating(self):
             return torch.cat(self.in_batches(len(images), lambda rows: self.embed(take(rows))))
 

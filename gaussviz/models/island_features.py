@@ -132,7 +132,8 @@ class PairedIslands(IslandFeatures):
         return super().strangeness(signs) + F.softplus(disagreement - _RARE, beta=2)
 
     def gaps(self, logits: Tensor, signs: Tensor) -> Tensor:
-        return super().gaps(logits, signs) * (signs[:, FURTHER:] + _LEAST_AGREEMENT)
+        """An attack that followed the agreement here would chase disagreement, and never change the class."""
+        return super().gaps(logits, signs) * (signs[:, FURTHER:].detach() + _LEAST_AGREEMENT)
 
 
 def island_layer(architecture: Architecture, width: int, classes: int, sizes: IslandSizes) -> IslandFeatures:

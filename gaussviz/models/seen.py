@@ -51,7 +51,8 @@ class Seen(NamedTuple):
         if training.pixels is data.test.pixels:
             rows = torch.arange(len(training.pixels))
             whole = replace(training, labels=torch.zeros_like(rows), rows=rows)
-            training = whole.part(~torch.isin(whole.groups, torch.cat([validation.groups, data.test.groups])))
+            if not data.faults:  # which share these pixels
+                training = whole.part(~torch.isin(whole.groups, torch.cat([validation.groups, data.test.groups])))
             validation = whole.part(torch.isin(whole.groups, validation.groups))
         return cls(Traces.of(training), Traces.of(validation))
 

@@ -7,7 +7,6 @@ import torch
 
 import gaussviz
 from gaussviz.adoption import reference_network
-from gaussviz.attacks.outcomes import Outcome, outcomes
 from gaussviz.export.to_onnx import export_onnx
 from gaussviz.listener import SILENT
 from tests.helpers.standins import Heard
@@ -74,8 +73,10 @@ def test_the_proof_is_the_networks_own_and_an_attack_goes_through_both(model):
     images, labels = coloured(3, 3000)
     own = gaussviz.certify(colour_means(), images).radius
     assert gaussviz.certify(model, images).radius.tolist() == pytest.approx(own.tolist(), rel=1e-3)
-    worst = gaussviz.worst_case(model, images, labels, eps=0.7)
-    assert (outcomes(model, model(worst), labels) == Outcome.FOOLED).all()
+    steps = gaussviz.attack(model, images, labels, eps=0.7, steps=20, target=(targets := (labels + 1) % 3))
+    assert torch.stack([colour_means()(step.images).argmax(dim=1) == targets for step in steps]).any(dim=0).all()
+    *_, last = gaussviz.attack(model, striped(images), -torch.ones(3).long(), eps=0.2, steps=100, target=labels)
+    assert (gaussviz.outlier_score(model, last.images) < gaussviz.outlier_score(model, striped(images))).all()
 
 
 def test_the_report_counts_the_networks_own_changed_answers(model):
@@ -89,8 +90,8 @@ def test_the_report_counts_the_networks_own_changed_answers(model):
 @pytest.mark.slow
 def test_it_gains_a_class_is_hardened_and_is_exported(model, tmp_path):
     images = coloured(90, 5000)[0][::3]
-    grown = gaussviz.add_class(model, striped(images[:24]), "stripes", listener=SILENT)
-    assert gaussviz.predict(grown, torch.cat([striped(images[24:]), images[24:]])).label.tolist() == [3] * 6 + [0] * 6
+    grown = gaussviz.add_class(model, 0.6 * images[:24], "dark", listener=SILENT)
+    assert gaussviz.predict(grown, torch.cat([0.6 * images[24:], images[24:]])).label.tolist() == [3] * 6 + [0] * 6
     hardened = gaussviz.harden(model, coloured(120, 0), radius=0.1, listener=SILENT)
     assert gaussviz.predict(hardened, images[:2]).label.tolist() == [0, 0]
     export_onnx(model, tmp_path / "paired.onnx")

@@ -226,7 +226,7 @@ def test_a_large_network_is_attacked_on_fifty_images_of_every_class_and_the_figu
     assert labels[spread_over_classes(labels)[:50]].bincount().tolist() == [37, 12, 1]
     noise = torch.rand(200, 3, 1, 1, generator=torch.Generator().manual_seed(0))
     images = (0.2 * noise + 0.7 * nn.functional.one_hot(2 - labels)[..., None, None]).expand(-1, -1, 96, 96)
-    model, heard = gaussviz.adopt("colour_net:Net", (0.99 * images, labels)), Heard()
+    model, heard = gaussviz.adopt("colour_net:Net", (0.99 * images, labels), reference=False), Heard()
     found = gaussviz.evaluate(model, (images, labels), "worst-case", eps=1 / 255, listener=heard)
     assert found.worst_case["linf.1/255"].held.total == 50
     assert any("of 28 held so far" in title for title in heard.stages)

@@ -27,7 +27,7 @@ def use_toy(patch):
 def part(seed, spot=None, size=(SIDE, SIDE)):
     """A fine grey texture, with a red square whose top left corner is at `spot` (row, column)."""
     grain = gaussian_filter(np.random.default_rng(seed).normal(size=size), 0.8)
-    pixels = np.repeat((128 + 40 * grain)[..., None], 3, axis=2)
+    pixels = np.repeat((128 + 10 * grain)[..., None], 3, axis=2)
     if spot:
         pixels[spot[0] : spot[0] + 12, spot[1] : spot[1] + 12] = (250, 10, 10)
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))

@@ -41,7 +41,7 @@ def test_a_second_command_embeds_nothing_until_a_file_changes(model, run, monkey
     def embedded():
         counts.clear()
         listed = run("mistakes", "hues", "--data", folder, "--json")[1]
-        return sum(counts), [each["file"] for each in listed]
+        return sum(count for count in counts if count > 1), [each["file"] for each in listed]
 
     assert [embedded(), embedded()] == [(72, []), (0, [])]
     (folder / "blue" / "0.png").write_bytes((folder / "red" / "1.png").read_bytes())
