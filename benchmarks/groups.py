@@ -85,7 +85,7 @@ def _splits(title: str, photos: list[Photo], rounds: int) -> None:
                     linked_tree([photos[row] for row in each], Path(folder, str(k))) for k, each in enumerate(rows)
                 ]
                 for groups, found in trials.items():
-                    found.append(_trial(*trees, groups))
+                    found.append(_trial(trees[0], trees[1], groups))
                     print(title, groups, np.round(found[-1], 3), flush=True)
     for groups, found in trials.items():
         tested, printed, accuracy, held, rejected = np.transpose(found)
@@ -110,7 +110,10 @@ def _finding(photos: list[Photo]) -> None:
     began = time.perf_counter()
     grouped(Split.of(crops, torch.zeros(_MANY, dtype=torch.long)))
     seconds, grown = time.perf_counter() - began, (psutil.Process().memory_info().rss - memory) / 2**20
-    print(f"Groups among {_MANY:,} images: {seconds:.0f} s and {grown:.0f} MB more. Decoding them: {decoding:.0f} s.")
+    record(
+        "speed", f"Finding groups among {_MANY:,} images", {"ours": seconds, "peer": decoding, "name": "Decoding them"}
+    )
+    print(f"That took {grown:.0f} MB more.")
 
 
 def main(runs: int) -> None:

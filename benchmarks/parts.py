@@ -4,11 +4,11 @@ It needs `tiles` and `tiles-parts.csv` in GAUSSVIZ_TEST_SETS, and `pip install e
 one with anomalib's defaults: WideResNet-50 at side 256, layers 2 and 3, and a random tenth of the patches.
 """
 
-import copy
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 from unittest.mock import patch
 
 import numpy as np
@@ -26,16 +26,16 @@ from benchmarks.figures import record
 from benchmarks.groups import Photo, cell_photos, linked_tree, tile_photos
 from benchmarks.networks import MEAN, STD
 from benchmarks.timing import timed
-from gaussviz.detectors.shore import set_shore
 from gaussviz.device import choose_device, has_bfloat16
 from gaussviz.inference.features import score_features, score_images
 from gaussviz.inference.file_verdicts import prepare_for
+from gaussviz.inference.promises import for_mistakes, scores_as
 from gaussviz.listener import SILENT
 from gaussviz.models.classifier import Classifier
 from gaussviz.training.folder_recipe import TrainOptions
 from gaussviz.training.pipeline import TrainingRequest, train_and_save
 
-_STRICTER = 0.15
+ALARMS = 0.15
 _SIDE, _CELLS = 256, 20  # a peak counts as near a defect within one of so many cells a side
 
 
@@ -44,7 +44,7 @@ class PatchCore:
         """`rough` runs it in bfloat16, and keeps each photo's patches for the next fold. It is not timed so."""
         self.dtype, self.kept = torch.bfloat16 if rough else torch.float32, dict[Path, Tensor]()
         network = timm.create_model("wide_resnet50_2.racm_in1k", True, features_only=True, out_indices=(2, 3))
-        self.network, self.rough = network.eval().to(self.dtype, memory_format=torch.channels_last), rough
+        self.network, self.rough = network.eval().to(self.dtype).to(memory_format=torch.channels_last), rough
 
     def patches(self, path: Path) -> Tensor:
         if path in self.kept:
@@ -100,7 +100,9 @@ def _peak(values: Tensor, photo: Photo) -> list[bool]:
     """Whether a map's peak lies on the defect's mask, and whether within a cell of it. Nothing for an empty mask."""
     mask = (
         np.array(
-            Image.open(photo.path.with_suffix(".png")).convert("L").resize(values.shape[::-1], Image.Resampling.BOX)
+            Image.open(photo.path.with_suffix(".png"))
+            .convert("L")
+            .resize((values.shape[1], values.shape[0]), Image.Resampling.BOX)
         )
         > 64
     )
@@ -115,7 +117,7 @@ def _row(title: str, aurocs: list[float], peaks: list[list[bool]], images: int) 
 
 
 def one_class(title: str, folds: list[list[list[Photo]]], good: str, *, peer: bool) -> None:
-    aurocs, peaks, core = [], [], PatchCore(has_bfloat16(torch.device("cpu"))) if peer else None
+    aurocs, peaks, core = [], list[list[bool]](), PatchCore(has_bfloat16(torch.device("cpu"))) if peer else None
     for given, others in folds:
         given, faulty = [photo for photo in given if photo.label == good], [photo.label != good for photo in others]
         masked = [photo.label != good and photo.path.suffix != ".png" for photo in others]
@@ -131,29 +133,27 @@ def one_class(title: str, folds: list[list[list[Photo]]], good: str, *, peer: bo
         else:
             images = _inputs(model := _trained(given), others)
             scores = score_images(model, images).score.tolist()
-            maps = (model.strangeness_maps(image[None])[0] for image in images[torch.tensor(masked)])
+            maps = (cast(Tensor, model.strangeness_maps(image[None]))[0] for image in images[torch.tensor(masked)])
         aurocs.append(roc_auc_score(faulty, scores))
         peaks += map(_peak, maps, (photo for photo, wanted in zip(others, masked, strict=True) if wanted))
     _row(title + ", by PatchCore" * peer, aurocs, peaks, sum(len(others) for _, others in folds))
 
 
 def every_class(title: str, folds: list[list[list[Photo]]], good: str) -> None:
-    """As trained, and after `calibrate --reject 15%`."""
-    passed, right, faulty = [], [], []
+    """As trained; and at one point of the curve along which `calibrate --miss` moves the threshold."""
+    passed, right, faulty, scores = [], [], [], []
     for given, others in folds:
         scored = score_images(model := _trained(given), _inputs(model, others))
-        stricter = copy.deepcopy(model)
-        assert stricter.islands
-        set_shore(stricter.head, -stricter.islands.held_out[:, None], _STRICTER)
-        outliers = torch.stack([scored.outlier, score_features(stricter, scored.penultimate).outlier], dim=1)
+        scores.append(scores_as(score_features(for_mistakes(model), scored.penultimate), model.classes.index(good)))
         answers = [model.classes[label] for label in scored.predicted]
-        passed += [(~outlier & (answer == good)).tolist() for answer, outlier in zip(answers, outliers, strict=True)]
+        passed += [answer == good and not outlier for answer, outlier in zip(answers, scored.outlier, strict=True)]
         right += [answer == photo.label for answer, photo in zip(answers, others, strict=True)]
         faulty += [photo.label != good for photo in others]
-    accepted, bad = np.array(passed), np.array(faulty)
-    for name, kept in zip((title, f"{title}, after `calibrate --reject {_STRICTER:.0%}`"), accepted.T, strict=True):
-        found = {"accuracy": np.mean(right), "missed": kept[bad].mean(), "false_alarms": 1 - kept[~bad].mean()}
-        record("faults", name, {"images": len(bad)} | found)
+    accepted, bad, score = np.array(passed), np.array(faulty), torch.cat(scores).numpy()
+    found = {"accuracy": np.mean(right), "missed": accepted[bad].mean(), "false_alarms": 1 - accepted[~bad].mean()}
+    limit = np.sort(score[~bad])[int((1 - ALARMS) * (~bad).sum())]
+    found["missed_on_curve"] = (score[bad] <= limit).mean() if np.isfinite(limit) else None
+    record("faults", title, {"images": len(bad)} | found)
 
 
 def speed(photos: list[Photo]) -> None:

@@ -5,7 +5,7 @@ images, and is adopted with the others.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -128,8 +128,14 @@ def main(_runs: int) -> None:
         for title, name in NETWORKS.items():
             network = network_for(name, sets.lessons)
             for reference in (True, False):
-                options = {"mean": MEAN, "std": STD, "size": SIDE, "reference": reference, "listener": SILENT}
-                model = gaussviz.adopt(network, tuple(sets.fitting), **options)
+                options: dict[str, Any] = {
+                    "mean": MEAN,
+                    "std": STD,
+                    "size": SIDE,
+                    "reference": reference,
+                    "listener": SILENT,
+                }
+                model = gaussviz.adopt(network, sets.fitting, **options)
                 record(
                     "reference", f"{title}, {data}" + ", `--no-reference`" * (not reference), figures_of(model, sets)
                 )

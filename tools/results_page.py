@@ -32,12 +32,6 @@ _OWN = (
 )
 _CERTIFIED = ("mnist-gauss", "mnist-certified", "fashion-certified", "cifar10-certified")
 _DIGITS = ("paper-mnist-softmax", "paper-mnist-gauss", "mnist-certified", "mnist-certified-linf")
-_HEADLINES = (
-    "`train --data`, 4 flowers",
-    "`train --data`, 7 of Imagenette",
-    "Fine-tuned ResNet-18, 4 flowers",
-    "`imagenet-gauss`",
-)
 
 
 def _share(share: Share, *, proven: bool = False) -> str:
@@ -161,14 +155,41 @@ def _adoption(_: Runs) -> Rows:
         }
 
 
-def _photos(runs: Runs) -> Rows:
-    cifar, rows = runs["cifar10-gauss"][0], {row["Network"]: row for row in _adoption(runs)}
-    own = {"Test images": f"{cifar.accuracy.correct.total:,}", **_rejections(cifar)}
-    near = cifar.detectors[DATA_SETS[cifar.data].outliers["near"]].scores
-    own["AUROC: unseen classes"] = _beside_the_best({name: each.auroc for name, each in near.items()}) or ""
-    for name in _HEADLINES:
-        yield {"On photos": name} | {heading: rows[name][heading] for heading in own}
-    yield {"On photos": "`cifar10-gauss`"} | own
+def _headlines(runs: Runs) -> Rows:
+    """Each beside its plainest alternative."""
+    adoption, reference, parts, groups = map(figures.read, ("adoption", "reference", "parts", "groups"))
+    flowers, (hardened, *_) = adoption["`train --data`, 4 flowers"], figures.read("hardening").values()
+    tuned, tiles, unseen = "ResNet-18, flowers but tulips", "Magnetic tiles", flowers["auroc"]["unseen"]
+    fooled = [_range(run.worst_case["linf.0.1"].fooled for run in runs[name]) for name in _DIGITS]
+    rows = {
+        "Unrelated photos that a fine-tuned ResNet-18 rejects, of 300, at 5% of its own": (
+            f"{reference[tuned]['far']:.1%}",
+            f"{reference[tuned + ', `--no-reference`']['far']:.1%} by its own features",
+        ),
+        "Telling a new kind of flower from four known ones, by AUROC on 300 photos": (
+            f"{unseen['own']:.3f}",
+            f"{unseen['knn']:.3f} by kNN",
+        ),
+        "Telling faulty tiles from good ones after seeing only good ones, by AUROC on 123 tiles": (
+            f"{parts[tiles]['auroc']:.3f}",
+            f"{parts[tiles + ', by PatchCore']['auroc']:.3f} by PatchCore",
+        ),
+        "The accuracy that is printed, and the true one, where each tile is photographed six times": (
+            "{printed:.1%} and {accuracy:.1%}".format(**groups[tiles]),
+            "{printed:.1%} and {accuracy:.1%} by a random split".format(**groups[tiles + ", `--group none`"]),
+        ),
+        "Flower photos that are right, and proven to stay so within an L2 change of 0.5": (
+            "{} of {}".format(*hardened["certified"]),
+            "{} of {} by plain smoothing".format(*hardened["plain_smoothing"]),
+        ),
+        "Digits that an attack of L∞ 0.1 fools, of 1,000: the paper's network, and ours with a proof": (
+            f"{fooled[1]}, and {fooled[3]}",
+            f"{fooled[0]} for softmax",
+        ),
+    }
+    return (
+        {"What is measured": name, "gaussviz": ours, "The plain way": other} for name, (ours, other) in rows.items()
+    )
 
 
 def _groups(_: Runs) -> Rows:
@@ -226,15 +247,69 @@ def _digits(runs: Runs) -> Rows:
         }
 
 
+def _shares(found: Mapping[str, float | None], **headings: str) -> dict[str, str | None]:
+    return {heading: None if found.get(key) is None else f"{found[key]:.1%}" for key, heading in headings.items()}
+
+
+def _parts(_: Runs) -> Rows:
+    for name, found in figures.read("parts").items():
+        peaks = _shares(found, on="The map's peak is on the fault", near="It is within a patch of it")
+        yield {"Good parts alone": name, "Images": f"{found['images']:,}", "AUROC": f"{found['auroc']:.3f}"} | peaks
+
+
+def _faults(_: Runs) -> Rows:
+    headings = {"accuracy": "Accuracy", "missed": "Faults missed", "false_alarms": "False alarms"}
+    for name, found in figures.read("faults").items():
+        shares = _shares(found, **headings, missed_on_curve="Missed at 15% false alarms")
+        yield {"Every class": name, "Images": f"{found['images']:,}"} | shares
+
+
+def _reference(_: Runs) -> Rows:
+    for name, found in figures.read("reference").items():
+        unseen = f"{found['auroc']:.3f} ({found['knn']:.3f})" if "auroc" in found else None
+        yield (
+            {"Network": name}
+            | _shares(found, accuracy="Accuracy", rejected="Familiar rejected", far="Far rejected")
+            | {"AUROC: the unseen flower (kNN)": unseen}
+            | _shares(found, grouped="It is one group", damaged_wrong="Damaged and wrongly accepted")
+            | {"Alarms, of 40": str(found["alarms"]) if "alarms" in found else None}
+            | {"AUROC: mistakes (softmax)": f"{found['mistakes_promise']:.2f} ({found['mistakes_softmax']:.2f})"}
+        )
+
+
+def _seconds(value: float | None) -> str | None:
+    return None if value is None else f"{value:.0f} s" if value >= 20 else f"{value:.2g} s"
+
+
+def _speed(_: Runs) -> Rows:
+    for name, found in figures.read("speed").items():
+        peer = f"{_seconds(found['peer'])} ({found['name']})" if "peer" in found else None
+        yield {"Work": name, "gaussviz": _seconds(found["ours"]), "Beside it": peer}
+
+
+def _growth(_: Runs) -> Rows:
+    headings = {"usual": "A tenth of them", "tenfold": "All", "again": "All, a second time"}
+    for name, found in figures.read("growth").items():
+        yield {"Command": name, "Images": f"{found['images']:,}"} | {v: _seconds(found[k]) for k, v in headings.items()}
+
+
 def _as_recorded(table: str, heading: str) -> Callable[[Runs], Rows]:
     return lambda _: ({heading: name} | cells for name, cells in figures.read(table).items())
 
 
 _TABLES: dict[str, Callable[[Runs], Rows]] = {
-    "photos": _photos,
+    "headlines": _headlines,
     "adoption": _adoption,
     "groups": _groups,
     "hardening": _hardening,
+    "parts": _parts,
+    "faults": _faults,
+    "reference": _reference,
+    "speed": _speed,
+    "growth": _growth,
+    "new_groups": _as_recorded("new_groups", "Model"),
+    "alarms": _as_recorded("alarms", "Model"),
+    "evidence": _as_recorded("evidence", "Model"),
     "promises": _as_recorded("promises", "Model"),
     "wrong_labels": _as_recorded("wrong_labels", "Photos"),
     "false_changes": _as_recorded("false_changes", "Photos"),

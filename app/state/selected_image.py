@@ -88,7 +88,11 @@ def _parse(model: Model, text: str) -> str:
 
 
 def sample(found: ImageSet, index: int) -> SelectedImage:
-    name = f"{found.title} test image {index}" if found.classes else f"{found.title}, image {index}"
+    name = (
+        f"{found.title} test image {index}"
+        if found.classes and "test" not in found.title
+        else f"{found.title}, image {index}"
+    )
     return SelectedImage(
         name, found.images.take(slice(index, index + 1)).images[0], found.truth(index), source=found.key
     )

@@ -124,7 +124,7 @@ def adopt(
         own = _own_parts(bare, split, listener) if epochs and referenced else parts
         if epochs and (tuned := _tuned(last.linear, own, epochs, outputs is None, listener)):
             fitted.card = fitted.card.model_copy(update={"recipe": recipe | {"epochs": epochs}})
-            (fitted.backbone.network if referenced else fitted.head).linear = tuned
+            (fitted.backbone[0] if referenced else fitted.head).linear = tuned
             for role in Role if referenced else ():
                 parts[role].penultimate[:, -tuned.out_features :] = tuned(own[role].penultimate)
             adopted = _with_islands(fitted, split, parts, unseen, listener)

@@ -19,7 +19,7 @@ from gaussviz.listener import Listener
 from gaussviz.models.card import IslandSizes
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import GaussHead
-from gaussviz.models.island_features import IslandFeatures, PairedIslands, PatchIslands, island_layer
+from gaussviz.models.island_features import IslandFeatures, PairedIslands, island_layer
 from gaussviz.models.reference import Reference
 
 ENOUGH = 200  # validation images to set the shore; fewer are joined by cross-fitted training images
@@ -83,8 +83,6 @@ def _layer(model: Classifier, linear: nn.Linear, training: Features, rows: Tenso
     layer.linear, layer.unit = linear, features.norm(dim=1).mean().clamp(min=1e-12)
     layer.bank = _stored(features, layer.unit)
     layer.coverage.fill_(min(1, math.sqrt(len(groups.unique()) / len(labels.unique()) / _COVERING)))
-    if isinstance(layer, PatchIslands) and linear.out_features == 1:
-        layer.coverage.zero_()  # a small defect hardly moves the embedding, whose distances would only add noise
     return layer.eval().requires_grad_(False)
 
 

@@ -139,7 +139,7 @@ class _Inspector:
 
     def verdicts(self, paths: list[Path], listener: Listener) -> list[dict[str, Any]]:
         """Files are decoded while the network runs."""
-        records, waiting = [], defaultdict[str, list[_Read]](list)
+        records, waiting = list[dict[str, Any]](), defaultdict[str, list[_Read]](list)
         with ThreadPoolExecutor(1) as reader:
             for found in _ahead(reader, self._read, paths, _READ_AHEAD):
                 listener.stage("Classifying the images", len(records) / len(paths))

@@ -36,6 +36,11 @@ class Neighbour(NamedTuple):
     distance: float  # in the network's features
     image: Tensor  # (C, h, w), a thumbnail
 
+    def shows(self, image: Tensor) -> bool:
+        """Whether this is that very image (C, H, W)."""
+        _, height, width = self.image.shape
+        return bool((F.adaptive_avg_pool2d(image, (height, width)) - self.image).abs().max() <= 1 / 255)
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -139,25 +144,17 @@ def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | 
     return f"Accepted as {label}, because it {because}."
 
 
-def _is_thumbnail_of(image: Tensor, thumbnail: Tensor) -> bool:
-    return bool((F.adaptive_avg_pool2d(image, thumbnail.shape[1:]) - thumbnail).abs().max() <= 1 / 255)
-
-
-def _neighbours(
-    model: Classifier, image: Tensor, distances: Tensor | None, top: list[int]
-) -> tuple[list[Neighbour], str | None]:
-    """Those that can be shown, and why any cannot. A training image is not its own neighbour."""
+def _neighbours(model: Classifier, distances: Tensor | None, top: list[int]) -> tuple[list[Neighbour], str | None]:
+    """Those that can be shown, and why any cannot."""
     card, found = model.card, []
     if model.reference and distances is not None and (thumbnails := training_thumbnails(card.data)):
         pictured = thumbnail_rows(model.reference.labels, thumbnails.images)
         for label in top:
             rows = ((model.reference.labels == label) & (pictured >= 0)).nonzero()[:, 0]
-            own = []
-            for row in rows[distances[rows].argsort()[: _SHOWN + 1]].tolist():
+            for row in rows[distances[rows].argsort()[:_SHOWN]].tolist():
                 index = int(pictured[row])
                 small = thumbnails.images.take(slice(index, index + 1)).images[0]
-                own.append(Neighbour(thumbnails.file(index), card.classes[label], float(distances[row]), small))
-            found += [each for each in own if not _is_thumbnail_of(image, each.image)][:_SHOWN]
+                found.append(Neighbour(thumbnails.file(index), card.classes[label], float(distances[row]), small))
     if len({each.label for each in found}) == len(top):
         return found, None
     if found:
@@ -209,6 +206,6 @@ def explain(model: Classifier, image: Tensor | str | Path, truth: str | None = N
     image = _one_image(model, image)
     scored, top, distances, kind, reason = _findings(model, image, truth)
     label, runner_up = model.classes[top[0]], model.classes[top[1]] if top[1:] else None
-    (neighbours, note), maps = _neighbours(model, image, distances, top), evidence_maps(model, image, top[0])
+    (neighbours, note), maps = _neighbours(model, distances, top), evidence_maps(model, image, top[0])
     confidence, outlier = float(scored.confidence), bool(scored.outlier)
     return Explanation(image, label, runner_up, confidence, outlier, kind, reason, neighbours, *maps, note)

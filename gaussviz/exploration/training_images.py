@@ -39,7 +39,8 @@ def training_images(model: Classifier) -> PicturedFeatures | None:
 
 def beside(test: ImageSet, thumbnails: Split) -> ImageSet:
     """The test images at the thumbnails' size, and then those."""
-    small = [F.adaptive_avg_pool2d(images, thumbnails.pixels.shape[2:]) for images, _ in test.images.batches(64)]
+    height, width = thumbnails.pixels.shape[2:]
+    small = [F.adaptive_avg_pool2d(images, (height, width)) for images, _ in test.images.batches(64)]
     pixels = (255 * torch.cat([*small, thumbnails.take().images])).round().byte()
     return ImageSet(
         test.key, test.title, test.classes, Split.of(pixels, torch.cat([test.images.labels, thumbnails.labels]))

@@ -97,7 +97,7 @@ def _without_islands(
     sigma, (channels, height, width) = sigma_for(parent.card, radius), card.shape
     sides, network_sides = working_sides((height, width), sigma), (height, width)
     if patches := architecture.patches:
-        voter.network, network_sides = voter.network.network, patches.sides
+        voter.network, network_sides = voter.get_submodule("network.network"), patches.sides
         architecture = architecture.model_copy(update={"patches": None})
         if patches.normal is not None:
             listener.note(

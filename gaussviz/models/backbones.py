@@ -139,5 +139,5 @@ def build_backbone(shape: Shape, architecture: Architecture, network: nn.Module 
     if architecture.backbone in BACKBONES:
         return BACKBONES[architecture.backbone].build(shape, architecture)
     network = library_of(architecture).build(architecture) if network is None else network
-    reference = architecture.reference and build_backbone(shape, architecture.reference, None)[0]
+    reference = build_backbone(shape, architecture.reference, None)[0] if architecture.reference else None
     return foreign_backbone(architecture, network, reference)

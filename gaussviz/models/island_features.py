@@ -11,6 +11,7 @@ LOGIT, NEAR, SYNTHETIC, FURTHER = range(4)  # the columns of the signs of strang
 _RISE = 0.17  # makes h² a half at an excess of 1, where neighbouring islands would just touch
 _LEAST_AGREEMENT = 0.01  # so that the order of the classes always shows
 _RARE = 2.5  # standard deviations
+_BLANK, _STEEP = 1.5, 10  # times nearer to a synthetic outlier than to any training image; and how fast that tells
 _TINY = 1e-12  # keeps the gradient of a distance finite at 0
 
 
@@ -106,7 +107,11 @@ class PatchIslands(IslandFeatures):
         return torch.cat([super().signs(features, logits), patches[:, None]], dim=1)
 
     def strangeness(self, signs: Tensor) -> Tensor:
-        return super().strangeness(signs) + F.softplus(((signs - self.centre) / self.spread)[:, FURTHER])
+        """A small fault hardly moves the embedding. With one class, that counts only where it is nearly a blank's."""
+        patches = F.softplus(((signs - self.centre) / self.spread)[:, FURTHER])
+        if self.linear.out_features == 1:
+            return patches + F.softplus(_STEEP * (signs[:, SYNTHETIC] - _BLANK))
+        return patches + super().strangeness(signs)
 
 
 class PairedIslands(IslandFeatures):

@@ -43,7 +43,7 @@ def test_inspect_takes_a_folder_and_prints_names_as_they_are(run, seven):
     seven.with_name("._seven.png").write_bytes(b"a companion file")
     seven.with_name("notes.txt").write_text("stray")
     code, printed = run("inspect", seven.parent)
-    assert (code, len(printed.splitlines())) == (0, 2)
+    assert (code, len(printed.partition("Next,")[0].splitlines())) == (0, 2)
     assert str(seven) in printed
 
 

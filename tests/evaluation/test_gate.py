@@ -124,7 +124,7 @@ def test_test_images_that_were_too_many_to_keep_are_read_again_or_said_to_be_gon
     plant(tmp_path / "d" / "train", each(30)), plant(tmp_path / "d" / "test", each(15), seed=500)
     gaussviz.adopt("colour_net:Net", tmp_path / "d", name="big")
     assert gaussviz.evaluate("big", only="accuracy").accuracy.correct.count == 45
-    assert "of 45 images" in run("mistakes", "big")[1]
+    assert "Of 45 images" in run("mistakes", "big")[1]
     shutil.rmtree(tmp_path / "d")
     found = gaussviz.evaluate("big", only="accuracy", recompute=True)
     assert (found.accuracy.correct.total, found.images.gone) == (10, 35)

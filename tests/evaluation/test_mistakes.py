@@ -56,7 +56,10 @@ def test_images_without_true_labels_are_refused(run, tmp_path, models_folder):
     colour_model(tmp_path / "colours", recipe={"model_labelled": True})
     assert "its own answers as labels" in run("mistakes", "mine")[1]
     assert "no labels to check" in run("mistakes", "mine", "--data", tmp_path / "colours" / "red")[1]
-    assert "0 of 72 images" in run("mistakes", "mine", "--data", tmp_path / "colours")[1]
+    assert (
+        "Of 72 images, the model or the nearest neighbours contradict the label of 0."
+        in run("mistakes", "mine", "--data", tmp_path / "colours")[1]
+    )
 
 
 @pytest.mark.parametrize(

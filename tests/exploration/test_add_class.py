@@ -54,7 +54,7 @@ def test_a_checkpoint_alone_is_enough_and_a_moved_shore_keeps_its_share(adopted,
     grown = gaussviz.add_class(moved, by_digit[7][:50], "seven", name="five", listener=SILENT)
     assert "is not known" in addition_summary(grown)[1]
     assert 0.15 < gaussviz.predict(grown, torch.cat([each[60:] for each in by_digit[:4]])).outlier.float().mean() < 0.5
-    assert gaussviz.explain(moved, by_digit[0][0]).note.endswith("train or adopt it again to keep thumbnails of them.")
+    assert gaussviz.explain(moved, by_digit[0][0]).note.endswith("as they are not on this computer.")
 
 
 def test_what_cannot_be_added_gets_one_sentence(adopted, gauss, by_digit):

@@ -38,7 +38,7 @@ def test_a_shipped_models_neighbours_are_the_images_behind_its_features(name, by
 
 def test_the_map_beats_a_random_and_a_central_one_and_depends_on_the_weights(gauss, digits):
     images = digits.take(slice(12)).images
-    left = deletion(gauss, images, 0)
+    left = deletion(gauss, images)
     assert left["evidence"] < min(left["centre"], left["random"])
     scrambled, rng = copy.deepcopy(gauss), torch.Generator().manual_seed(0)
     for weight in scrambled.backbone.parameters():

@@ -70,7 +70,8 @@ import json, sys, onnxruntime
 from gaussviz_input import read_photo
 session = onnxruntime.InferenceSession("model.onnx")
 recipe = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
-answers = [[part.item() for part in session.run(None, {"images": read_photo(f, recipe)[None]})] for f in sys.argv[1:]]
+outputs = [session.run(None, {"images": read_photo(file, recipe)[None]}) for file in sys.argv[1:]]
+answers = [[part.item() for part in each[:3]] for each in outputs]
 print(json.dumps([onnxruntime.__version__, answers]))
 """
 

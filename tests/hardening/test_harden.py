@@ -164,7 +164,10 @@ def test_the_command_finds_a_trained_models_folder_and_says_what_was_gained(run,
     )
     status, printed = run("harden", "mine", "--radius", 0.25)
     assert status == 0
-    assert all(words in printed for words in (str(folder), "Gained:", "Cost:", "99.9%", "mine-hardened"))
+    assert all(
+        words in printed
+        for words in (str(folder), "It proves that radius for", "That has a cost:", "99.9%", "mine-hardened")
+    )
     image = familiar_images(gaussviz.load("mine-hardened")).images.take(slice(1)).images[0]
     (tmp_path / "one.png").write_bytes(to_png(image))
     _, (verdict,) = run("inspect", tmp_path / "one.png", "--model", "mine-hardened", "--json")

@@ -122,7 +122,7 @@ def test_wording_by_hand():
     assert [ratio_text(value) for value in (1.144, 231.2, 6.84e6)] == ["1.14", "231", "6.8e6"]
     assert picture_radius(0.003, 784).startswith("one pixel changed by 0.76 of its 255 grey levels")
     assert picture_radius(2.0, 784) == "4 pixels turned from black to white, or every pixel changed by 18 grey levels"
-    assert [confidence_text(value) for value in (-0.1, -1000 * math.log(10))] == ["0.905", "1.0e-1000"]
+    assert [confidence_text(value) for value in (0.9048, 0.09996, 1e-37)] == ["0.904", "0.099", "under 0.001"]
     assert interval(20, 100) == pytest.approx((0.1334, 0.2888), abs=1e-4)
 
 

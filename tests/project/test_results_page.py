@@ -38,13 +38,14 @@ def test_every_stage_and_json_field_is_documented(run):
             {name for key, item in value.items() for name in (key, *names(item))} if isinstance(value, dict) else set()
         )
 
-    page = (ROOT / "docs" / "evaluation.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "fields.md").read_text(encoding="utf-8")
     printed = run("evaluate", "mnist-gauss", "--require", "accuracy>0.9", "--json")[1]["mnist-gauss"]
     keys = {
         "fashion",
         "blur",
         "jpeg",
         "contrast",
+        "exposure",
         "rotation",
         "noise",
         "max-softmax",

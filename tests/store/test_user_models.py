@@ -43,7 +43,7 @@ def test_a_shipped_model_is_copied_with_its_shore_moved(run, models_folder, data
     assert gaussviz.outlier_score(moved, digits.images[:2], "knn").isfinite().all()
     for model, share, cause in (
         ("mnist-gauss", "2%", "exists already"),
-        ("mnist-softmax", "2%", "no shore"),
+        ("mnist-softmax", "2%", "no threshold"),
         ("mnist-duq", "2", "2% or 0.02"),
     ):
         code, printed = run("calibrate", model, "--reject", share)
@@ -55,7 +55,7 @@ def test_ones_own_model_is_calibrated_in_place_and_never_on_what_it_was_fitted_t
     gaussviz.adopt(Net(), fitted, name="mine")
     assert run("calibrate", "mine", "--reject", "30%")[0] == 0
     gamma = gaussviz.load("mine").head.gamma
-    assert "was fitted to them" in run("calibrate", "mine", "--reject", "0.3", "--data", fitted)[1]
+    assert "was used to fit the model." in run("calibrate", "mine", "--reject", "0.3", "--data", fitted)[1]
     assert gaussviz.load("mine").card.provenance.calibrated["shore_images"] == 38  # its validation images
     found = run("calibrate", "mine", "--reject", "30%", "--data", fresh, "--json")[1]
     assert (found["images"], found["rejected"]) == (180, (180 - math.ceil(181 * 0.7)) / 180)
@@ -70,7 +70,11 @@ def test_without_validation_images_the_test_images_set_the_shore_and_say_so(run,
     assert run("train", "--data", folder, "--backbone", "LeNet", "--epochs", "1", "--name", "old")[0] == 0
     next(models_folder.glob("samples/*-validation.safetensors")).unlink()
     code, printed = run("calibrate", "old", "--reject", "25%")
-    assert (code, "test images set the shore" in printed, "2 of 12 calibration images" in printed) == (0, True, True)
+    assert (code, "test images set the threshold" in printed, "2 of 12 calibration images" in printed) == (
+        0,
+        True,
+        True,
+    )
 
 
 def test_running_out_of_memory_gets_one_sentence(run, monkeypatch):

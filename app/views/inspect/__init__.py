@@ -156,7 +156,11 @@ def _next_steps(page: _Page) -> None:
     with st.container(horizontal=True, gap="small"):
         label = "Attack it to get it accepted" if page.judged.outlier else "Attack this image"
         st.button(label, icon=":material/swords:", type="primary", on_click=_attack, args=(model,))
-        if is_private() and can_harden(model.network.card):
+        if (
+            is_private()
+            and can_harden(model.network.card)
+            and not (model.is_certified or model_picker.listed()[model.name].is_shipped)
+        ):
             explanation = "Train lists your models, each with Harden, which makes a copy whose answers can be proven."
             st.button("Harden it for a proof", help=explanation, on_click=pages.go, args=("train",))
     if model.promise:

@@ -47,7 +47,7 @@ def _radius(verdict: Verdicts, norm: str, proof: Proof | None, *, by_what: bool)
     if proof is None:
         return figure(field, title, "…", "being proven")
     if (radius := proof.headline(bool(verdict.outlier))) is None:
-        return figure(field, title, "no proof")
+        return figure(field, f"Certified radius ({NORMS[norm]})", "no proof")
     remark = f"by {CERTIFIERS[proof.method].title}" * by_what
     if proof.sigma is not None:
         remark = f"with probability {proof.probability:.1%}, from {proof.draws} noisy copies"

@@ -40,7 +40,10 @@ def show(model: Model, chosen: SelectedImage) -> None:
     if not is_private():
         return
     with nearest:
-        for label, own in groupby(found.neighbours, lambda near: near.label):
+        others = [near for near in found.neighbours if not near.shows(chosen.image)]
+        if len(others) < len(found.neighbours):
+            html.note("This is one of the training images, so its answer flatters the model.")
+        for label, own in groupby(others, lambda near: near.label):
             chip = html.chip(model.classes.index(label), label)
             html.gallery(html.figure(html.pixels_url(near.image), chip, 66) for near in own)
         html.note(

@@ -15,7 +15,7 @@ from app.views.islands import confusion_matrix, image_list, label_errors, relabe
 from app.widgets import map_data, map_panel, model_picker
 from app.widgets.map_data import Map
 from gaussviz import InputError
-from gaussviz.formats import counted
+from gaussviz.formats import counted, percent
 from gaussviz.inference.prediction import Verdicts
 from gaussviz.maps import filters
 
@@ -224,7 +224,11 @@ def _figures(model: Model) -> None:
     if not familiar:
         return
     other = model.title(model.outlier_sets["other"])
-    accuracy = "Unknown" if model.network.card.model_labelled else f"{1 - filters.share(familiar, wrong=True):.2%}"
+    accuracy = (
+        "Unknown"
+        if model.network.card.model_labelled
+        else percent(int((familiar.predicted == familiar.labels).sum()), len(familiar))
+    )
     html.stats(
         ({"Test accuracy": accuracy} if len(model.classes) > 1 else {})
         | {

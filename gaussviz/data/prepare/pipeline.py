@@ -97,10 +97,11 @@ def _figure(
 
 
 def _is_ink_on_paper(picture: Image.Image) -> bool:
-    """Two tones, with the light one round the edge: a scribble, which is too dense to be traced."""
+    """Many strokes in one tone, on a light ground: a scribble, which is too dense to be traced."""
     grey = levels(picture.convert("L"))
     shades = (grey - grey.min()) / max(float(np.ptp(grey)), 1e-6)
-    return bool(np.median(rim(shades)) > 0.5 and (np.abs(shades - 0.5) > 0.25).mean() > 0.85)
+    edges = max(np.diff(shades > 0.5, axis=axis).sum(axis=axis).mean() for axis in (0, 1))  # that a line crosses
+    return bool(np.median(rim(shades)) > 0.5 and (np.abs(shades - 0.5) > 0.25).mean() > 0.85 and edges > 3)
 
 
 def _is_on_dark(picture: Image.Image) -> bool:

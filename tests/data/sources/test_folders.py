@@ -104,7 +104,7 @@ def test_an_upload_is_prepared_as_the_training_images_were(crop, tmp_path):
 
 @pytest.mark.parametrize(
     ("counts", "cause"),
-    [({"red": 9}, "two classes or more"), ({"red": 2, "blue": 2}, "too few"), ({"red": 0}, "no image")],
+    [({"red": 2, "blue": 2}, "too few"), ({"red": 0}, "no image")],
 )
 def test_an_unusable_folder_gets_its_sentence(counts, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
