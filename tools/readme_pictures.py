@@ -57,7 +57,7 @@ def _pages(browser: Browser, address: str) -> None:
 
 
 def _parts(folder: Path) -> None:
-    """Pieces of scikit-image's brick wall (CC0) are the good parts. The crack is drawn on a piece that none overlaps."""
+    """Pieces of scikit-image's brick wall (CC0) are the good parts. The crack is drawn on another piece."""
     wall, side = Image.fromarray(brick()), 160
     (folder / "wall").mkdir()
     for number, (x, y) in enumerate(np.random.default_rng(0).integers(0, (512 - side, 512 - 2 * side), (80, 2))):

@@ -53,9 +53,8 @@ def explore(
         for line in lines:
             out.print(printable(line), soft_wrap=True)
         if new := next((number for number, group in enumerate(found.groups, 1) if group.is_new), None):
-            table = csv or "FOLDER"
-            purpose = f"make a class of group {new}, once {table} holds only its files"
-            suggest("add-class", model, "--data", table, "--label", "NAME", to=purpose)
+            purpose = f"make a class of group {new}, once you have copied its files into a folder"
+            suggest("add-class", model, "--data", "FOLDER", "--label", "NAME", to=purpose)
         elif found.groups and not report:
             suggest("explore", model, "--data", data, "--report", "new.html", to="see the groups' pictures")
     if fail_on_drift and found.drifted:

@@ -232,7 +232,7 @@ def _say_how_long(context: Context, stages: Iterable[str]) -> None:
     )
     if not passes:
         return
-    images = context.test_set.images.part(slice(2 if context.model.traits.smoothed else context.model.batch))
+    images = context.test_set.images.part(slice(2 if context.model.traits.smoothed else max(8, context.model.batch)))
     seconds = passes * min(repeat(partial(score_images, context.model, images), number=1, repeat=2)) / len(images)
     if seconds > _WORTH_SAYING:
         context.listener.note(
