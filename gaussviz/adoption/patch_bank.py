@@ -68,7 +68,7 @@ class Bank:
         reader.gain = (
             _WEIGHT * tokens[0].whole.norm(dim=1).mean() / spread.clamp(min=0.02 * float(reader.usual) + _TINY)
         )
-        reader.alarm = distances.amax(dim=1).quantile(0.95).clamp(min=_TINY)
+        reader.alarm = reader.smoothed(distances).amax(dim=(1, 2, 3)).quantile(0.95).clamp(min=_TINY)
         return bank
 
     def _distances(self, middle: Tensor, group: Tensor) -> Tensor:

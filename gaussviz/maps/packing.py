@@ -3,11 +3,9 @@
 import math
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 CHANNEL = 0.8  # the least width of water between two shores, where a typical island's radius is 1
@@ -68,7 +66,7 @@ def _first_guess(affinity: np.ndarray, sites: np.ndarray) -> np.ndarray:
         embedding = embedding + walk @ embedding
         embedding = np.linalg.qr(embedding - embedding.mean(axis=0))[0]
     ranks = [places.argsort(axis=0).argsort(axis=0) for places in (embedding, sites)]
-    return linear_sum_assignment(cdist(*ranks, "sqeuclidean"))[1]
+    return scipy.optimize.linear_sum_assignment(scipy.spatial.distance.cdist(*ranks, "sqeuclidean"))[1]
 
 
 def _swapped(affinity: np.ndarray, apart: np.ndarray, order: np.ndarray) -> tuple[float, np.ndarray]:
@@ -97,13 +95,13 @@ def _parted(centres: np.ndarray, radii: np.ndarray) -> np.ndarray:
     for number in range(100):
         if number < 50:
             centres += 0.3 * (centres.clip(-box, box) - centres)
-        first, second = KDTree(centres).query_pairs(2 * radii.max() + CHANNEL, output_type="ndarray").T
+        first, second = scipy.spatial.KDTree(centres).query_pairs(2 * radii.max() + CHANNEL, output_type="ndarray").T
         line = centres[second] - centres[first]
         length = np.linalg.norm(line, axis=1, keepdims=True)
         push = np.maximum((radii[first] + radii[second])[:, None] + CHANNEL - length, 0) * line / length / 2
         np.add.at(centres, second, push)
         np.subtract.at(centres, first, push)
-    apart = cdist(centres, centres) + np.diag(np.full(len(radii), np.inf))
+    apart = scipy.spatial.distance.cdist(centres, centres) + np.diag(np.full(len(radii), np.inf))
     return centres * ((radii + radii[:, None] + CHANNEL) / apart).max()
 
 
@@ -112,7 +110,8 @@ def pack(affinity: np.ndarray, radii: np.ndarray) -> np.ndarray:
     if len(radii) == 1:
         return np.zeros((1, 2))
     sites, rng = _sites(len(radii)), np.random.default_rng(0)
-    apart = np.sqrt(cdist(sites, sites)).astype(np.float32)  # concave, so that a neighbour is worth most
+    # The root is concave, so that a neighbour is worth most.
+    apart = np.sqrt(scipy.spatial.distance.cdist(sites, sites)).astype(np.float32)
     starts = [_first_guess(affinity, sites), *(rng.permutation(len(radii)) for _ in range(12 * (len(radii) < 30)))]
     _, order = min((_swapped(affinity, apart, start) for start in starts), key=lambda found: found[0])
     centres = _parted(sites[order], radii)

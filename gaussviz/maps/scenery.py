@@ -1,8 +1,8 @@
 """What a chart shows besides its images: the shallows round islands, the borders of territories, and the colours."""
 
 import numpy as np
-from scipy.spatial import Voronoi
-from skimage.measure import approximate_polygon, find_contours
+import scipy  # this and scikit-image load each part when it is first used, which keeps the app quick to start
+from skimage import measure
 
 from gaussviz.maps.packing import swell
 from gaussviz.models.card import Record
@@ -68,7 +68,11 @@ def _shallows(centres: np.ndarray, radii: np.ndarray) -> list[list[np.ndarray]]:
         np.clip(0.2 * swell(grid, 4.6) + 0.07 * swell(grid, 1.5) / (1 + distance.clip(0) / 2), -0.5, 0.5)
     )
     return [
-        [corner + cell * approximate_polygon(line, 0.12) for line in find_contours(distance, depth) if len(line) > 12]
+        [
+            corner + cell * measure.approximate_polygon(line, 0.12)
+            for line in measure.find_contours(distance, depth)
+            if len(line) > 12
+        ]
         for depth in DEPTHS
     ]
 
@@ -76,6 +80,6 @@ def _shallows(centres: np.ndarray, radii: np.ndarray) -> list[list[np.ndarray]]:
 def territories(centres: np.ndarray, corner: np.ndarray) -> list[np.ndarray]:
     """Each centre's Voronoi cell (corners, 2), anticlockwise, within the box from −`corner` to `corner`."""
     mirrored = [centres + 2 * axis * (side * corner - centres) for axis in np.eye(2) for side in (-1, 1)]
-    diagram = Voronoi(np.concatenate([centres, *mirrored]))
+    diagram = scipy.spatial.Voronoi(np.concatenate([centres, *mirrored]))
     cells = [diagram.vertices[diagram.regions[region]] for region in diagram.point_region[: len(centres)]]
     return [cell[np.arctan2(*(cell - centre).T[::-1]).argsort()] for cell, centre in zip(cells, centres, strict=True)]

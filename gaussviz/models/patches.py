@@ -16,6 +16,7 @@ from gaussviz.models.card import Patches
 from gaussviz.models.noise import resized
 
 _STRANGEST = 0.01  # of an image's patches
+_BLUR = 0.75  # patches: the standard deviation of a map's smoothing
 _FOCUS = 0.02  # a patch that is so much less strange has e times less say in what the strangest ones show
 
 
@@ -75,10 +76,17 @@ class PatchReader(nn.Module):
         excess = self.gain * (strangest(distances) - self.usual)
         return torch.cat([tokens.whole.to(distances), shown, excess[:, None]], dim=1)
 
+    def smoothed(self, distances: Tensor) -> Tensor:
+        """(N, P) → (N, 1, rows, columns). A fault lies between the patches that notice it, so the peak should too."""
+        bell = (-0.5 * (torch.arange(-2, 3).to(distances) / _BLUR).square()).softmax(dim=0)
+        grid = F.pad(distances.unflatten(1, self.network.patch_embed.grid_size)[:, None], (2,) * 4, mode="replicate")
+        return F.conv2d(grid, (bell[:, None] * bell)[None, None])
+
     def strangeness_map(self, images: Tensor) -> Tensor:
-        """(N, H, W): each patch's distance, in units of the `alarm`."""
-        grid = self.distances(self.tokens(images).middle).unflatten(1, self.network.patch_embed.grid_size)
-        return F.interpolate(grid[:, None] / self.alarm, images.shape[2:], mode="bilinear")[:, 0]
+        """(N, H, W): the patches' distances, in units of the `alarm`."""
+        return F.interpolate(
+            self.smoothed(self.distances(self.tokens(images).middle)) / self.alarm, images.shape[2:], mode="bicubic"
+        )[:, 0]
 
     def forward(self, images: Tensor) -> Tensor:
         if self.patches.normal is None:

@@ -62,7 +62,8 @@ def test_a_group_of_uploads_becomes_a_class(own_server, visit, odd_name):
     expect(page.get_by_text("Saved as four")).to_be_visible()
     card = read_card(folder / "four.safetensors")[0]
     assert card.classes == ("0", "1", "2", odd_name)
-    assert card.results["added_images"] + card.results["test_images"] - card.results["old_images"] == len(rows) - 1
+    tested = card.results["test_images"] - card.results["old_images"]  # and as many join the validation images
+    assert card.results["added_images"] + 2 * tested == len(rows) - 1
 
     settled(page)
     page.get_by_role("button", name="Select points").first.click()
