@@ -23,6 +23,7 @@ out, err = (Console(stderr=stderr, markup=False, emoji=False, highlight=False) f
 
 _NEXT = {
     "evaluate": ((), "see how it copes with outliers, damage and attacks"),
+    "calibrate": ((), "promise how few faults it misses"),
     "export": ((), "use it in your own program"),
     "inspect": (("PHOTO", "--model"), "get a photo's verdict and radius"),
 }
@@ -150,12 +151,14 @@ def name_of(path: Path) -> str:
     return name_or_path(path)
 
 
-def print_result(sentences: list[str], results: dict[str, float], path: Path, as_json: bool, then: str) -> None:
-    """`then` is one of the `_NEXT` commands."""
+def print_result(
+    sentences: list[str], results: dict[str, float], path: Path, as_json: bool, then: str, *options: str
+) -> None:
+    """`then` is one of the `_NEXT` commands, and the `options` follow the model's name in it."""
     if as_json:
         print_json({"path": str(path)} | results)
         return
     for sentence in (*sentences, f"Saved as {path}"):
         out.print(printable(sentence), soft_wrap=True)
     words, purpose = _NEXT[then]
-    suggest(then, *words, name_of(path), to=purpose)
+    suggest(then, *words, name_of(path), *options, to=purpose)

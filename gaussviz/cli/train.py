@@ -20,6 +20,8 @@ from gaussviz.cli.console import (
 from gaussviz.errors import InputError
 from gaussviz.listener import SILENT
 
+_FAULTS_FOR_A_PROMISE = 14  # of 20%, with 95% confidence
+
 
 def train(
     recipe_name: Annotated[
@@ -88,4 +90,7 @@ def train(
         model = train_and_save(request, path, chosen, tracker, force=force, restart=restart)
         assert model is not None
         tracker.update(message="\n".join(summary(model.card)))
-    print_result(summary(model.card), model.card.results, path, as_json, "evaluate")
+    then = ["evaluate"]
+    if model.card.results.get("faults_images", 0) >= _FAULTS_FOR_A_PROMISE:
+        then = ["calibrate", "--normal", model.classes[0], "--miss", "20%"]
+    print_result(summary(model.card), model.card.results, path, as_json, *then)

@@ -66,6 +66,7 @@ def test_a_scribble_by_touch_on_a_dark_phone_is_read_and_opens_on_inspect(chromi
         zigzag = [{"x": box["x"] + 20 + 120 * (n % 2), "y": box["y"] + 20 + 120 * (n * 7 % 16) / 16} for n in range(16)]
         before = page.locator(".gv-tour-answer img").get_attribute("src")
         for kind, points in (("Start", zigzag[:1]), *(("Move", [at]) for at in zigzag), ("End", [])):
+            page.wait_for_timeout(300 * (kind == "End"))  # the first tap after a fling only stops it
             touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
         expect(page.locator(".gv-tour-answer img")).not_to_have_attribute("src", before)
         expect(answer(page)).to_be_in_viewport()

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from scipy.interpolate import splev, splprep
 from skimage import data
 
@@ -102,6 +102,16 @@ def test_a_recommended_model_rejects_scribbles(name):
     contents = (scenes.drawn([np.transpose(curve)], seed) for seed, curve in enumerate(curves))
     images = torch.stack([prepare_for(model.card, content).image for content in contents])
     assert gaussviz.predict(model, images).outlier.sum() >= 19
+
+
+@pytest.mark.parametrize("stride", [3, 5, 7, 9])
+@pytest.mark.parametrize("strokes", [12, 16, 24])
+def test_a_dense_scribble_is_made_white_on_black(strokes, stride):
+    pad, file = Image.new("RGB", (280, 280), "white"), io.BytesIO()
+    turns = [(33 + 198 * (n % 2), 33 + 198 * (n * stride % 16) / 16) for n in range(strokes)]
+    ImageDraw.Draw(pad).line(turns, "#111", 16, joint="curve")
+    pad.save(file, "png")
+    assert any("white on black" in step for step in cleaned(file.getvalue()).steps)
 
 
 @pytest.mark.parametrize("name", ["camera", "chelsea", "coins"])

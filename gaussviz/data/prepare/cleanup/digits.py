@@ -10,11 +10,12 @@ from skimage.morphology import skeletonize
 from gaussviz.data.prepare.cleanup.background import refuse_blank
 from gaussviz.data.prepare.cleanup.ink import TOUCHING
 from gaussviz.data.prepare.cleanup.locate import Sheet, find_sheets, plotted_values, writing_anywhere, writing_on
-from gaussviz.data.prepare.pixels import Mask, levels, resized, stretched
+from gaussviz.data.prepare.pixels import Mask, levels, resized, rim, stretched
 
 BOX = 20 / 28  # the digit's share of the frame
 PEN = 2.6 / 20  # the stroke's width as a share of the box
 _CANVAS = 120  # pixels across the box while the strokes are redrawn
+_RAGGED = 16  # changes of tone round a panel's rim; a block of dense scribble has more
 _CUT_OUT = "cut out the sheet or panel that holds the figure"
 
 
@@ -45,7 +46,9 @@ def clean_strokes(picture: Image.Image, size: tuple[int, int]) -> tuple[Image.Im
 def _lone_panel(sheets: list[Sheet]) -> Image.Image | None:
     """A plot's one panel is its subject, whatever that shows. Its title or colour bar could pass for a figure."""
     panels = [sheet for sheet in sheets if sheet.stands_alone and sheet.share > 0.1]
-    return plotted_values(panels[0]) if len(panels) == 1 else None
+    if len(panels) != 1 or (values := plotted_values(panels[0])) is None:
+        return None
+    return values if np.diff(rim(levels(values)) == 1).sum() <= _RAGGED else None
 
 
 def _redrawn(mask: Mask) -> tuple[Image.Image, list[str]]:
