@@ -90,8 +90,8 @@ def percent(count: int, total: int, *, proven: bool = False) -> str:
     return f"{count * scale // total / scale if proven else count / total:.{decimals}%}"
 
 
-def were(count: int) -> str:
-    return f"{counted(count)} {'was' if count == 1 else 'were'}"
+def left_out_as(count: int, reason: str) -> str:
+    return f"{counted(count)} {'was left out, as it' if count == 1 else 'were left out, as each'} {reason}."
 
 
 def duration_text(seconds: float) -> str:

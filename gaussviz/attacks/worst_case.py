@@ -1,5 +1,6 @@
 """The worst case: for each image, the most harmful result of several searches."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -20,6 +21,7 @@ from gaussviz.models.module_wrapper import as_classifier
 
 _QUERIED = 16  # images at a time
 _BOLDER_STEPS = 30
+_GENTLE = 4 / 255  # in each pixel
 _FEW_MISSES, _MISSED_SHARE = 2, 0.1  # the gradients may miss so many images, or this share, that the checks then fool
 
 
@@ -87,6 +89,13 @@ class _Searches:
             )
 
 
+def _gentler(model: Classifier, ball: Ball, eps: float) -> list[float]:
+    """Smaller budgets to try first on a model that judges patches, to which a large step's own grain is a fault."""
+    size = math.prod(model.card.shape)
+    fine = model.card.architecture.normal_class is None or ball.l2_reach(eps, size) <= _GENTLE * math.sqrt(size)
+    return [] if fine else [*_gentler(model, ball, eps / 4), eps / 4]
+
+
 @torch.no_grad()
 def worst_cases(
     model: Classifier,
@@ -107,6 +116,8 @@ def worst_cases(
     labels = check_classes(model, labels, len(images), "labels")
     budgets = sorted(check_eps(eps, ball, model.card.shape) for eps in budgets)
     searches = _Searches(model, images.detach().to(model.normalise.mean), labels, ball, thorough)
+    for eps in _gentler(model, ball, budgets[0]) if budgets else ():
+        searches.widen_to(eps, ())
     for eps in budgets:
         searches.widen_to(eps, known)
         yield searches.images.to(images.device)

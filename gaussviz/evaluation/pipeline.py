@@ -25,7 +25,7 @@ from gaussviz.evaluation.context import Context
 from gaussviz.evaluation.gate import Requirement
 from gaussviz.evaluation.stages import STAGES, default_stages
 from gaussviz.evaluation.stages.base import Task
-from gaussviz.formats import duration_text
+from gaussviz.formats import duration_text, left_out_as
 from gaussviz.inference.features import STAND_IN, familiar_images, images_of, score_images, usual_outlier_sets
 from gaussviz.inference.user_images import (
     apart_from_faults,
@@ -114,6 +114,8 @@ def _unpromised(
                 f"{found and found.title} set the threshold, so they cannot test it: give other faulty images."
             )
         else:
+            if found and fresh and (used := len(found.images) - len(fresh.images)):
+                listener.note(f"{found.title}: {left_out_as(used, 'set the threshold')}")
             yield fresh.key if fresh else key, fresh
 
 

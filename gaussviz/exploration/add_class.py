@@ -18,7 +18,7 @@ from gaussviz.data.sources.files import existing_source
 from gaussviz.device import full_precision
 from gaussviz.errors import InputError
 from gaussviz.exploration.added_labels import labelled_for
-from gaussviz.formats import counted, listed, percent, were
+from gaussviz.formats import counted, left_out_as, listed, percent
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import ScoredFeatures, images_of, keep_test_features, score_features, score_set
 from gaussviz.inference.promises import inherited_settings, promise
@@ -93,7 +93,7 @@ def _usable(model: Classifier, given: ImageSet, listener: Listener) -> ImageSet:
     if known.any() and (test := images_of(model, model.card.data)):
         tested[known] |= Traces.of(test.images).are_like(images.images.part(known))
     if tested.any():
-        listener.note(f"{were(int(tested.sum()))} left out, as each is a copy of one of the model's test images.")
+        listener.note(left_out_as(int(tested.sum()), "is a copy of one of the model's test images"))
     images = images.part(~tested & first_of_each(hashes))
     return images.part(rank_in_class(images.images.labels) < _MOST)
 

@@ -18,7 +18,7 @@ from gaussviz.data.sources import DataSource
 from gaussviz.detectors.shore import set_shore
 from gaussviz.errors import DATA, InputError, Message
 from gaussviz.filesystem import changing, check_free
-from gaussviz.formats import interval, were
+from gaussviz.formats import interval, left_out_as
 from gaussviz.inference.card_results import held_out_results, outlier_results
 from gaussviz.inference.features import (
     ScoredFeatures,
@@ -152,7 +152,7 @@ def shore_images(model: Classifier, moved: Classifier, images: ImageSet, listene
     groups = given.images.groups
     tested = torch.isin(groups, groups[torch.isin(image_hashes(given.images), own_test_hashes(model))])
     if tested.any() and not tested.all():
-        listener.note(f"{were(int(tested.sum()))} left out, as each is one of the model's test images.")
+        listener.note(left_out_as(int(tested.sum()), "is one of the model's test images"))
         given = given.part(~tested)
     moved.seen, given = seen_by(model).with_shore(given.images), independent(given)
     for sentence in group_sentences(given):

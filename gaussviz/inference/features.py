@@ -165,7 +165,7 @@ def score_image_set(
             return score_features(model, settled(model, stored[0], images.images) if images else stored[0], stored[1])
     if images is None:
         return score_features(model, torch.zeros(0, model.penultimate_dim))
-    features = extract_features(model, images.images, f"Embedding the images of {images.title}", listener)
+    features = extract_features(model, images.images, f"Embedding: {images.title}", listener)
     if store and model.card.preparation == "photo":
         derived.write_features(weights_hash, images, features, code)
     return score_features(model, settled(model, features, images.images), images.images.labels)

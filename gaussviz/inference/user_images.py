@@ -18,7 +18,7 @@ from gaussviz.data.sources.folders import FolderScan
 from gaussviz.data.sources.layout import Role
 from gaussviz.data.sources.pixel_cache import build_pixel_cache
 from gaussviz.errors import DATA, InputError, Message
-from gaussviz.formats import counted, listed, were
+from gaussviz.formats import counted, left_out_as, listed
 from gaussviz.inference.features import images_of
 from gaussviz.listener import QUIET, SILENT, Listener
 from gaussviz.models.card import Card
@@ -235,17 +235,19 @@ def left_out_sentences(model: Classifier, found: ImageSet) -> list[str]:
     """What every output says beside a figure."""
     left_out, sentences = found.left_out, []
     if left_out.seen:
-        sentences.append(f"{were(left_out.seen)} left out, as each was used to fit the model or to set its threshold.")
+        sentences.append(left_out_as(left_out.seen, "was used to fit the model or to set its threshold"))
     if left_out.like_seen:
         sentences.append(
-            f"{were(left_out.like_seen)} left out, as each is a near copy of an image that the model has seen, "
-            "or has the id of one."
+            left_out_as(left_out.like_seen, "is a near copy of an image that the model has seen, or has the id of one")
         )
     sentences += group_sentences(found)
     if left_out.unsure:
         sentences.append(
-            f"{were(left_out.unsure)} left out, as each lies among those that the model was made from, and its "
-            "checkpoint is too old to tell which it has seen: give it images from another folder."
+            left_out_as(
+                left_out.unsure,
+                "lies among those that the model was made from, and its "
+                "checkpoint is too old to tell which it has seen: give it images from another folder",
+            )
         )
     elif not len(seen_by(model).fitted.hashes) and not found.key.startswith(model.card.data):
         sentences.append("This checkpoint does not say which images it was fitted to, so any of those here flatter it.")

@@ -83,10 +83,11 @@ def test_the_whole_frame_is_taken_where_a_crop_would_cut_the_fault_off(run, plac
     assert re.search(r"The images are squashed.*against \d+% when cropped", printed)
 
 
-def test_attacks_push_a_good_part_out_and_pull_a_fault_in(model):
-    images = pixels(part(500), part(501, (34, 34)))
+@pytest.mark.parametrize("eps", [0.02, 0.3])
+def test_attacks_push_a_good_part_out_and_pull_a_fault_in(model, eps):
+    images = pixels(part(500), part(501)).lerp(pixels(part(500), part(501, (34, 34))), 0.1)
     assert gaussviz.predict(model, images).outlier.tolist() == [False, True]
-    worst = gaussviz.worst_case(model, images, torch.tensor([0, -1]), eps=0.6)
+    worst = gaussviz.worst_case(model, images, torch.tensor([0, -1]), eps=eps)
     assert gaussviz.predict(model, worst).outlier.tolist() == [True, False]
 
 

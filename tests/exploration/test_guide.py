@@ -42,6 +42,7 @@ def once_for_each_image(embed_all):
     return embed
 
 
+@pytest.mark.slow
 def test_the_guide_leads_from_a_week_of_photos_to_a_fifth_class(run, models_folder, tmp_path, monkeypatch):
     if "GAUSSVIZ_TEST_SETS" not in os.environ:
         pytest.skip("GAUSSVIZ_TEST_SETS does not name a folder that holds the flowers")

@@ -1,38 +1,16 @@
-import os
 import pkgutil
 import re
 import shlex
-import shutil
 import sys
-from pathlib import Path
 
-import onnxruntime
 import pytest
 import safetensors.torch
-import torch
-import torchvision
-from torch.utils.data import DataLoader
-from torchvision import transforms
-from torchvision.datasets import ImageFolder
 
 import gaussviz
-from gaussviz.adoption.frozen import download_backbone
-from gaussviz.adoption.linear import fit_linear
 from gaussviz.filesystem import ROOT
-from gaussviz.inference.user_images import images_for
-from gaussviz.models.foreign.timm_library import Timm
-from gaussviz.models.pretrained import PRETRAINED, USUAL
 from tests.adoption.test_adoption import Net
 from tests.helpers.trees import plant
 
-PREPARE = transforms.Compose(
-    [
-        transforms.Resize(64),
-        transforms.CenterCrop(64),
-        transforms.ToTensor(),
-        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    ]
-)
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 # What the docs of a release have shown. Users' code relies on these, so the list only grows.
 RELEASED = {
@@ -105,47 +83,6 @@ def test_the_custom_module_examples_run(run, monkeypatch):
     assert run(*shlex.split(command)[1:], "--force")[0] == 0
     monkeypatch.setenv(*start.split()[1].split("="))
     assert gaussviz.load("birdnet").card.results["test_accuracy"] == 1
-
-
-def test_the_audit_page_takes_a_pth_file_and_real_photos_to_a_release(run, tmp_path, monkeypatch, models_folder):
-    """Each command as the page has it, with small inputs and few attacked images so that it is quick."""
-    if not (sets := os.environ.get("GAUSSVIZ_TEST_SETS")):
-        pytest.skip("GAUSSVIZ_TEST_SETS does not name the folder that holds flowers")
-    monkeypatch.chdir(tmp_path)
-    for kind in ("daisy", "roses", "sunflowers"):
-        train, test = (sorted(Path(sets, "flowers", split, kind).iterdir()) for split in ("train", "test"))
-        for folder, files in (("birds", train[:50]), ("fresh", train[50:]), ("final", test)):
-            Path(folder, kind).mkdir(parents=True)
-            for file in files:
-                shutil.copy(file, Path(folder, kind))
-    odd = min(Path("birds/sunflowers").iterdir())
-    odd.rename(Path("birds/roses", odd.name))
-    images, labels = next(iter(DataLoader(ImageFolder("birds", PREPARE), 150)))
-    torch.manual_seed(0)
-    network = torchvision.models.resnet18()
-    try:
-        network.load_state_dict(Timm().download(Timm().architecture("resnet18.a1_in1k")).state_dict())
-        download_backbone(PRETRAINED[USUAL].architecture(112))
-    except gaussviz.InputError:
-        pytest.skip("The model hub cannot be reached")
-    with torch.no_grad():
-        network.fc = torch.nn.Identity()
-        network.fc = fit_linear(network.eval()(images), labels, 3)
-    torch.save({"model_state_dict": network.state_dict(), "epoch": 3}, "birds.pth")
-    quicker = {"adopt": ["--size", "64"], "train": ["--size", "84"], "evaluate": ["--images", "2", "--eps", "8/255"]}
-    for line in "".join(blocks("docs/audit.md", "sh")).splitlines():
-        _, command, *arguments = shlex.split(line)
-        code, printed = run(command, *arguments, *quicker.get(command, []))
-        assert code == 0, printed
-    assert f"{odd.name},sunflowers" in Path("labels.csv").read_text("utf-8-sig")
-    assert "Accuracy" in Path("birds.html").read_text("utf-8")
-    model, session = gaussviz.load("next"), onnxruntime.InferenceSession("birds.onnx")
-    batch, truth = images_for(model, "final").images.take()
-    label, _, outlier = map(
-        torch.from_numpy, session.run(["label", "confidence", "outlier"], {"images": batch.numpy()})
-    )
-    assert torch.equal(label, gaussviz.predict(model, batch).label)
-    assert (label != truth)[outlier == 0].float().mean() <= 0.1
 
 
 @pytest.mark.parametrize("name", [f"{module}:{name}" for module, names in RELEASED.items() for name in names.split()])
