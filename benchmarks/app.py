@@ -21,6 +21,7 @@ from gaussviz.data.sets import evaluation_split
 from gaussviz.store.catalogue import locate
 from gaussviz.training.recipes import tables
 
+_READING = 4  # seconds that a visitor spends on a step of the tour
 _RANDOM_IMAGES = 60
 _PHOTO_MODEL = "imagenet-gauss"
 
@@ -60,6 +61,7 @@ def _attack(page: Page) -> float:
 
 
 def _next_step(page: Page) -> float:
+    time.sleep(_READING)
     began, title = time.perf_counter(), page.locator(".gv-heading h1").inner_text()
     page.get_by_role("button", name="Next").click()
     until(page, f"document.querySelector('.gv-heading h1').textContent !== {title!r}")

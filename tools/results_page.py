@@ -174,6 +174,10 @@ def _headlines(runs: Runs) -> Rows:
             f"{parts[tiles]['auroc']:.3f}",
             f"{parts[tiles + ', by PatchCore']['auroc']:.3f} by PatchCore",
         ),
+        "The same for 400 solar cells, to which nothing was tuned": (
+            f"{parts['Solar cells']['auroc']:.3f}",
+            f"{parts['Solar cells, by PatchCore']['auroc']:.3f} by PatchCore, which wins",
+        ),
         "The accuracy that is printed, and the true one, where each tile is photographed six times": (
             "{printed:.1%} and {accuracy:.1%}".format(**groups[tiles]),
             "{printed:.1%} and {accuracy:.1%} by a random split".format(**groups[tiles + ", `--group none`"]),

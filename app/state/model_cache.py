@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cached_property, lru_cache, wraps
+from threading import Thread
 from typing import Any, Literal
 
 import streamlit as st
@@ -159,6 +160,19 @@ def cached_for_images(entries: int, waiting: str | bool = False) -> Any:
 def open_model(entry: Entry) -> Model:
     network = gaussviz.load(entry.path, device_for_threads())
     return Model(entry.name, entry.weights_hash, network)
+
+
+@lru_cache(8)
+def read_ahead(model: Model) -> None:
+    """Get its map's images and its proof ready in the background, for a page that is likely to come next."""
+
+    def read() -> None:
+        for key in (model.data, model.outlier_sets["other"]):
+            model.scored_set(key)
+        if photos := model.images("photos"):
+            model.predictor(photos.images.take(slice(1)).images)
+
+    Thread(target=read, name="gaussviz-read-ahead").start()
 
 
 def is_private() -> bool:

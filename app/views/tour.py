@@ -12,7 +12,7 @@ from app.frontend import html
 from app.frontend.payloads import Picture
 from app.frontend.streamlit_internals import UploadedFile
 from app.state import proofs, selected_image, uploads, url_state
-from app.state.model_cache import Model, is_private
+from app.state.model_cache import Model, is_private, read_ahead
 from app.state.selected_image import SelectedImage
 from app.state.uploads import File
 from app.widgets import attack_player, image_sources, map_panel, model_picker
@@ -29,6 +29,7 @@ SEVEN, TARGET = ("mnist", 0), 3
 # These garments are among those of which softmax is surest.
 SMALL = [("fashion", 1107), ("fashion", 1417), ("fashion", 973), ("noise", 0), SEVEN]
 _LARGE = [("photos", index) for index in range(WHOLE_PHOTOS)]
+_AHEAD = {1: GAUSS, 2: CERTIFIED, 3: PHOTOS}  # the model that is made ready while each step is read
 _HEIGHT = "clamp(300px, 100vh - 225px, 700px)"
 
 
@@ -226,3 +227,5 @@ def show() -> None:
         st.button(f"Open on {step.page}", on_click=open_page)
         if number < len(STEPS):
             st.button("Next", type="primary", on_click=url_state.remember, args=("stop", number + 1))
+    if number in _AHEAD:
+        read_ahead(model_picker.named(_AHEAD[number]))

@@ -13,14 +13,17 @@ from gaussviz.attacks.geometry import BALLS, L2, Ball, per_image
 from gaussviz.attacks.masking import DRAWS, find_masking
 from gaussviz.attacks.outcomes import SPARE
 from gaussviz.attacks.pgd import ALL, gradient_at, step_within
+from gaussviz.attacks.steering import faster_copy
 from gaussviz.attacks.straight_through import past_the_clip
 from gaussviz.attacks.thresholds import Thresholds
 from gaussviz.data.images import NO_CLASS
 from gaussviz.inference.prediction import Predictor, Verdicts
+from gaussviz.inference.rough import is_frozen_photo_model
 from gaussviz.models.classifier import Classifier
 from gaussviz.models.heads import DuqHead
 
 _FIRST_CHANGE = 0.1 / 255  # of each pixel, where the gradient is hidden
+_ROUGH = 0.9  # of the steps on a frozen backbone follow a faster copy, whose successes do not count
 
 
 class Smallest(NamedTuple):
@@ -62,10 +65,12 @@ def _shrunk(model: Classifier, images: Tensor, labels: Tensor, targets: int, ste
         spare += 2 * torch.stack([lead(model.embed_all(originals), ALL) for _ in range(DRAWS)]).std(dim=0)
     guide, least = masking.guides[0] if masking else model, ball.size(torch.full_like(images[:1], _FIRST_CHANGE))
     points, best, sizes = originals, originals, originals.new_full((len(own),), math.inf)
+    rough = round(_ROUGH * steps) if is_frozen_photo_model(model) and not masking else 0
+    quick = faster_copy(model, originals, ball, 1, rough)
     for step in range(steps):
-        iterate, gradient = gradient_at(guide, points, lead)
+        iterate, gradient = gradient_at(quick if step < rough else guide, points, lead)
         size, broken = ball.size(points - originals), iterate.value > 0
-        better = broken & (size < sizes)
+        better = broken & (size < sizes) & (step >= rough)
         best, sizes = torch.where(per_image(better), points, best), torch.where(better, size, sizes)
         pace = 0.002 + (1 + math.cos(math.pi * step / steps)) / 2
         # Pixels that are already black or white cannot follow the gradient any further.

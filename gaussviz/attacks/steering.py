@@ -22,6 +22,7 @@ from gaussviz.attacks.int8 import has_int8, use_int8
 from gaussviz.attacks.masking import find_masking
 from gaussviz.attacks.straight_through import past_the_clip
 from gaussviz.device import has_bfloat16
+from gaussviz.inference.rough import is_frozen_photo_model
 from gaussviz.models import fused_lenet
 from gaussviz.models.classifier import Classifier, evaluating
 
@@ -38,6 +39,9 @@ class _Cast(nn.Module):
     def __init__(self, layers: nn.Module, dtype: torch.dtype, layout: torch.memory_format) -> None:
         super().__init__()
         self.layers, self.dtype, self.layout = layers.to(dtype).to(memory_format=layout), dtype, layout
+        for layer in layers.modules():
+            if dtype == torch.bfloat16 and hasattr(layer, "fused_attn"):  # timm's; its gradient is slow on a CPU
+                vars(layer)["fused_attn"] = False
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(inputs.to(self.dtype, memory_format=self.layout)).float()
@@ -155,6 +159,7 @@ def faster_copy(model: Classifier, images: Tensor, ball: Ball, eps: float, steps
         return model
     values = images[0].numel()
     coarse = ball.l2_reach(eps, values) >= _FINEST_CHANGE * values**0.5
+    coarse |= eps > 0 and is_frozen_photo_model(model) and has_bfloat16(model.device)  # its patches average that out
     with torch.inference_mode(False), torch.enable_grad(), evaluating(model):
         checked = beginning(model.normalise(images[: fused_lenet.FEWEST if lenet else _CHECKED_IMAGES].clone()))
         fast = _fast_copy(fused_lenet.FusedLeNet(body) if lenet else body, checked, coarse)

@@ -69,7 +69,7 @@ def _shallows(centres: np.ndarray, radii: np.ndarray) -> list[list[np.ndarray]]:
     )
     return [
         [
-            corner + cell * measure.approximate_polygon(line, 0.12)
+            corner + cell * np.vstack([line[:-1:3], line[-1]])
             for line in measure.find_contours(distance, depth)
             if len(line) > 12
         ]

@@ -174,6 +174,7 @@ def test_a_failed_download_says_so_and_leaves_nothing(models_folder, monkeypatch
     assert list(models_folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_the_imagenet_models_are_fetched_once_and_answer_as_timm_does(models_folder, monkeypatch, digits):
     import timm
 

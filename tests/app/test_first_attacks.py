@@ -13,6 +13,7 @@ from gaussviz.store.catalogue import FIRST_ATTACKS, RECOMMENDED
 @pytest.mark.parametrize(
     "name", [pytest.param(it, marks=[pytest.mark.slow] * (it in hub.SOURCES)) for it in RECOMMENDED]
 )
+@pytest.mark.slow
 def test_the_first_attack_ends_on_a_clearly_different_class(name):
     try:
         model = Model(name, "", gaussviz.load(name))

@@ -70,6 +70,7 @@ def violations(model, promise, adversary, understatement=1.0):
 
 @pytest.mark.parametrize("adversary", [ours, pytest.param(foolboxs, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("promise", PROMISES)
+@pytest.mark.slow
 def test_no_attack_succeeds_inside_a_radius_unless_the_bound_is_understated(certified, promise, adversary):
     assert violations(certified, promise, adversary) == 0
     assert violations(certified, promise, adversary, understatement=2 / 3) > 0
@@ -111,6 +112,7 @@ def test_no_attack_succeeds_inside_a_bounds_radius_unless_it_is_overstated(
 
 
 @pytest.mark.parametrize("name", ["mnist-gauss", "mnist-duq", "mnist-softmax"])
+@pytest.mark.slow
 def test_the_other_heads_radii_hold_too(name):
     """Their L is loose by a factor of hundreds, so that is what the control must take off."""
     model = gaussviz.load(name)

@@ -65,6 +65,7 @@ def test_a_point_moves_smoothly_on_the_overview_while_it_is_ashore(overview, gau
     assert trail.diff(dim=0).norm(dim=2).quantile(0.99) < 0.1  # of a map 2 wide
 
 
+@pytest.mark.slow
 def test_a_new_layout_keeps_clusters_apart_and_is_stored(models_folder):
     labels = torch.arange(150) % 3
     torch.save((randn(150, 5) + 20 * torch.eye(5)[labels]).float(), models_folder / "points")

@@ -63,6 +63,7 @@ def test_verdicts_attacks_and_proofs(name, device, digits):
         assert torch.allclose(call(ours), call(theirs), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_evaluation_a_map_and_the_slower_proofs(device, digits, models_folder):
     model, (images, labels) = gaussviz.load("mnist-gauss", device), digits.take(slice(2))
     assert gaussviz.evaluate(model, (images, labels)).accuracy.correct.count == 2
@@ -94,6 +95,7 @@ def test_adoption_and_calibration(device, tmp_path, models_folder):
     assert calibrate(model, 0.5).model.head.gamma[0] > model.head.gamma[0]
 
 
+@pytest.mark.slow
 def test_what_is_made_from_a_model_and_what_is_found_with_it(device, tmp_path, models_folder, monkeypatch):
     monkeypatch.setattr("gaussviz.hardening.fitting._DRAWS", 50)
     monkeypatch.setattr("gaussviz.hardening.harden._PROVEN", (1, 1))

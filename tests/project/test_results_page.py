@@ -24,10 +24,10 @@ def test_the_tables_are_those_that_make_results_writes(path):
 def test_the_readme_follows_a_benchmarks_new_figure_and_shows_the_best_baseline(tmp_path, monkeypatch):
     shutil.copytree(figures.FOLDER, tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(figures, "FOLDER", tmp_path)
-    title, aurocs = "Fine-tuned ResNet-18, 4 flowers", {"own": 0.5, "energy": 0.6, "knn": 0.7}
+    title, aurocs = "`train --data`, 4 flowers", {"own": 0.5, "energy": 0.6, "knn": 0.7}
     figures.record("adoption", title, figures.read("adoption")[title] | {"right": 0, "auroc": {"unseen": aurocs}})
-    (row,) = (line for line in written(README.read_text(encoding="utf-8")).splitlines() if title in line)
-    assert ("| 0.0% |" in row, row.endswith("| 0.500 (knn: 0.700) |")) == (True, True)
+    assert "| 0.500 | 0.700 by kNN |" in written(README.read_text(encoding="utf-8"))
+    assert re.search(rf"{title} \| 240 \| 0.0% .* 0.500 \(knn: 0.700\)", written(RESULTS.read_text(encoding="utf-8")))
 
 
 def test_every_stage_and_json_field_is_documented(run):
@@ -38,7 +38,7 @@ def test_every_stage_and_json_field_is_documented(run):
             {name for key, item in value.items() for name in (key, *names(item))} if isinstance(value, dict) else set()
         )
 
-    page = (ROOT / "docs" / "fields.md").read_text(encoding="utf-8")
+    page = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("fields.md", "evaluation.md"))
     printed = run("evaluate", "mnist-gauss", "--require", "accuracy>0.9", "--json")[1]["mnist-gauss"]
     keys = {
         "fashion",

@@ -142,6 +142,7 @@ class Chain:
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_after_each_step_of_a_random_chain_the_figures_are_true_and_cover_every_class(base, files, run, seed):
     chain = Chain(run, files, seed)
     for _ in range(9):

@@ -171,6 +171,7 @@ def test_appendix_c_by_hand():
 
 
 @pytest.mark.parametrize("name", tables("paper"))
+@pytest.mark.slow
 def test_each_of_the_papers_recipes_runs_end_to_end(name, run, models_folder, tmp_path, monkeypatch):
     """On a slice: two classes, small images, and one epoch after one of warm start."""
     paper = tables("paper")
@@ -225,6 +226,7 @@ def test_the_sorted_cifar100_is_the_same_from_the_official_files_and_from_folder
 
 
 @pytest.mark.parametrize("method", ["softmax", "duq", "ddu"])
+@pytest.mark.slow
 def test_the_papers_recipes_learn_without_a_warm_start(method, data_folder):
     data = sets.training_data("fashion")
     data = replace(data, validation=data.validation.at_most(500))

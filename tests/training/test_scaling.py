@@ -62,6 +62,7 @@ def in_float32(monkeypatch):
     monkeypatch.setattr("gaussviz.training.methods.base.has_bfloat16", lambda _: False)
 
 
+@pytest.mark.slow
 def test_two_processes_train_what_one_does(tmp_path, in_float32):
     (tmp_path / "job.py").write_text(RUN)
     launch(tmp_path / "job.py", tmp_path)
@@ -77,6 +78,7 @@ def test_two_processes_train_what_one_does(tmp_path, in_float32):
                 assert torch.allclose(first.state_dict()[key], value, rtol=1e-2, atol=1e-4), key
 
 
+@pytest.mark.slow
 def test_the_command_runs_under_torchrun(tmp_path, models_folder):
     launch("-m", "gaussviz", "train", f"--data={plant(tmp_path / 'colours')}", "--epochs=2")
     assert gaussviz.load("colours-gauss").card.results["test_accuracy"] > 0.9

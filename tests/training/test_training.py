@@ -44,6 +44,7 @@ def brief(name, **changes):
 @pytest.mark.parametrize(
     "name", ["mnist-softmax", "mnist-gauss", "mnist-at", "mnist-duq", "fashion-ddu", "mnist-certified"]
 )
+@pytest.mark.slow
 def test_every_method_learns(name, splits):
     epochs = []
     model = train(brief(name), data_of(*splits), CPU, OnEpoch(epochs.append))

@@ -43,6 +43,7 @@ def misread(paths, name):
 
 
 @pytest.mark.parametrize(("name", "allowed"), [("mnist-gauss", 3), ("mnist-certified", 3)])
+@pytest.mark.slow
 def test_handwriting_is_read_and_accepted(name, allowed):
     paths = files("GAUSSVIZ_TEST_HANDWRITING")
     missed = misread(paths, name)
@@ -50,6 +51,7 @@ def test_handwriting_is_read_and_accepted(name, allowed):
 
 
 @pytest.mark.parametrize(("name", "allowed"), [("mnist-gauss", 2), ("mnist-certified", 0)])
+@pytest.mark.slow
 def test_photos_are_not_accepted_as_digits(name, allowed):
     paths = files("GAUSSVIZ_TEST_PHOTOS")
     accepted = {path.name: verdict for path, verdict in verdicts(paths, name).items() if verdict is not None}
