@@ -90,7 +90,7 @@ def main(_: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GAUSSVIZ_MODELS"] = folder
         for name, network, builder, data in _networks():
-            model = gaussviz.adopt(network, data, name=name, builder=builder, device="cpu")
+            model = gaussviz.adopt(network, data, name=name, builder=builder, reference=False, device="cpu")
             images, labels = familiar_images(model).images.take()
             plain, whole = _plain_pgd(network.requires_grad_(False), images, labels), _command(name)
             figure = f"{whole:.0f} s, or {whole / plain:.1f} runs of plain 40-step PGD at {plain:.1f} s"

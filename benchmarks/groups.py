@@ -111,7 +111,7 @@ def _finding(photos: list[Photo]) -> None:
     grouped(Split.of(crops, torch.zeros(_MANY, dtype=torch.long)))
     seconds, grown = time.perf_counter() - began, (psutil.Process().memory_info().rss - memory) / 2**20
     record(
-        "speed", f"Finding groups among {_MANY:,} images", {"ours": seconds, "peer": decoding, "name": "Decoding them"}
+        "speed", f"Finding groups among {_MANY:,} images", {"ours": seconds, "peer": decoding, "name": "decoding them"}
     )
     print(f"That took {grown:.0f} MB more.")
 

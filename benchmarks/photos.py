@@ -98,7 +98,7 @@ def _verdicts(runs: int) -> None:
     assert torch.equal(times["ours"].result.label, exact.predicted)
     assert torch.equal(times["ours"].result.outlier, exact.outlier)
     seconds = {name: each.seconds for name, each in times.items()}
-    record("speed", f"Verdicts on {len(images)} flowers", seconds | {"name": "A float32 timm loop"})
+    record("speed", f"Verdicts on {len(images)} flowers", seconds | {"name": "a float32 timm loop"})
     if has_bfloat16(model.device):
         record("rounding", "flowers", {"images": len(images)} | rounding(model, images))
 

@@ -38,7 +38,11 @@ def _font_of_all_scripts() -> ImageFont.FreeTypeFont:
 def _lettering(text: str, width: int, size: int = 15) -> Image.Image:
     """One line, as a mask. What is too wide for it is cut short."""
     text = unicodedata.normalize("NFC", " ".join(text.split()))
-    font = ImageFont.load_default(size) if text.isascii() else _font_of_all_scripts()
+    font = (
+        ImageFont.load_default(size)
+        if all(sign.isascii() or sign in "“”’…" for sign in text)
+        else _font_of_all_scripts()
+    )
     shortened = (text if end == len(text) else f"{text[:end]}…" for end in range(min(len(text), width), -1, -1))
     line = Image.new("L", (width, _LINE))
     ImageDraw.Draw(line).text((0, 0), next(each for each in shortened if font.getlength(each) <= width), 255, font)
