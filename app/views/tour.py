@@ -180,7 +180,8 @@ STEPS = [
     _Step(
         "Islands",
         "Gauss confidence makes islands",
-        "Here confidence falls with the distance from each class's centre, as in Figure 1 of the paper. Each class "
+        "Here confidence falls with the distance from each class's centre, as in the paper Islands of "
+        "Confidence. Each class "
         "becomes an island in a sea of “I\N{NO-BREAK SPACE}don't\N{NO-BREAK SPACE}know”. Try the same images, "
         "and see where they land.",
         _islands,

@@ -28,7 +28,7 @@ def calibrate(
     ] = None,
     miss: Annotated[
         str | None,
-        Option(help="Or the largest share of the other images that may pass for the normal class, such as 5%."),
+        Option(help="Or the largest share of faulty images that may be accepted as the normal class, such as 5%."),
     ] = None,
     normal: Annotated[str | None, Option(help="For --miss: the class of the good parts.")] = None,
     data: Annotated[

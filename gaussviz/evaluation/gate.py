@@ -138,9 +138,9 @@ class Requirement:
             if self.stage == "accuracy" and not evaluation.labelled:
                 hint = ": it needs images whose labels are not the model's own"
             if self.name.startswith("missed.") and len(evaluation.classes) == 1:
-                hint = (
-                    f": it needs faulty images that did not set the threshold, and the class is {evaluation.classes[0]}"
-                )
+                name = f"missed.{evaluation.classes[0]}"
+                hint = ": it needs faulty images that did not set the threshold, by --data"
+                hint = hint if self.name == name else f": this model has only {name}"
             if self.stage == "outliers" and "." not in self.name:
                 hint = f": it needs strange images of your own, by --outliers, unless you mean {self.name}.noise"
             raise InputError(f"The figure '{self.name}' was not measured{hint}.")

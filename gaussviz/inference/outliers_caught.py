@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from gaussviz.data import builtin
 from gaussviz.formats import percent
+from gaussviz.inference.calibration import rescored
 from gaussviz.inference.card_results import outlier_results
-from gaussviz.inference.features import STAND_IN, can_score_set, score_features, score_set, usual_outlier_sets
+from gaussviz.inference.features import STAND_IN, can_score_set, images_of, score_set, usual_outlier_sets
+from gaussviz.listener import QUIET
 from gaussviz.models.classifier import Classifier
 
 _ON_THE_CARD = {"noise": "noise images", STAND_IN: "unrelated photos"}
@@ -28,7 +30,9 @@ def outliers_caught(before: Classifier, after: Classifier) -> list[Caught]:
     for key in () if before.traits.smoothed else usual_outlier_sets(before.card).values():
         if key not in _ON_THE_CARD and can_score_set(before, weights_hash, key):
             scored = score_set(before, weights_hash, key)
-            counts = (int(each.outlier.sum()) for each in (scored, score_features(after, scored.penultimate)))
+            counts = (
+                int(each.outlier.sum()) for each in (scored, rescored(after, scored, images_of(before, key), QUIET))
+            )
             title = (
                 "faulty test images"
                 if key == builtin.faults_key(before.card.data)

@@ -190,7 +190,10 @@ def calibrate_miss(
     now, before, kind = (tested, test, "test") if is_test else (after, scored, "calibration")
     alarms, earlier = ((each.outlier | (each.predicted != index))[each.labels == index] for each in (now, before))
     figures = {"missed": float(passed[~own].double().mean())}
-    words = f"It accepts {int(passed[~own].sum()):,} of {counted(len(others), 'other image')} as {name}."
+    words = (
+        f"It misses {int(passed[~own].sum()):,} of {counted(len(others))} that are not {name}, by accepting them "
+        f"as {name}."
+    )
     if len(alarms):
         figures["false_alarms"], (low, high) = float(alarms.double().mean()), interval(int(alarms.sum()), len(alarms))
         words += (
@@ -221,10 +224,11 @@ def promise(card: Card, weights_hash: str) -> str:
     share = f"{100 * last[kind]:g}%"
     if kind not in card.provenance.calibrated or not card.earlier_hashes(weights_hash):
         return f"Its promise of at most {share} {_RATES[kind]} has lapsed, as its threshold or weights have changed."
-    among = f"among images like the {last['shore_images']:,.0f} that set its threshold"
+    among = f"among images like the {last['shore_images']:,.0f} that it was calibrated on"
     if kind == "miss":
+        normal = _named(last, _NORMAL)[0]
         return (
-            f"With 95% confidence, at most {share} of the other images are accepted as {_named(last, _NORMAL)[0]}, "
+            f"With 95% confidence, it misses at most {share} of the images that are not {normal}, "
             f"{among}. That says nothing of new kinds of fault."
         )
     lacking = _named(last, _LACKS)

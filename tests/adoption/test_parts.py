@@ -106,7 +106,11 @@ def test_the_gate_counts_misses_as_predict_does(run, model):
 def test_a_promise_about_misses_needs_enough_faults_and_cannot_be_tested_on_them(run):
     assert "needs 149 independent" in run("calibrate", "parts", "--miss", "2%", "--name", "promised")[1]
     code, printed = run("calibrate", "parts", "--miss", "5%", "--name", "promised")
-    assert (code, "false alarm on" in printed, "at most 5% of the other images" in printed) == (0, True, True)
+    assert (code, "false alarm on" in printed, "misses at most 5% of the images that are not good" in printed) == (
+        0,
+        True,
+        True,
+    )
     assert run("evaluate", "promised", "--only", "accuracy", "--require", "missed.good<=0.2")[0] == 1
 
 

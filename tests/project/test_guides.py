@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -104,7 +105,9 @@ def test_the_parts_page_takes_good_tiles_to_a_promise_and_an_export(run, sets):
     shutil.copy(min(Path("tiles/test/faulty").iterdir()), "part.jpg")
     said = follow("docs/parts.md", run, {"train": ["--size", "112"]}, allowed=(0, 3))
     assert "gaussviz calibrate tiles --normal good --miss 20%" in said["train"]
-    assert "at most 20% of the other images are accepted as good" in said["calibrate"]
+    assert "it misses at most 20% of the images that are not good" in said["calibrate"]
+    missed, total = map(int, re.search(r"It misses (\d+) of (\d+)", said["calibrate"]).groups())
+    assert f"rejects {1 - missed / total:.1%} of {total} faulty" in said["calibrate"]
     assert "missed.good<=0.3 is" in said["evaluate"]
     model, session = gaussviz.load("strict"), onnxruntime.InferenceSession("strict.onnx")
     batch = images_for(model, "tiles/test/faulty", labelled=False).images.take().images

@@ -18,7 +18,7 @@ const inView = ({ viewport }, { centres, radii, cells }) =>
   [...radii.keys()].filter((k) => cells.length || viewport.contains(centres[k], (radii[k] + 0.5) * viewport.camera.scale));
 
 /**
- * A compass rose in the emptiest corner, and its rhumb lines.
+ * A compass rose in the emptier corner without buttons, and its rhumb lines.
  * @param {Painter} painter
  * @param {SeaChart} chart
  * @param {number[]} home
@@ -27,7 +27,7 @@ function drawRose(painter, chart, [, right, , top]) {
   const { line, deep } = inksOf(painter, chart);
   const size = 0.125 * top;
   const room = (/** @type {number[]} */ [x, y]) => Math.min(...chart.centres.map(([u, v], k) => Math.hypot(x - u, y - v) - chart.radii[k]));
-  const corners = [[-1, -1], [1, -1], [-1, 1]].map(([x, y]) => [x * (right - 1.7 * size), y * (top - 1.6 * size)]);
+  const corners = [[-1, -1], [-1, 1]].map(([x, y]) => [x * (right - 1.7 * size), y * (top - 1.6 * size)]);
   const at = corners.reduce((best, corner) => (room(corner) > room(best) ? corner : best));
   const toward = (/** @type {number} */ turn, /** @type {number} */ far) => [at[0] + far * Math.sin(2 * Math.PI * turn), at[1] + far * Math.cos(2 * Math.PI * turn)];
   const turns = (/** @type {number} */ count) => Array.from({ length: count }, (_, n) => n / count);

@@ -112,7 +112,7 @@ def _part(page: _Page, name: str, attacked: bool) -> None:
 
 def _draw_card(page: _Page, card: DeltaGenerator, known: Proofs | None) -> None:
     with card:
-        verdict_card.card(*page, known, why.reason(page.model, page.chosen))
+        verdict_card.card(*page, known, why.reason(page.model, page.chosen), why.spots(page.model, page.chosen))
 
 
 def _best(page: _Page, norms: Iterable[str] = ()) -> Proofs:
@@ -229,7 +229,8 @@ def _map(page: _Page, found: Bracket | None) -> None:
     disc, ring = shown.certified_disc(torch.tensor(marks[0]["at"]), judged), shown.lipschitz_ring(judged)
     if ring:
         html.note(
-            "The green ring promises more than the card, for a smaller change: the image stays accepted, inside it."
+            "The card's radius keeps this class the nearest. The green ring's smaller radius also keeps the "
+            "image accepted."
         )
     elif disc:
         html.note("No change within the certified radius can move the point out of the green disc.")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from markupsafe import Markup
+from torch import Tensor
 
 from app.frontend import html
 from app.frontend.html import markup
@@ -113,7 +114,9 @@ def _change(chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None) -> 
     )
 
 
-def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None, reason: str) -> None:
+def card(
+    model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs | None, reason: str, spots: Tensor | None
+) -> None:
     """With one radius, in the norm that the model was built for. Without `proofs`, it says that one is coming."""
     norm, origin = model.network.card.norms[-1], f"labelled {chosen.truth}" if chosen.truth else "no label"
     pictures = [
@@ -125,6 +128,8 @@ def card(model: Model, chosen: SelectedImage, verdict: Verdicts, proofs: Proofs 
             0, html.figure(html.data_url(html.encoded(preview)), "Your image", 112, crisp=max(preview.size) < 112)
         )
         origin = ", ".join(chosen.prepared.steps) or "used pixel for pixel"
+    if spots is not None:
+        pictures[-1] = html.figure(html.pixels_url(spots), "Its strangest spots", 112, crisp=False)
     html.show(
         '<div class="gv-card gv-verdict"><div class="gv-row">{}<p class="gv-note gv-origin"><b>{}</b>: {}.</p></div>{}'
         '<p data-field="reason">{}</p><p class="gv-note">{}</p><p class="gv-note">{}</p></div>',

@@ -9,6 +9,7 @@ from app.frontend import html
 from app.state.model_cache import Model, cached_for_images, is_private
 from app.state.selected_image import SelectedImage
 from gaussviz.exploration.explain import Explanation, explain, reason_for
+from gaussviz.inference.patch_maps import PINK, lit, patch_map
 from gaussviz.reporting.explanation import evidence_pictures
 
 
@@ -28,6 +29,17 @@ def _truth(model: Model, chosen: SelectedImage) -> str | None:
 
 def reason(model: Model, chosen: SelectedImage) -> str:
     return _reason(model, chosen.key, _truth(model, chosen), chosen.image)
+
+
+@cached_for_images(32)
+def _spots(model: Model, key: str, _image: Tensor) -> Tensor | None:
+    strength = patch_map(model.network, _image)
+    return None if strength is None else lit(_image, strength, PINK)
+
+
+def spots(model: Model, chosen: SelectedImage) -> Tensor | None:
+    """The image with its strangest patches lit, where those decide the verdict."""
+    return None if model.network.card.architecture.normal_class is None else _spots(model, chosen.key, chosen.image)
 
 
 def show(model: Model, chosen: SelectedImage) -> None:

@@ -16,7 +16,7 @@ from app.widgets.charts import FAMILIAR, STRANGE
 from gaussviz import InputError
 from gaussviz.detectors.confidence import TopConfidence
 from gaussviz.detectors.metrics import Histogram
-from gaussviz.detectors.risk_control import miss_curve, risk_curve
+from gaussviz.detectors.risk_control import fewest_images, miss_curve, risk_curve
 from gaussviz.errors import Message
 from gaussviz.evaluation.separation import Separation
 from gaussviz.formats import counted
@@ -188,9 +188,12 @@ def miss_promise(model: Model, strange: ScoredFeatures, beside: DeltaGenerator) 
         with beside:
             points = miss_curve(*(promises.scores_as(each, normal).numpy() for each in (good, others)))
             alarms = float((good.outlier | (good.predicted != normal)).double().mean())
-            charts.draw(charts.risk(miss_curves(points), alarms, "false alarms", "other images missed"), "misses")
+            charts.draw(charts.risk(miss_curves(points), alarms, "false alarms", "faults missed"), "misses")
             html.note(
-                f"On {counted(len(good), 'test image')} of that class and {counted(len(others), 'other')}. {_BAND}"
+                f"A fault is missed if it is accepted as {model.classes[normal]}. This is on "
+                f"{counted(len(good), 'test image')} of that class and {counted(len(others), 'other')}. {_BAND}"
             )
-    if asked := _promise_form(model, "Most other images that may pass for it, in %", 5.0):
+    if asked := _promise_form(
+        model, "Most faults that may be missed, in %", 5.0 if len(others) >= fewest_images(0.05) else 20.0
+    ):
         _save(model, lambda now, heard: promises.calibrate_miss(now, asked[0], model.classes[normal], asked[1], heard))

@@ -81,7 +81,7 @@ def _finding(evaluation: Evaluation) -> Finding | None:
     title, most = max(tallies.items(), key=lambda item: item[1].fooled.share)
     if most.fooled.share > worst.fooled.share:
         sentence += f" {title} fools the most, {share_text(most.fooled)}."
-    return Finding("Everyday damage", f"{share_text(worst.held)} held", sentence)
+    return Finding("Everyday damage", f"{share_text(worst.held)} held at worst", sentence)
 
 
 def _galleries(evaluation: Evaluation) -> Iterator[Gallery]:
