@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= 2
 LOWEST ?= build/lowest
-PYTEST := -m pytest --numprocesses $(WORKERS) --dist loadfile
+PYTEST := -m pytest --numprocesses $(WORKERS)
 
 .PHONY: run test slow lowest lint bench wheel-check derived runs results imagenet-gauss
 
@@ -10,17 +10,17 @@ run: .venv/installed
 	$(BIN)/gaussviz app
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) -m "not slow" --durations 10
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) --dist loadfile -m "not slow" --durations 10
 
 slow: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) -m slow --durations 10
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST) --dist loadgroup -m slow --durations 10
 
 # The tests on the oldest release of each dependency that we allow. It downloads another torch, of several gigabytes.
 lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install uv
 	$(LOWEST)/bin/uv pip install --python $(LOWEST)/bin/python --resolution lowest-direct --upgrade -e '.[dev]'
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST) -m "not slow"
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python $(PYTEST) --dist loadfile -m "not slow"
 
 lint: .venv/installed-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from gaussviz.certificates.radii import radii
 from gaussviz.data.sets import evaluation_split
 
 PROMISES = ("radius", "island_radius", "unfooled_radius", "outlier_radius")
+SEARCHED = {}
 
 
 def breach(head, features, label, promise):
@@ -53,8 +54,12 @@ def ours(model, images, label, promise, budget):
 
 
 def foolboxs(model, images, label, promise, _budget):
-    victim = foolbox.PyTorchModel(KeptOrBroken(model, label, promise).eval(), (0, 1), device="cpu")
-    return foolbox.attacks.L2FMNAttack(steps=40)(victim, images, torch.zeros_like(label), epsilons=None)[0]
+    """It takes no budget, so one search serves the test and its control."""
+    if (model, promise) not in SEARCHED:
+        victim = foolbox.PyTorchModel(KeptOrBroken(model, label, promise).eval(), (0, 1), device="cpu")
+        fmn = foolbox.attacks.L2FMNAttack(steps=40)
+        SEARCHED[model, promise] = fmn(victim, images, torch.zeros_like(label), epsilons=None)[0]
+    return SEARCHED[model, promise]
 
 
 def violations(model, promise, adversary, understatement=1.0):
@@ -68,7 +73,7 @@ def violations(model, promise, adversary, understatement=1.0):
     return int((broken & (L2.size(found.double() - images) < radius)).sum())
 
 
-@pytest.mark.parametrize("adversary", [ours, pytest.param(foolboxs, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("adversary", [ours, foolboxs])
 @pytest.mark.parametrize("promise", PROMISES)
 @pytest.mark.slow
 def test_no_attack_succeeds_inside_a_radius_unless_the_bound_is_understated(certified, promise, adversary):

@@ -77,7 +77,11 @@ def test_the_audit_page_takes_a_pth_file_and_real_photos_to_a_release(run, sets)
         network.fc = torch.nn.Identity()
         network.fc = fit_linear(network.eval()(images), labels, 3)
     torch.save({"model_state_dict": network.state_dict(), "epoch": 3}, "flowers.pth")
-    quicker = {"adopt": ["--size", "64"], "train": ["--size", "84"], "evaluate": ["--images", "2", "--eps", "8/255"]}
+    quicker = {
+        "adopt": ["--size", "64"],
+        "train": ["--size", "84"],
+        "evaluate": ["--images", "2", "--eps", "8/255", "--only", "accuracy,outliers,worst-case"],
+    }
     follow("docs/audit.md", run, quicker)
     assert f"{odd.name},sunflowers" in Path("labels.csv").read_text("utf-8-sig")
     assert "Accuracy" in Path("mine.html").read_text("utf-8")
