@@ -104,6 +104,7 @@ def figures_of(model: Classifier, sets: Sets) -> dict[str, float]:
         "rejected": _share(familiar.outlier),
         "far": _share(far.outlier),
         "wrong": _share(~familiar.outlier & (familiar.predicted != labels)),
+        "damaged_rejected": _share(damaged.outlier),
         "damaged_wrong": _share(~damaged.outlier & (damaged.predicted != torch.cat([labels[::2], labels[1::2]]))),
     } | dict(_mistakes(model, familiar))
     if sets.unseen is None:

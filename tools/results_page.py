@@ -275,7 +275,8 @@ def _reference(_: Runs) -> Rows:
             {"Network": name}
             | _shares(found, accuracy="Accuracy", rejected="Familiar rejected", far="Far rejected")
             | {"AUROC: the unseen flower (kNN)": unseen}
-            | _shares(found, grouped="It is one group", damaged_wrong="Damaged and wrongly accepted")
+            | _shares(found, grouped="It is one group", damaged_rejected="Damaged: rejected")
+            | _shares(found, damaged_wrong="Damaged: wrongly accepted")
             | {"Alarms, of 40": str(found["alarms"]) if "alarms" in found else None}
             | {"AUROC: mistakes (softmax)": f"{found['mistakes_promise']:.2f} ({found['mistakes_softmax']:.2f})"}
         )

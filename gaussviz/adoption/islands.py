@@ -77,9 +77,11 @@ def _layer(model: Classifier, linear: nn.Linear, training: Features, rows: Tenso
     (features, labels, groups), sizes = _sample(training, rows), IslandSizes(bank=1, outliers=1, held_out=1)
     with torch.random.fork_rng(devices=[]):
         layer = island_layer(model.card.architecture, linear.in_features, 1, sizes).to(features.device)
-    features = features[:, : layer.embedding]
     if isinstance(layer, PairedIslands):
-        layer.probe = second_opinion(features, labels, linear.out_features)
+        layer.probe = second_opinion(features[:, : layer.embedding], labels, linear.out_features)
+        by_class = [layer.damage(features)[labels == label].quantile(1 - REJECTED, dim=0) for label in labels.unique()]
+        layer.usual_damage = torch.stack(by_class).amax(dim=0)  # one class may well be soft, or lie on white
+    features = features[:, : layer.embedding]
     layer.linear, layer.unit = linear, features.norm(dim=1).mean().clamp(min=1e-12)
     layer.bank = _stored(features, layer.unit)
     layer.coverage.fill_(min(1, math.sqrt(len(groups.unique()) / len(labels.unique()) / _COVERING)))

@@ -28,7 +28,7 @@ def suits(shape: tuple[int, int, int]) -> bool:
 
 
 def with_reference(bare: Classifier, listener: Listener) -> Classifier:
-    """A copy of a softmax classifier with the same logits, whose features are the backbone's and then those logits."""
+    """A copy of a softmax classifier with the same logits, whose features are those of a `Paired` network."""
     backbone, (_, height, width), head = PRETRAINED[USUAL], bare.card.shape, bare.head
     assert isinstance(head, SoftmaxHead)
     scale = backbone.side / math.sqrt(height * width)
@@ -40,14 +40,16 @@ def with_reference(bare: Classifier, listener: Listener) -> Classifier:
         except InputError as error:
             raise InputError(f"{str(error).rstrip('.')}; ", NO_REFERENCE, " adopts without them.") from error
         pair = Paired(bare.backbone[0], head.linear.in_features, head.classes, reference)
-        passing = SoftmaxHead(backbone.width + head.classes, head.classes)
+        columns = logit_columns(head.classes, backbone.width)
+        passing = SoftmaxHead(columns.shape[1], head.classes)
     pair.linear = head.linear
-    passing.linear = linear_layer(logit_columns(head.classes, backbone.width), torch.zeros(head.classes))
+    passing.linear = linear_layer(columns, torch.zeros(head.classes))
     wanted, (mean, std) = (
         input_spec_for(frozen),
         (part.flatten().cpu() for part in (bare.normalise.mean, bare.normalise.std)),
     )
     pair.renormalise.set((torch.tensor(wanted.mean) - mean) / std, torch.tensor(wanted.std) / std)
+    pair.to_pixels.set(-mean / std, 1 / std)
     paired = bare.with_parts(backbone=nn.Sequential(), head=passing)
     paired.backbone.network = pair
     fields = {"reference": frozen, "logits": head.classes, "dim": passing.linear.in_features}

@@ -17,10 +17,11 @@ from gaussviz.exploration.training_images import thumbnail_rows
 from gaussviz.inference.features import ScoredFeatures, score_images
 from gaussviz.inference.file_verdicts import prepare_for
 from gaussviz.models.classifier import Classifier
-from gaussviz.models.island_features import FURTHER, SYNTHETIC, PatchIslands
+from gaussviz.models.image_quality import DAMAGES, Damage
+from gaussviz.models.island_features import DAMAGE, FURTHER, SYNTHETIC, PatchIslands
 from gaussviz.store.samples import training_thumbnails
 
-Kind = Literal["typical", "between", "unlike", "patch", "noise", "undecided", "unknown"]
+Kind = Literal["typical", "between", "unlike", "patch", "noise", "undecided", "unknown"] | Damage
 _FEWEST = 3  # training images of a class, to say how an image compares with it
 _SHOWN = 4  # neighbours of each class
 _UNUSUAL = 0.95  # the share of training images that have a nearer neighbour
@@ -82,6 +83,8 @@ def _by_islands(model: Classifier, scored: ScoredFeatures) -> Kind:
     )
     if signs[0, SYNTHETIC] > 1 and alone.argmax() == SYNTHETIC:
         return "noise"
+    if alone.argmax() >= DAMAGE:
+        return DAMAGES[int(alone.argmax()) - DAMAGE]
     further: Kind = "patch" if isinstance(islands, PatchIslands) else "between"
     return further if alone.argmax() == FURTHER else "unlike"
 
@@ -131,6 +134,9 @@ def _reason(kind: Kind, outlier: bool, label: str, runner_up: str, truth: str | 
         "between": f"lies between two classes, {label} and {runner_up}",
         "unlike": "is unlike any training image",
         "patch": f"has a spot that is unlike anything in the training images of “{label}”",
+        "blurred": "is far more blurred than the training images",
+        "overexposed": "is overexposed: far more of it is burnt out than in the training images",
+        "faint": "has far less contrast than the training images",
         "noise": "looks like noise or a blank to the network",
     }[kind]
     if outlier:

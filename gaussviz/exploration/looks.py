@@ -12,6 +12,7 @@ from gaussviz.data.images import Split
 from gaussviz.data.prepare.decode import decode_image
 from gaussviz.data.sources.files import read_file
 from gaussviz.errors import InputError
+from gaussviz.models.image_quality import sharpness
 
 NEAR_COPIES = "near copies"
 _LOOKED_AT = 200  # images
@@ -24,10 +25,9 @@ def _grey(images: Split) -> Tensor:
 
 
 def _brightness_and_sharpness(images: Split) -> Tensor:
-    """(N, 2). Sharpness is the energy of second differences over that of first ones, which exposure leaves alone."""
+    """(N, 2)."""
     grey = _grey(images)
-    first, second = (sum(grey.diff(order, dim).square().mean(dim=(1, 2)) for dim in (1, 2)) for order in (1, 2))
-    return torch.stack([grey.mean(dim=(1, 2)), torch.as_tensor(second / (first + 1e-9))], dim=1)
+    return torch.stack([grey.mean(dim=(1, 2)), sharpness(grey)], dim=1)
 
 
 def _is_enlarged(paths: list[Path], side: int) -> bool:

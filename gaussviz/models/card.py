@@ -15,6 +15,7 @@ from pydantic import (
 
 from gaussviz.data.prepare.library_transform import LibraryTransform
 from gaussviz.data.prepare.pixels import Preparation, SampleRange
+from gaussviz.models.image_quality import DAMAGES
 
 
 class Record(BaseModel):
@@ -104,8 +105,9 @@ class Architecture(Record):
 
     @property
     def penultimate_width(self) -> int:
-        """After the embedding come the network's logits, or the distance of the strangest patches, or nothing."""
-        return self.embedding_width + self.logits + (self.normal_class is not None)
+        """After the embedding come damage scores and logits, or the distance of the strangest patches, or nothing."""
+        paired = len(DAMAGES) + self.logits if self.reference else 0
+        return self.embedding_width + paired + (self.normal_class is not None)
 
 
 class Traits(Record):

@@ -5,13 +5,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaussviz.models.card import Architecture, IslandSizes
+from gaussviz.models.image_quality import DAMAGES
 
 NEIGHBOURS = 3
-LOGIT, NEAR, SYNTHETIC, FURTHER = range(4)  # the columns of the signs of strangeness
+LOGIT, NEAR, SYNTHETIC, FURTHER, DAMAGE = range(5)  # the columns of the signs of strangeness
 _RISE = 0.17  # makes h² a half at an excess of 1, where neighbouring islands would just touch
 _LEAST_AGREEMENT = 0.01  # so that the order of the classes always shows
 _RARE = 2.5  # standard deviations
 _BLANK, _STEEP = 1.5, 10  # times nearer to a synthetic outlier than to any training image; and how fast that tells
+_ALLOWED, _ALARM = 0.7, 8  # how far a damage score may pass the familiar ones; and how fast more than that tells
 _TINY = 1e-12  # keeps the gradient of a distance finite at 0
 
 
@@ -119,26 +121,35 @@ class PairedIslands(IslandFeatures):
 
     The further sign is the chance that the two agree. Where that is small, every class draws near to the first, and
     the image is strange too if they seldom disagree. The network's own doubt says little else, so it hardly counts.
+    The signs from `DAMAGE` on say how much more blurred, overexposed and faint the image is than familiar ones.
     """
 
-    sign_count, leak, logit_weight = 4, 0.0005, 0.0
+    sign_count, leak, logit_weight = DAMAGE + len(DAMAGES), 0.0005, 0.0
+    usual_damage: Tensor  # (3,): the damage scores that few images of any class exceed
 
     def __init__(self, width: int, classes: int, sizes: IslandSizes, embedding: int) -> None:
         super().__init__(width, classes, sizes, embedding)
         self.probe = nn.Linear(embedding, classes)
+        self.register_buffer("usual_damage", torch.zeros(len(DAMAGES)))
+
+    def damage(self, features: Tensor) -> Tensor:
+        return features[:, self.embedding : self.embedding + len(DAMAGES)]
 
     def signs(self, features: Tensor, logits: Tensor) -> Tensor:
         opinion = self.probe(features[:, : self.embedding])
         agreement = (opinion.softmax(dim=1) * logits.softmax(dim=1)).sum(dim=1, keepdim=True)
-        return torch.cat([super().signs(features, opinion), agreement], dim=1)
+        return torch.cat(
+            [super().signs(features, opinion), agreement, self.damage(features) - self.usual_damage], dim=1
+        )
 
     def strangeness(self, signs: Tensor) -> Tensor:
         disagreement = ((self.centre - signs) / self.spread)[:, FURTHER]
-        return super().strangeness(signs) + F.softplus(disagreement - _RARE, beta=2)
+        damage = F.softplus(_ALARM * (signs[:, DAMAGE:] - _ALLOWED)).sum(dim=1)
+        return super().strangeness(signs) + F.softplus(disagreement - _RARE, beta=2) + damage
 
     def gaps(self, logits: Tensor, signs: Tensor) -> Tensor:
         """An attack that followed the agreement here would chase disagreement, and never change the class."""
-        return super().gaps(logits, signs) * (signs[:, FURTHER:].detach() + _LEAST_AGREEMENT)
+        return super().gaps(logits, signs) * (signs[:, FURTHER:DAMAGE].detach() + _LEAST_AGREEMENT)
 
 
 def island_layer(architecture: Architecture, width: int, classes: int, sizes: IslandSizes) -> IslandFeatures:

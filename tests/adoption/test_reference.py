@@ -1,5 +1,7 @@
 """A user's network gives the class, and a frozen backbone says how strange the image is."""
 
+import math
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -7,8 +9,10 @@ import torch
 
 import gaussviz
 from gaussviz.adoption import reference_network
+from gaussviz.attacks.corruptions import blur, low_contrast
 from gaussviz.export.to_onnx import export_onnx
 from gaussviz.listener import SILENT
+from gaussviz.models.island_features import DAMAGE
 from tests.helpers.standins import Heard
 from tests.helpers.toy_backbone import use_toy
 from tests.helpers.trees import COLOURS, colour_means, picture
@@ -22,9 +26,9 @@ def coloured(count, seed):
     return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255, labels
 
 
-def adopted(**options):
+def adopted(data=None, **options):
     plain = {"mean": [0], "std": [1], "builder": BUILDER, "listener": SILENT}
-    return gaussviz.adopt(colour_means(), coloured(120, 0), **plain | options)
+    return gaussviz.adopt(colour_means(), data or coloured(120, 0), **plain | options)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -98,3 +102,33 @@ def test_it_gains_a_class_is_hardened_and_is_exported(model, tmp_path):
     both = torch.cat([images[:1], striped(images[:1])]).numpy()
     (outlier,) = onnxruntime.InferenceSession(tmp_path / "paired.onnx").run(["outlier"], {"images": both})
     assert outlier.tolist() == [0, 1]
+
+
+def shaded(count, seed):
+    """Darker to the left, so that something is left of them after a blur."""
+    images, labels = coloured(count, seed)
+    return images * torch.linspace(0.1, 0.95, 64), labels
+
+
+@pytest.mark.parametrize("normalisation", [{}, {"mean": [0.5], "std": [0.25]}])
+def test_a_damaged_image_is_rejected_and_the_damage_is_named(normalisation):
+    model, images = adopted(shaded(120, 0), **normalisation), shaded(6, 6000)[0]
+    burnt = torch.cat([torch.ones(6, 3, 20, 64), images[:, :, 20:]], dim=2)
+    scores = model.islands.damage(model.trunk.embed(burnt))
+    assert scores[:, 1].tolist() == pytest.approx([math.log(20 / 64 + 0.03)] * 6, abs=1e-3)
+    damaged = {"blurred": blur(images, 0.03, None), "overexposed": burnt, "faint": low_contrast(images, 0.25, None)}
+    assert gaussviz.predict(model, torch.cat(list(damaged.values()))).outlier.all()
+    assert gaussviz.explain(model, damaged["blurred"][1]).reason.endswith("more blurred than the training images.")
+    for column, each in enumerate(damaged.values()):
+        features = model.trunk.embed(each)
+        assert (model.islands.signs(features, model.logits(features))[:, DAMAGE:].argmax(dim=1) == column).all()
+
+
+def test_a_rare_class_that_is_always_soft_is_not_rejected_for_that():
+    def with_soft_blue(images, labels):
+        return torch.where((labels == 0).view(-1, 1, 1, 1), blur(images, 0.03, None), images), labels
+
+    images, labels = with_soft_blue(*shaded(600, 0))
+    kept = (labels > 0) | (torch.arange(600) < 48)
+    model = adopted((images[kept], labels[kept]))
+    assert gaussviz.predict(model, with_soft_blue(*shaded(90, 7000))[0][::3]).outlier.sum() <= 10
