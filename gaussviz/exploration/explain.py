@@ -81,12 +81,13 @@ def _by_islands(model: Classifier, scored: ScoredFeatures) -> Kind:
     alone = islands.strangeness(
         torch.where(torch.eye(signs.shape[1], device=model.device).bool(), signs, islands.centre)
     )
-    if signs[0, SYNTHETIC] > 1 and alone.argmax() == SYNTHETIC:
+    strongest = int(alone.argmax())
+    if signs[0, SYNTHETIC] > 1 and strongest == SYNTHETIC:
         return "noise"
-    if alone.argmax() >= DAMAGE:
-        return DAMAGES[int(alone.argmax()) - DAMAGE]
+    if strongest >= DAMAGE:
+        return DAMAGES[strongest - DAMAGE]
     further: Kind = "patch" if isinstance(islands, PatchIslands) else "between"
-    return further if alone.argmax() == FURTHER else "unlike"
+    return further if strongest == FURTHER else "unlike"
 
 
 def _by_neighbours(model: Classifier, distances: Tensor, top: list[int], outlier: bool) -> Kind:
